@@ -1,0 +1,3 @@
+from coder_eval.cli import main
+
+main()

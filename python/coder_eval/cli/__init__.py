@@ -1,0 +1,32 @@
+"""The command line. Its modules import only typer at the top; the rest waits for the command that needs it."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from coder_eval import __version__
+from coder_eval.cli import compiling, doctor, grading, harbor, parsing, reporting, running
+from coder_eval.errors import BadInput
+
+app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+for module in (running, compiling, reporting, grading, parsing, harbor, doctor):
+    app.add_typer(module.commands)
+
+
+@app.callback(invoke_without_command=True)
+def root(
+    context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False
+) -> None:
+    """Learn whether a change made a coding agent better or worse."""
+    if version or not context.invoked_subcommand:
+        print(__version__ if version else context.get_help())
+        raise typer.Exit
+
+
+def main() -> None:
+    try:
+        app(prog_name="coder-eval")
+    except (BadInput, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,14 @@
+"""The variables that a command works with."""
+
+import os
+from pathlib import Path
+
+
+def load_environment() -> dict[str, str]:
+    """The shell's variables, over those of `./.env`. Neither is written back to `os.environ`."""
+    if not Path(".env").is_file():
+        return dict(os.environ)
+    from dotenv import dotenv_values
+
+    from_file = dotenv_values(".env", encoding="utf-8-sig")
+    return {name: value for name, value in from_file.items() if value is not None} | dict(os.environ)

@@ -1,0 +1,18 @@
+"""The ways in which things go wrong that are not the agent's doing."""
+
+
+class BadInput(Exception):
+    """The user must fix something before anything can run. The message names the cause and the way out."""
+
+
+class Fault(Exception):
+    """Infrastructure failed, so the trial is unscored. `category` becomes the result's `error_category`."""
+
+    def __init__(self, category: str, message: str, *, retryable: bool = False) -> None:
+        super().__init__(message)
+        self.category = category
+        self.retryable = retryable
+
+
+class Aborted(Exception):
+    """The run cut this trial short. It leaves no result, and a resume runs it again."""

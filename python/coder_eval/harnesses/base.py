@@ -1,0 +1,138 @@
+"""What an adapter is: a spec, a contract, and a function from a turn to a launch. It does no I/O."""
+
+import signal
+from collections.abc import Callable, Mapping
+from enum import StrEnum
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+from attrs import Factory, frozen
+from pydantic import AliasChoices, Field
+
+from coder_eval.providers.routes import Route
+from coder_eval.spec.base import InputPath, Spec
+
+CAP_MESSAGE = "coder-eval: tool call cap reached"
+"""What a gate tells a call that it blocks. The ledger knows a blocked call by it."""
+
+
+class Feature(StrEnum):
+    """A setting that a harness either enforces or is refused at compile time."""
+
+    APPEND_SYSTEM_PROMPT = "append_system_prompt"
+    REPLACE_SYSTEM_PROMPT = "replace_system_prompt"
+    SKILLS = "skills"
+    PLUGINS = "plugins"  # a plugin's parts other than skills: commands, agents, hooks
+    MCP_SERVERS = "mcp_servers"
+    ALLOWED_TOOLS = "allowed_tools"
+    DISALLOWED_TOOLS = "disallowed_tools"
+    DEFAULT_PERMISSIONS = "default_permissions"  # `permission_mode: default`
+    MAX_TURNS = "max_turns"
+    MAX_TOOL_CALLS = "max_tool_calls"
+    BUDGETS = "budgets"
+    CONVERSATION = "conversation"
+    SUBAGENTS = "subagents"
+
+
+@frozen(kw_only=True)
+class Contract:
+    features: frozenset[Feature]
+    tools: Mapping[str, tuple[str, ...]] = Factory(dict)
+    """Each canonical tool, and the harness's own tools that give that capability."""
+
+
+class Plugin(Spec):
+    """A folder that holds `skills/<name>/SKILL.md`."""
+
+    type: Literal["local"] = Field("local", description="Only `local`.")
+    path: InputPath = Field(description="The folder. `$VAR` is expanded.")
+
+
+class McpServer(Spec):
+    """An MCP server that the harness starts, inside the sandbox."""
+
+    command: str = Field(description="The program.")
+    args: tuple[str, ...] = Field((), description="Its arguments.")
+    env: dict[str, str] = Field({}, description="Its variables. `${NAME}` is read from the host at run time.")
+
+
+@frozen(kw_only=True)
+class Turn:
+    """All that an adapter is told. Paths are as the agent's process sees them."""
+
+    prompt: str
+    program: str
+    version: str | None
+    workspace: Path
+    home: Path
+    route: Route | None
+    """The model's address and key. None when the harness is to use its own login."""
+    session_id: str | None
+    """The conversation to continue, as the previous turn's stream named it."""
+    max_turns: int | None
+    max_tool_calls: int | None
+    """How many more main-thread calls may run. It can be 0."""
+    skills: Path | None
+    """A folder of `<name>/SKILL.md` from all the plugins."""
+    plugins: tuple[Path, ...]
+    """Each plugin's loadable parts, with a `.claude-plugin/plugin.json`."""
+    mcp_servers: Mapping[str, McpServer]
+    """With their variables filled in."""
+
+
+@frozen(kw_only=True)
+class Launch:
+    argv: tuple[str, ...]
+    env: Mapping[str, str] = Factory(dict)
+    files: Mapping[str, str] = Factory(dict)
+    """Text files to write first, by path relative to the agent's home."""
+    links: Mapping[str, Path] = Factory(dict)
+    """Symbolic links to make first, likewise."""
+    readable: tuple[Path, ...] = ()
+    stdin: bytes = b""
+    respond: Callable[[dict[str, Any]], bytes] | None = None
+    """Answers each line that the dialect marks as a control line. With it, stdin stays open until the turn ends."""
+    stdout_to_file: bool = False
+    """For a CLI that exits without draining a pipe."""
+    interrupt: signal.Signals | Callable[[], bytes] = signal.SIGTERM
+    """How to ask for a stop that keeps the record: a signal, or bytes for stdin."""
+
+
+class Agent(Spec):
+    """The keys that every harness shares."""
+
+    contract: ClassVar[Contract]
+    dialect: ClassVar[str] = "canonical"
+    program: ClassVar[str | None] = None
+    """What must be on PATH. It is asked for its `--version` once a run."""
+    logins: ClassVar[Mapping[str, str]] = {}
+    """Credential files: where each goes in the agent's home, and where the user keeps it (`~` and `$VAR` expand)."""
+
+    type: str = Field(description="The harness.")
+    model: str | None = Field(None, description="Null leaves the choice to the backend or the harness.")
+    permission_mode: Literal["default", "acceptEdits", "plan", "bypassPermissions"] = Field(
+        "acceptEdits", description="`acceptEdits` and `bypassPermissions` run unattended; `plan` is read-only."
+    )
+    allowed_tools: tuple[str, ...] | None = Field(None, description="The only tools on offer, by canonical name.")
+    disallowed_tools: tuple[str, ...] | None = Field(None, description="Tools to remove. Accumulates across layers.")
+    plugins: tuple[Plugin, ...] | None = Field(None, description="Folders of skills.")
+    mcp_servers: dict[str, McpServer] = Field({}, description="MCP servers by name.")
+    system_prompt: str | None = Field(None, description="Added to the harness's own prompt.")
+    system_prompt_mode: Literal["append", "replace"] = Field("append", description="`replace` drops the harness's own.")
+    ignore_patterns: tuple[str, ...] = Field(
+        (),
+        validation_alias=AliasChoices("ignore_patterns", "additional_ignore_patterns"),
+        description="Left out of an agent judge's copy of the workspace.",
+    )
+
+    def provider(self) -> str | None:
+        """Whose API the model is reached through: `anthropic`, `openai`, `google` or another name."""
+        return None
+
+    def refusals(self) -> list[tuple[str, str]]:
+        """Settings that the contract's features allow but these values defeat, as (key, reason with a way out)."""
+        return []
+
+    def launch(self, turn: Turn) -> Launch | None:
+        """The process that works on this turn, or None for an agent that runs none."""
+        return None

@@ -1,0 +1,1 @@
+"""Model providers: routes, prices, the gateway and the judges' clients."""

@@ -1,0 +1,28 @@
+"""What all the trials of a run share when they talk to models."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from attrs import frozen
+
+from coder_eval.providers.spending import Spending
+from coder_eval.spec.judging import Backend
+
+if TYPE_CHECKING:
+    from coder_eval.providers.gateway import Gateway
+    from coder_eval.providers.models import Models
+    from coder_eval.providers.prices import Prices
+
+
+@frozen(kw_only=True)
+class Providers:
+    env: Mapping[str, str]
+    """The shell's variables, over those of `.env`."""
+    backend: Backend
+    secrets: tuple[str, ...]
+    """Values that must appear in nothing that is stored."""
+    prices: "Prices"
+    spending: Spending
+    gateway: "Gateway | None"
+    models: "Models"
+    """The client of judges and the simulator."""

@@ -1,0 +1,294 @@
+"""What a trial leaves behind: the contents of `task.json`, and of a run's `execution.json`."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from enum import StrEnum
+from typing import Any, Literal
+
+from attrs import Factory, field, frozen
+
+FORMAT_VERSION = 1
+
+
+class Status(StrEnum):
+    SUCCESS = "SUCCESS"
+    FAILURE = "FAILURE"
+    TIMEOUT = "TIMEOUT"
+    MAX_TURNS_EXHAUSTED = "MAX_TURNS_EXHAUSTED"
+    TOOL_CALLS_EXHAUSTED = "TOOL_CALLS_EXHAUSTED"
+    TOKEN_BUDGET_EXCEEDED = "TOKEN_BUDGET_EXCEEDED"
+    COST_BUDGET_EXCEEDED = "COST_BUDGET_EXCEEDED"
+    ERROR = "ERROR"
+    BUILD_FAILED = "BUILD_FAILED"
+    NOT_GRADED = "NOT_GRADED"
+
+    @property
+    def category(self) -> Literal["succeeded", "failed", "error", "ungraded"]:
+        """Only `succeeded` and `failed` say anything about the agent."""
+        if self is Status.SUCCESS:
+            return "succeeded"
+        if self is Status.NOT_GRADED:
+            return "ungraded"
+        return "error" if self in (Status.ERROR, Status.BUILD_FAILED) else "failed"
+
+
+class Ending(StrEnum):
+    """Why the agent stopped working on a prompt."""
+
+    COMPLETED = "completed"
+    QUESTION = "question"
+    EARLY_STOP = "early_stop"
+    MAX_TURNS = "max_turns"
+    MAX_TOOL_CALLS = "max_tool_calls"
+    TOKEN_BUDGET = "token_budget"
+    COST_BUDGET = "cost_budget"
+    TIMEOUT = "timeout"
+    STALL = "stall"
+    ERROR = "error"
+
+
+STALLED = "agent_stall"
+"""The `error_category` of a stall: the one `ERROR` that counts as aborted, not as unscored."""
+
+
+@frozen(kw_only=True)
+class Usage:
+    """Four buckets that do not overlap. An unknown cost is None, never 0."""
+
+    uncached_input_tokens: int = 0
+    cache_creation_input_tokens: int = 0
+    cache_read_input_tokens: int = 0
+    output_tokens: int = 0
+    input_tokens: int = field(init=False)
+    total_cost_usd: float | None = None
+    cost_complete: bool = True
+
+    @input_tokens.default
+    def _all_input(self) -> int:
+        return self.uncached_input_tokens + self.cache_creation_input_tokens + self.cache_read_input_tokens
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    @staticmethod
+    def total(parts: Iterable["Usage | None"]) -> "Usage | None":
+        known = [part for part in parts if part]
+        if not known:
+            return None
+        costs = [part.total_cost_usd for part in known if part.total_cost_usd is not None]
+        return Usage(
+            uncached_input_tokens=sum(part.uncached_input_tokens for part in known),
+            cache_creation_input_tokens=sum(part.cache_creation_input_tokens for part in known),
+            cache_read_input_tokens=sum(part.cache_read_input_tokens for part in known),
+            output_tokens=sum(part.output_tokens for part in known),
+            total_cost_usd=sum(costs) if costs else None,
+            cost_complete=all(part.cost_complete for part in known),
+        )
+
+
+@frozen(kw_only=True)
+class ToolCall:
+    """One call, under canonical names. Times in milliseconds count from the start of the turn."""
+
+    tool_name: str
+    parameters: Mapping[str, Any]
+    result_status: Literal["success", "error", "unknown"]
+    tool_id: str = ""
+    result_summary: str | None = None
+    sequence_number: int = 0
+    assistant_turn_index: int | None = None
+    parent_tool_id: str | None = None
+    started_ms: float | None = None
+    duration_ms: float | None = None
+
+
+@frozen(kw_only=True)
+class Message:
+    """Text from the model. `calls_before` places it among the turn's tool calls."""
+
+    kind: Literal["text", "thinking"]
+    text: str
+    calls_before: int = 0
+    assistant_turn_index: int | None = None
+    parent_tool_id: str | None = None
+
+
+@frozen(kw_only=True)
+class Timing:
+    """Where a turn's wall time went. The first four add up to it; what is unmeasured is None."""
+
+    startup_ms: float | None = None
+    generation_ms: float | None = None
+    tool_ms: float | None = None
+    teardown_ms: float | None = None
+    throttled_ms: float | None = None
+
+
+@frozen(kw_only=True)
+class Iteration:
+    """One process of the agent, working on one prompt. An attempt that crashed and was retried is one too."""
+
+    iteration: int
+    user_input: str
+    agent_output: str = ""
+    ending: Ending = Ending.COMPLETED
+    crashed: bool = False
+    crash_reason: str | None = None
+    error_category: str | None = None
+    exit_code: int | None = None
+    question: str | None = None
+    timestamp: str = ""
+    duration_seconds: float = 0.0
+    timing: Timing = Timing()
+    model_used: str | None = None
+    assistant_turn_count: int = 0
+    token_usage: Usage | None = None
+    usage_source: Literal["stream", "gateway"] = "stream"
+    usage_by_model: Mapping[str, Usage] = Factory(dict)
+    side_request_usage: Usage | None = None
+    tool_calls: int = 0
+    failed_tool_calls: int = 0
+    subagent_tool_calls: int = 0
+    blocked_tool_calls: int = 0
+    skills_offered: tuple[str, ...] | None = None
+    stream_anomalies: Mapping[str, int] = Factory(dict)
+    # In a live trial these two stay in the Rust core, and make objects only for those who index them.
+    commands: Sequence[ToolCall] = ()
+    messages: Sequence[Message] = ()
+
+
+@frozen(kw_only=True)
+class CriterionResult:
+    criterion_type: str
+    description: str
+    score: float | None
+    pass_threshold: float
+    weight: float = 1.0
+    gating: bool = True
+    evaluation_status: Literal["evaluated", "evaluated_post_failure", "not_evaluated"] = "evaluated"
+    details: str | None = None
+    error: str | None = None
+    step: int | None = None
+    result_kind: Literal["basic", "classification", "judge"] = "basic"
+    observed_label: str | None = None
+    expected_label: str | None = None
+    findings: tuple[str, ...] = ()
+    token_usage: Usage | None = None
+    transcript_path: str | None = None
+
+    @property
+    def passed(self) -> bool:
+        return self.score is not None and self.score >= self.pass_threshold
+
+
+@frozen(kw_only=True)
+class CommandResult:
+    """A `pre_run` or `post_run` command."""
+
+    command: str
+    exit_code: int | None
+    stdout: str = ""
+    stderr: str = ""
+    duration_seconds: float = 0.0
+    error: str | None = None
+
+
+@frozen(kw_only=True)
+class FileChange:
+    path: str
+    kind: Literal["added", "modified", "deleted"]
+
+
+@frozen(kw_only=True)
+class ErrorDetails:
+    error_category: str
+    is_retryable: bool = False
+
+
+@frozen(kw_only=True)
+class EarlyStop:
+    reason: Literal["criterion_passed", "criterion_failed", "decision_budget_exceeded"]
+    deciding_criterion_type: str
+    deciding_criterion_description: str
+    tool_call_index: int
+    gate_threshold: float
+
+
+@frozen(kw_only=True)
+class Dialog:
+    stop_reason: str
+    total_turns: int
+    simulator_model: str
+    simulator_usage: Usage | None = None
+
+
+@frozen(kw_only=True)
+class TrialResult:
+    """`task.json`: one task, variant and repeat."""
+
+    format_version: int = FORMAT_VERSION
+    task_id: str
+    variant_id: str
+    replicate_index: int
+    task_description: str = ""
+    final_status: Status
+    weighted_score: float | None = None
+    success_criteria_results: tuple[CriterionResult, ...] = ()
+    error_message: str | None = None
+    error_details: ErrorDetails | None = None
+    agent_type: str
+    model_used: str | None = None
+    harness_version: str | None = None
+    isolation: str | None = None
+    agent_fingerprint: str = ""
+    grading_fingerprint: str = ""
+    reused_from: str | None = None
+    """The run that this trial was taken from. Its agent's spend is that run's, and adds nothing to this one's."""
+    regraded: bool = False
+    """Graded after the fact, so the judges' spend is new even if the trial was reused."""
+    evidence_intact: bool = False
+    """The kept workspace is as the agent left it, so that it can be graded again."""
+    started_at: str = ""
+    completed_at: str = ""
+    duration_seconds: float = 0.0
+    setup_ms: float | None = None
+    grading_ms: float | None = None
+    total_token_usage: Usage | None = None
+    judge_usage: Usage | None = None
+    simulation: Dialog | None = None
+    early_stop: EarlyStop | None = None
+    expected_turns: int | None = None
+    expected_tool_calls: int | None = None
+    expected_commands: int | None = None
+    changes: tuple[FileChange, ...] = ()
+    sandbox_path: str | None = None
+    pre_run_results: tuple[CommandResult, ...] = ()
+    post_run_results: tuple[CommandResult, ...] = ()
+    iteration_count: int = 0
+    iterations: tuple[Iteration, ...] = ()
+
+    @property
+    def spend(self) -> Usage | None:
+        """What this run paid for the trial: agent, judges and simulator."""
+        if self.reused_from:
+            return self.judge_usage if self.regraded else None
+        simulator = self.simulation.simulator_usage if self.simulation else None
+        return Usage.total((self.total_token_usage, self.judge_usage, simulator))
+
+
+@frozen(kw_only=True)
+class Execution:
+    """`execution.json`: what only the executor knows of a run. It spans every resume."""
+
+    format_version: int = FORMAT_VERSION
+    start_time: str
+    end_time: str | None = None
+    total_duration_seconds: float = 0.0
+    max_parallel: int = 1
+    graded: bool = True
+    shard: tuple[int, int] | None = None
+    stop_reason: str | None = None
+    """Why some trials did not run: an interrupt, the spending cap, a full disk or a broken provider."""
+    abandoned_usage: Usage | None = None
+    """Spent on attempts that left no `task.json`, or whose `task.json` a later attempt replaced."""
+    environment_info: Mapping[str, Any] = Factory(dict)

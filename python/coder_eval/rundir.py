@@ -1,0 +1,131 @@
+"""The run directory: where each file lives, and how it is read and written."""
+
+import os
+import secrets
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any, BinaryIO, Protocol, TypeVar, runtime_checkable
+
+import attrs
+import cattrs
+import orjson
+from cattrs.gen import make_dict_unstructure_fn, override
+
+from coder_eval.errors import BadInput
+from coder_eval.plan import Plan, Trial
+from coder_eval.records import FORMAT_VERSION, Execution, Iteration, TrialResult, Usage
+
+PLAN = "plan.json"
+EXECUTION = "execution.json"
+RESULT = "task.json"
+DIFF = "changes.diff"
+
+T = TypeVar("T")
+
+
+@runtime_checkable
+class Spooled(Protocol):
+    """A list that stays in the Rust core, and writes itself as a JSON array."""
+
+    def dump(self, file: BinaryIO) -> None: ...
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Readers see the old file or the whole new one, however the writer ends."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+        os.replace(partial, path)
+    except BaseException:
+        partial.unlink(missing_ok=True)
+        raise
+
+
+@cache
+def _converter() -> cattrs.Converter:
+    converter = cattrs.Converter()
+    converter.register_unstructure_hook(Usage, attrs.asdict)
+    as_is = override(unstruct_hook=lambda items: items)
+    hook = make_dict_unstructure_fn(Iteration, converter, commands=as_is, messages=as_is)
+    converter.register_unstructure_hook(Iteration, hook)
+    return converter
+
+
+def write_record(path: Path, record: object) -> None:
+    """Writes an attrs record. Spooled lists go straight to the file, so that memory stays flat."""
+    spooled: list[Spooled] = []
+    gap = secrets.token_hex(16)
+
+    def encode(value: Any) -> Any:
+        if isinstance(value, Spooled):
+            spooled.append(value)
+            return gap
+        return _converter().unstructure(value)
+
+    text = orjson.dumps(record, default=encode, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
+    first, *rest = text.split(f'"{gap}"'.encode())
+    with replacing(path) as file:
+        file.write(first)
+        for items, piece in zip(spooled, rest, strict=True):
+            items.dump(file)
+            file.write(piece)
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """One of our files as plain data. Raises `BadInput` if it is damaged or too new, `OSError` if it is absent."""
+    try:
+        data: dict[str, Any] = orjson.loads(path.read_bytes())
+        if data["format_version"] > FORMAT_VERSION:
+            raise BadInput(f"{path} was written by a newer coder-eval; upgrade to read it")
+    except (ValueError, KeyError, TypeError) as error:
+        raise BadInput(f"{path} is damaged, or is not a file of coder-eval's: {error}") from None
+    return data
+
+
+def structure(data: dict[str, Any], kind: type[T], path: Path) -> T:
+    try:
+        return _converter().structure(data, kind)
+    except cattrs.BaseValidationError as error:
+        raise BadInput(f"{path} is damaged: {cattrs.transform_error(error)[0]}") from None
+
+
+def read_result(folder: Path, *, transcript: bool = True) -> TrialResult | None:
+    """The result in a trial's logging folder, or None if the trial has not finished."""
+    path = folder / RESULT
+    try:
+        data = read_json(path)
+    except FileNotFoundError:
+        return None
+    if not transcript:
+        for iteration in data.get("iterations", ()):
+            iteration["commands"] = iteration["messages"] = ()
+    return structure(data, TrialResult, path)
+
+
+@attrs.frozen
+class RunDir:
+    path: Path
+    plan: Plan
+    execution: Execution
+
+    @staticmethod
+    def open(path: Path) -> "RunDir":
+        path = path.resolve()
+        if not (path / EXECUTION).is_file():
+            raise BadInput(f"{path} is not a run directory: it has no {EXECUTION}")
+        execution = structure(read_json(path / EXECUTION), Execution, path / EXECUTION)
+        return RunDir(path, Plan.read(path / PLAN), execution)
+
+    @property
+    def trials(self) -> Sequence[Trial]:
+        """Those that this run answers for, in the order that they start in."""
+        if not self.execution.shard:
+            return self.plan.trials
+        # By task, so that a shard holds whole pairs.
+        index, count = self.execution.shard
+        mine = set(sorted({cell.task_id for cell in self.plan.cells})[index - 1 :: count])
+        return [trial for trial in self.plan.trials if trial.cell.task_id in mine]

@@ -1,0 +1,9 @@
+"""Workspaces, and the confinement of all that runs in them."""
+
+from coder_eval.sandboxes.base import Driver
+from coder_eval.spec.kinds import Kinds
+
+DRIVERS = Kinds[Driver](
+    "coder_eval.drivers",
+    {"tempdir": "coder_eval.sandboxes.tempdir:TempDir", "docker": "coder_eval.sandboxes.docker:Docker"},
+)

@@ -1,0 +1,125 @@
+"""What a driver gives a trial: a workspace, and confined processes that work in it."""
+
+import signal
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+from typing import Literal, Protocol
+
+from attrs import Factory, frozen
+
+from coder_eval.spec.sandbox import Sandbox
+
+
+@frozen(kw_only=True)
+class Command:
+    argv: tuple[str, ...]
+    role: Literal["agent", "grader", "host"]
+    """Decides its variables, PATH and paths. A grader also gets `TASK_DIR` and `REFERENCE_DIR`."""
+    env: Mapping[str, str] = Factory(dict)
+    readable: tuple[Path, ...] = ()
+    writable: tuple[Path, ...] = ()
+    read_only_workspace: bool = False
+    stdin: bool = False
+    """Give it a pipe; otherwise it reads /dev/null."""
+    stdout_to_file: bool = False
+    """Its stdout is a file, which `Process.read` follows."""
+    script: str = ""
+    """Authored shell text in `argv`. The command also gets the host variables that this names."""
+    gateway_port: int | None = None
+    """A loopback port of the host that must be reachable at the same address."""
+
+
+@frozen(kw_only=True)
+class Output:
+    exit_code: int | None
+    """None after a timeout."""
+    stdout: str
+    stderr: str
+    truncated: bool
+    duration_seconds: float
+
+
+class Process(Protocol):
+    stderr: str
+    """The end of it."""
+
+    async def read(self) -> bytes:
+        """The next chunk of stdout; empty once the program has exited and all that it wrote is read."""
+
+    async def write(self, data: bytes) -> None: ...
+
+    def close_stdin(self) -> None: ...
+
+    def signal(self, number: signal.Signals) -> None:
+        """Signals the program itself, not what confines it."""
+
+    def commands_running(self) -> int:
+        """How many live descendants the program has."""
+
+    async def wait(self) -> int: ...
+
+
+@frozen(kw_only=True)
+class Site:
+    """What one trial's sandbox is told beyond its spec."""
+
+    task_dir: Path | None = None
+    reference: Path | None = None
+    workspace: Path | None = None
+    """Work in this folder, which is never emptied, in place of a temporary one."""
+    populate: bool = True
+    """Apply templates, stubs and environments. False when the workspace is evidence to grade."""
+
+
+class Box(Protocol):
+    """One trial's sandbox. Leaving its context ends all its processes and deletes what it made."""
+
+    isolation: str
+    workspace: Path
+    """On the host."""
+    cwd: Path
+    """The workspace as confined processes see it. Every other path is the same on both sides."""
+    home: Path
+    """The agent's home. It lasts for the trial, and graders have another."""
+
+    def spawn(self, command: Command) -> AbstractAsyncContextManager[Process]:
+        """Leaving the context ends the program and all its descendants, and waits until they are gone."""
+
+    async def run(self, command: Command, timeout: float, stdin: bytes = b"") -> Output:
+        """Runs to the end with bounded output. A server that a `host` command starts lives until the box closes."""
+
+    async def cli_log(self) -> bytes:
+        """The `record_cli` stubs' calls as JSON lines, which the agent cannot erase."""
+
+
+@frozen(kw_only=True)
+class Host:
+    """What a run tells its drivers."""
+
+    scratch: Path
+    """A private folder that the executor deletes, after a hard kill too."""
+    env: Mapping[str, str]
+    project: Path
+    """Graders may read it, and agents may not."""
+    snapshot: Path
+    """The snapshot of the plan's inputs: likewise."""
+    hidden: tuple[Path, ...]
+    """The plan, run directories and credential files. Neither agents nor graders may read them."""
+
+
+class Driver(Protocol):
+    """Made once a run."""
+
+    def __init__(self, host: Host) -> None: ...
+
+    async def preflight(self, spec: Sandbox) -> str:
+        """Proves that this spec can be confined here, and returns the kind of isolation. Raises `BadInput`."""
+
+    async def probe(self, spec: Sandbox, argv: Sequence[str]) -> Output:
+        """Runs a program as an agent would be run, with no workspace: for `--version`."""
+
+    def open(self, spec: Sandbox, site: Site) -> AbstractAsyncContextManager[Box]:
+        """Raises `Fault` when the workspace cannot be prepared."""
+
+    async def close(self) -> None: ...

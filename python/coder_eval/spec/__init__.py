@@ -1,0 +1,1 @@
+"""The blocks that people write in YAML, as frozen pydantic models."""

@@ -1,0 +1,90 @@
+"""`sandbox`: what the workspace holds, and what is within reach from it."""
+
+from typing import Annotated, Literal
+
+from pydantic import AliasChoices, Field
+
+from coder_eval.spec.base import HostPath, InputPath, Spec, WorkspacePath
+from coder_eval.spec.docker import Docker
+from coder_eval.spec.record_cli import RecordCli
+
+
+class TemplateDir(Spec):
+    """Copies a folder into the workspace."""
+
+    type: Literal["template_dir"]
+    path: InputPath = Field(description="The folder. `$VAR` is expanded.")
+    mount_point: WorkspacePath = Field(".", description="Where it goes in the workspace.")
+    include_patterns: tuple[WorkspacePath, ...] = Field((), description="Globs that rescue ignored files.")
+
+
+class StarterFile(Spec):
+    """One file and its text."""
+
+    path: WorkspacePath = Field(description="Where it goes in the workspace.")
+    content: str = Field(description="Its text.")
+
+
+class StarterFiles(Spec):
+    """Writes files that are given inline."""
+
+    type: Literal["starter_files"]
+    files: tuple[StarterFile, ...] = Field(description="The files.")
+
+
+class Repo(Spec):
+    """Checks a git commit out into `repo/`, with no later history."""
+
+    type: Literal["repo"]
+    url: str = Field(description="What `git clone` would take.")
+    commit: str | None = Field(None, description="A commit, branch or tag. The plan pins it to a commit.")
+
+
+TemplateSource = Annotated[TemplateDir | StarterFiles | Repo, Field(discriminator="type")]
+
+
+class Packages(Spec):
+    """An environment in the workspace."""
+
+    env_packages: tuple[str, ...] = Field((), description="Packages to install in it.")
+
+
+class Resources(Spec):
+    """Limits on the machine's resources. One that this machine cannot enforce fails the preflight."""
+
+    timeout: int = Field(300, ge=1, description="Seconds for `uipath_eval`.")
+    max_memory_mb: int | None = Field(None, gt=0, description="Memory of all the trial's processes.")
+    max_cpus: float | None = Field(None, gt=0, description="CPU cores.")
+    max_pids: int | None = Field(None, gt=0, description="Processes and threads.")
+    max_disk_mb: int | None = Field(None, gt=0, description="Size of the workspace.")
+
+
+class Grants(Spec):
+    """Variables and paths beyond the default."""
+
+    env_passthrough: tuple[str, ...] = Field((), description="Names of host variables to pass in.")
+    readable: tuple[HostPath, ...] = Field((), description="Host paths that may be read.")
+    writable: tuple[HostPath, ...] = Field((), description="Host paths that may be written.")
+
+
+class Sandbox(Grants):
+    """The workspace and its confinement."""
+
+    driver: str = Field("tempdir", description="`tempdir`, `docker`, or a plugin's driver.")
+    isolation: Literal["auto", "bubblewrap", "landlock", "seatbelt", "none"] = Field(
+        "auto", description="How `tempdir` confines. `auto` takes the first that works, and never `none`."
+    )
+    network: Literal["host", "model"] = Field("host", description="`model` lets the agent reach its model only.")
+    grading: Grants = Field(Grants(), description="What grading commands and `post_run` get, and the agent does not.")
+    template_sources: tuple[TemplateSource, ...] | None = Field(None, description="Applied in order.")
+    python: Packages | None = Field(Packages(), description="Makes `.venv` in the workspace, unless null.")
+    node: Packages | None = Field(None, description="Makes `node_modules` in the workspace.")
+    limits: Resources = Field(Resources(), description="Limits on memory, CPU, processes and disk.")
+    mock_path_dirs: tuple[WorkspacePath, ...] | None = Field(None, description="Folders first on the agent's PATH.")
+    record_cli: tuple[RecordCli, ...] | None = Field(None, description="Stub commands that record their calls.")
+    ignore_patterns: tuple[str, ...] = Field(
+        (),
+        validation_alias=AliasChoices("ignore_patterns", "additional_ignore_patterns"),
+        description="Names left out of templates, globs and diffs. `!name` removes a default.",
+    )
+    docker: Docker = Field(Docker(), description="Settings of the `docker` driver.")

@@ -1,0 +1,83 @@
+"""A task: what a task file holds, and what a trial runs once every layer is merged into it."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from coder_eval.criteria import AnyCriterion
+from coder_eval.harnesses import AnyAgent
+from coder_eval.spec.base import InputPath, Spec
+from coder_eval.spec.judging import CheckerContext
+from coder_eval.spec.limits import RunLimits
+from coder_eval.spec.sandbox import Sandbox
+
+
+class Reference(Spec):
+    """The solution, which only graders and the `oracle` agent see."""
+
+    directory: InputPath | None = Field(None, description="A folder that is laid over the workspace to solve the task.")
+    file: InputPath | None = Field(None, description="One file.")
+    code: str | None = Field(None, description="One file's text.")
+    script: str | None = Field(None, description="A script in `directory` that `oracle` runs, and copies nothing.")
+
+
+class PreRun(Spec):
+    """A command that runs in the workspace before the agent, on the host, with the full environment."""
+
+    command: str = Field(description="Runs under `sh -c`.")
+    timeout: int = Field(30, ge=1, le=300, description="Seconds.")
+    fail_on_error: bool = Field(True, description="A failure ends the trial as `ERROR`.")
+
+
+class PostRun(Spec):
+    """A command that runs confined after grading, also after errors. It never changes the verdict."""
+
+    command: str = Field(description="Runs under `sh -c`.")
+    timeout: int = Field(30, ge=1, le=300, description="Seconds.")
+    host: bool = Field(False, description="Run on the host, unconfined, with the full environment.")
+
+
+class Step(Spec):
+    """One prompt of a scripted conversation."""
+
+    prompt: str = Field(min_length=1, description="What the user says.")
+    success_criteria: tuple[AnyCriterion, ...] = Field((), description="Graded right after the agent's reply.")
+
+
+class Simulation(Spec):
+    """A model that plays the user."""
+
+    enabled: bool = Field(False, description="Turns the dialog on.")
+    persona: str = Field(pattern=r"\S", description="Who the user is.")
+    goal: str = Field(pattern=r"\S", description="What the user wants.")
+    constraints: tuple[str, ...] = Field((), description="Rules that the user keeps.")
+    model: str = Field("anthropic.claude-sonnet-4-6", description="The model that plays the user.")
+    max_turns: int = Field(8, ge=1, le=100, description="Exchanges.")
+    stop_token: str = Field("<<<END>>>", min_length=1, description="Ends the dialog when the user says it.")
+    check_criteria: Literal["end_of_dialog", "every_turn", "both"] = Field("end_of_dialog", description="When to grade.")
+    stop_on_criteria_pass: bool = Field(False, description="End as soon as the criteria pass.")
+    max_total_tokens: int | None = Field(None, gt=0, description="Uncached input and output of both sides.")
+    n_trials: int = Field(1, ge=1, le=100, description="Repeats of this task, unless `--repeats` is given.")
+
+
+class Task(Spec):
+    """One job for an agent, and how to grade it."""
+
+    task_id: str = Field(description="Unique in a run. It names a folder.")
+    description: str = Field(description="Shown in reports and to the simulated user, never to the agent.")
+    tags: tuple[str, ...] = Field((), description="`kebab-case` or `key:value`.")
+    initial_prompt: str | None = Field(None, description="The first thing that the agent is told.")
+    steps: tuple[Step, ...] = Field((), description="Prompts sent in one conversation, after `initial_prompt` if any.")
+    may_ask: bool = Field(False, description="Grade the work if the agent ends by asking the user a question.")
+    success_criteria: tuple[AnyCriterion, ...] = Field(description="Graded at the end, in this order.")
+    agent: AnyAgent = Field(description="Who does the work.")
+    run_limits: RunLimits = Field(RunLimits(), description="What the agent may spend.")
+    sandbox: Sandbox = Field(Sandbox(), description="The workspace and its confinement.")
+    reference: Reference | None = Field(None, description="The solution, hidden from the agent.")
+    pre_run: tuple[PreRun, ...] = Field((), description="Commands that run before the agent.")
+    post_run: tuple[PostRun, ...] = Field((), description="Commands that run after grading.")
+    simulation: Simulation | None = Field(None, description="A model that plays the user.")
+    expected_commands: int | None = Field(None, ge=1, description="Feeds the reported `commands_efficiency`.")
+    checker_context: CheckerContext | None = Field(None, description="Where judges send their requests.")
+    suite_id: str | None = Field(None, description="Set by dataset expansion.")
+    row_id: str | None = Field(None, description="Set by dataset expansion.")

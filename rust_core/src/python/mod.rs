@@ -1,0 +1,16 @@
+//! The `coder_eval._core` extension module.
+
+use pyo3::prelude::*;
+
+mod distributions;
+mod stream;
+mod system;
+mod yaml;
+
+#[pymodule]
+fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    distributions::register(module)?;
+    stream::register(module)?;
+    system::register(module)?;
+    yaml::register(module)
+}

@@ -1,0 +1,1 @@
+//! An agent's output: framed, decoded and accounted for.

@@ -1,0 +1,1 @@
+//! File trees and confined processes.
