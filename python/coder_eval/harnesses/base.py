@@ -2,6 +2,7 @@
 
 import signal
 from collections.abc import Callable, Mapping
+from difflib import get_close_matches
 from enum import StrEnum
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -9,11 +10,20 @@ from typing import Any, ClassVar, Literal
 from attrs import Factory, frozen
 from pydantic import AliasChoices, Field
 
-from coder_eval.providers.routes import Route
+from coder_eval.providers.routes import Route, find_route, model_id
 from coder_eval.spec.base import InputPath, Spec
+from coder_eval.spec.judging import Backend
 
 CAP_MESSAGE = "coder-eval: tool call cap reached"
 """What a gate tells a call that it blocks. The ledger knows a blocked call by it."""
+
+TURN_CAP_MESSAGE = "coder-eval: turn cap reached"
+
+TOOLS = (
+    *("Bash", "Read", "Write", "Edit", "Glob", "Grep", "LS", "Skill", "Agent"),
+    *("WebFetch", "WebSearch", "TodoWrite", "TodoRead", "NotebookEdit", "AskUserQuestion"),
+)
+"""The canonical tools. A list may name any of them on any harness: one that the harness lacks is never on offer."""
 
 
 class Feature(StrEnum):
@@ -39,6 +49,8 @@ class Contract:
     features: frozenset[Feature]
     tools: Mapping[str, tuple[str, ...]] = Factory(dict)
     """Each canonical tool, and the harness's own tools that give that capability."""
+    needs_gateway: frozenset[Feature] = frozenset()
+    """Features that the stream alone cannot hold. The preflight refuses them when there is no key to proxy."""
 
 
 class Plugin(Spec):
@@ -63,6 +75,10 @@ class Turn:
     prompt: str
     program: str
     version: str | None
+    model: str | None
+    """`Agent.model_id`: the agent's model as its backend names it."""
+    env: Mapping[str, str]
+    """The host's variables, to read settings from. The process gets only those that the launch passes on."""
     workspace: Path
     home: Path
     route: Route | None
@@ -89,6 +105,8 @@ class Launch:
     links: Mapping[str, Path] = Factory(dict)
     """Symbolic links to make first, likewise."""
     readable: tuple[Path, ...] = ()
+    script: str = ""
+    """Authored shell text in `argv`. The process also gets the host variables that this names."""
     stdin: bytes = b""
     respond: Callable[[dict[str, Any]], bytes] | None = None
     """Answers each line that the dialect marks as a control line. With it, stdin stays open until the turn ends."""
@@ -106,7 +124,16 @@ class Agent(Spec):
     program: ClassVar[str | None] = None
     """What must be on PATH. It is asked for its `--version` once a run."""
     logins: ClassVar[Mapping[str, str]] = {}
-    """Credential files: where each goes in the agent's home, and where the user keeps it (`~` and `$VAR` expand)."""
+    """Credential files: where each goes in the agent's home, and where the user keeps it.
+
+    `~`, `$VAR` and `${VAR:-default}` expand. They are copied in only when there is no route.
+    """
+    needs_credentials: ClassVar[bool] = True
+    """With neither a key nor a login for its provider, the preflight refuses it."""
+    login_variables: ClassVar[tuple[str, ...]] = ()
+    """Variables that hold a login. Like the files, they reach the agent only when there is no route."""
+    memory_mb: ClassVar[int] = 200
+    """About what one running agent takes."""
 
     type: str = Field(description="The harness.")
     model: str | None = Field(None, description="Null leaves the choice to the backend or the harness.")
@@ -129,9 +156,33 @@ class Agent(Spec):
         """Whose API the model is reached through: `anthropic`, `openai`, `google` or another name."""
         return None
 
+    def route(self, backend: Backend, env: Mapping[str, str]) -> Route | None:
+        """The model's address and key, if there is a key. Only harnesses that override this follow the backend."""
+        return find_route(self.provider(), "direct", env)
+
+    def model_id(self, backend: Backend, env: Mapping[str, str]) -> str | None:
+        return model_id(self.model, self.provider(), "direct", env)
+
+    def native_tools(self, names: tuple[str, ...] | None) -> list[str]:
+        """The harness's own tools that give these capabilities."""
+        return list(dict.fromkeys(own for name in names or () for own in self.contract.tools.get(name, ())))
+
+    def knows_tool(self, name: str) -> bool:
+        """Whether a tool list may hold this entry."""
+        return name in TOOLS or name in self.contract.tools
+
     def refusals(self) -> list[tuple[str, str]]:
         """Settings that the contract's features allow but these values defeat, as (key, reason with a way out)."""
-        return []
+        found = []
+        for key in ("allowed_tools", "disallowed_tools"):
+            for name in getattr(self, key) or ():
+                if not self.knows_tool(name):
+                    near = get_close_matches(name.title(), [*TOOLS, *self.contract.tools], n=1)
+                    way_out = f"did you mean `{near[0]}`?" if near else f"use {', '.join(TOOLS)}"
+                    found.append((key, f"harness `{self.type}` has no tool `{name}`; {way_out}"))
+        if self.system_prompt_mode == "replace" and not self.system_prompt:
+            found.append(("system_prompt_mode", "`replace` needs a `system_prompt`; write one, or use `append`"))
+        return found
 
     def launch(self, turn: Turn) -> Launch | None:
         """The process that works on this turn, or None for an agent that runs none."""

@@ -1,13 +1,31 @@
 """Where a provider's API is, and the key to it."""
 
+import re
 from collections.abc import Mapping
 from typing import Literal
+from urllib.parse import urlsplit
 
 from attrs import field, frozen
 
+from coder_eval.errors import BadInput
 from coder_eval.spec.judging import Backend
 
 Protocol = Literal["anthropic", "openai", "google", "bedrock"]
+
+KEY_VARIABLES: Mapping[str, tuple[str, ...]] = {
+    "anthropic": ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+    "openai": ("CODEX_API_KEY", "OPENAI_API_KEY"),
+    "google": ("GEMINI_API_KEY",),
+}
+_ADDRESSES: Mapping[str, tuple[Protocol, tuple[str, ...], str]] = {
+    "anthropic": ("anthropic", ("ANTHROPIC_BASE_URL",), "https://api.anthropic.com"),
+    "openai": ("openai", ("CODEX_BASE_URL", "OPENAI_BASE_URL"), "https://api.openai.com/v1"),
+    "google": ("google", ("GOOGLE_GEMINI_BASE_URL",), "https://generativelanguage.googleapis.com"),
+}
+_BEDROCK_PROFILES = {"eu": "eu.", "us": "us.", "ap": "apac."}
+_SECRET_NAME = re.compile(r"(^|_)(API_?KEY|KEY|TOKEN|SECRET|PASSWORD|PASSWD|PAT)($|_BEDROCK$)", re.IGNORECASE)
+SHORTEST_SECRET = 8
+"""A shorter value is no credential, and scrubbing it would mangle ordinary text."""
 
 
 @frozen(kw_only=True)
@@ -22,10 +40,68 @@ class Route:
 
 
 def find_route(provider: str | None, backend: Backend, env: Mapping[str, str]) -> Route | None:
-    """None when `env` has no key for the provider. Raises `BadInput` when the backend lacks one of its variables."""
-    ...
+    """None when `env` has no key for the provider. Raises `BadInput` when the backend lacks one of its variables.
+
+    A backend is a way to reach Anthropic's models, so other providers ignore it.
+    """
+    if provider == "anthropic" and backend == "bedrock":
+        key, region = _required(backend, env, "AWS_BEARER_TOKEN_BEDROCK", "AWS_REGION")
+        url = _address(env, "ANTHROPIC_BEDROCK_BASE_URL") or f"https://bedrock-runtime.{region}.amazonaws.com"
+        return Route(protocol="bedrock", base_url=url, key=key, bearer=True, region=region)
+    if provider == "anthropic" and backend == "litellm":
+        key, _ = _required(backend, env, "LITELLM_AUTH_TOKEN", "LITELLM_BASE_URL")
+        return Route(protocol="anthropic", base_url=_address(env, "LITELLM_BASE_URL"), key=key, bearer=True)
+    name = _first_set(env, *KEY_VARIABLES.get(provider or "", ()))
+    if not provider or not name:
+        return None
+    protocol, variables, default = _ADDRESSES[provider]
+    url = _address(env, *variables) or default
+    return Route(protocol=protocol, base_url=url, key=env[name].strip(), bearer=name == "ANTHROPIC_AUTH_TOKEN")
 
 
 def model_id(model: str | None, provider: str | None, backend: Backend, env: Mapping[str, str]) -> str | None:
     """The name that this backend knows the model by. With no model, the backend's `*_MODEL` variable."""
-    ...
+    if provider != "anthropic":
+        return model
+    model = model or env.get("ANTHROPIC_MODEL" if backend == "direct" else f"{backend.upper()}_MODEL")
+    if not model or backend == "litellm":
+        return model or None
+    if backend == "direct":
+        bedrock_name = re.fullmatch(r"(?:\w+\.)?anthropic\.(.+?)(?:-v\d+(?::\d+)?)?", model)
+        return bedrock_name[1] if bedrock_name else model
+    if model.startswith("claude-"):
+        model = f"anthropic.{model}"
+    if model.startswith(("eu.", "us.", "apac.", "global.", "arn:")):
+        return model
+    return _BEDROCK_PROFILES.get(env.get("AWS_REGION", "").partition("-")[0], "") + model
+
+
+def secrets_in(env: Mapping[str, str]) -> tuple[str, ...]:
+    """The values of the variables whose names mark them as credentials, longest first."""
+    values = {value.strip() for name, value in env.items() if _SECRET_NAME.search(name)}
+    return tuple(sorted((value for value in values if len(value) >= SHORTEST_SECRET), key=lambda v: (-len(v), v)))
+
+
+def _first_set(env: Mapping[str, str], *names: str) -> str | None:
+    return next((name for name in names if env.get(name, "").strip()), None)
+
+
+def _required(backend: Backend, env: Mapping[str, str], *names: str) -> list[str]:
+    if missing := [name for name in names if not _first_set(env, name)]:
+        raise BadInput(f"the {backend} backend needs {' and '.join(missing)}; set that in the shell or in .env")
+    return [env[name].strip() for name in names]
+
+
+def _address(env: Mapping[str, str], *names: str) -> str:
+    name = _first_set(env, *names)
+    if not name:
+        return ""
+    url = env[name].strip().rstrip("/")
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable:
+        raise BadInput(f"{name} is not an address; write it as https://host or http://host:port")
+    return url

@@ -1,0 +1,54 @@
+"""Any program as an agent."""
+
+from typing import ClassVar
+
+from pydantic import Field
+
+from coder_eval.harnesses.base import Agent, Contract, Feature, Launch, Turn
+
+_HANDED_OVER = {"system_prompt": "CODER_EVAL_SYSTEM_PROMPT", "plugins": "CODER_EVAL_SKILLS"}
+
+
+class CommandAgent(Agent):
+    """A shell command that reads the prompt on stdin. Canonical events on its stdout are accounted."""
+
+    contract: ClassVar[Contract] = Contract(
+        features=frozenset(
+            {
+                Feature.APPEND_SYSTEM_PROMPT,
+                Feature.SKILLS,
+                Feature.MAX_TURNS,
+                Feature.MAX_TOOL_CALLS,
+                Feature.BUDGETS,
+                Feature.CONVERSATION,
+                Feature.SUBAGENTS,
+            }
+        )
+    )
+    memory_mb: ClassVar[int] = 20
+
+    command: str = Field(pattern=r"\S", description="Runs under `sh -c` in the workspace, once for each prompt.")
+
+    def refusals(self) -> list[tuple[str, str]]:
+        # Only the command can apply these, so one that never reads them would make a variant a silent no-op.
+        return super().refusals() + [
+            (key, f"a `command` agent gets this only as `${variable}`; use that in `agent.command`, or remove `{key}`")
+            for key, variable in _HANDED_OVER.items()
+            if getattr(self, key) and variable not in self.command
+        ]
+
+    def launch(self, turn: Turn) -> Launch:
+        settings = {
+            "CODER_EVAL_MODEL": turn.model,
+            "CODER_EVAL_SYSTEM_PROMPT": self.system_prompt,
+            "CODER_EVAL_SKILLS": turn.skills,
+            "CODER_EVAL_SESSION_ID": turn.session_id,
+            "CODER_EVAL_MAX_TURNS": turn.max_turns,
+            "CODER_EVAL_MAX_TOOL_CALLS": turn.max_tool_calls,
+        }
+        return Launch(
+            argv=("/bin/sh", "-c", self.command),
+            script=self.command,
+            env={name: str(value) for name, value in settings.items() if value is not None},
+            stdin=turn.prompt.encode(),
+        )
