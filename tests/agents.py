@@ -1,0 +1,24 @@
+"""The real agent CLIs, as `.ci/install-agents` leaves them."""
+
+import os
+from importlib.util import find_spec
+
+from tests.project import REPO, require
+
+TOOLS = REPO / ".tools"
+AGENTS = ("claude-code", "codex", "opencode", "pi", "pi-old", "gemini", "antigravity")
+
+
+def agent_type(name):
+    return name.removesuffix("-old")
+
+
+def agent_path(name):
+    """A PATH with this CLI on it. Skips the test, or fails it in CI, when the CLI is not installed."""
+    if name == "antigravity":
+        present = find_spec("google") and find_spec("google.antigravity")
+        require(present, "the `antigravity` extra is not installed")
+        return os.environ["PATH"]
+    require((TOOLS / name / "installed").exists(), f"{name} is not installed: run .ci/install-agents, which needs Node")
+    folders = [TOOLS / name / "node_modules/.bin", *([TOOLS / "node/bin"] if name == "pi" else [])]
+    return os.pathsep.join([*map(str, folders), os.environ["PATH"]])
