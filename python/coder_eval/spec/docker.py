@@ -1,10 +1,26 @@
 """`sandbox.docker`: the container that a trial runs in."""
 
-from typing import Literal
+import posixpath
+import re
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from coder_eval.spec.base import InputPath, Spec
+
+MOUNT = re.compile(r"(?P<source>[^:]+):(?P<target>/[^:]*)(?::(?P<mode>ro|rw))?")
+
+
+def _mount(text: str) -> str:
+    if not MOUNT.fullmatch(text):
+        raise ValueError(f"`{text}` is not `source:/absolute/target`, with an optional `:ro` or `:rw`")
+    return text
+
+
+def _working_dir(path: str) -> str:
+    if path != "auto" and not (posixpath.isabs(path) and posixpath.normpath(path).strip("/")):
+        raise ValueError("write `auto`, or an absolute path other than `/`")
+    return posixpath.normpath(path)
 
 
 class Build(Spec):
@@ -14,16 +30,36 @@ class Build(Spec):
     secrets: tuple[str, ...] = Field((), description="Values for `--secret`.")
     extra_args: tuple[str, ...] = Field((), description="Further arguments to the build command.")
     buildkit: bool | None = Field(None, description="Sets `DOCKER_BUILDKIT`.")
+    timeout: float = Field(1800, gt=0, description="Seconds for the build, or for pulling `image`.")
+
+
+class Setup(Spec):
+    """Prepares the agent's container. A process that it starts lives until the trial ends."""
+
+    files: InputPath | None = Field(None, description="A folder to lay over the workspace first.")
+    command: str | None = Field(None, description="Runs under `sh -c` in the workspace. A failure is `ERROR`.")
+    timeout: float = Field(600, gt=0, description="Seconds for one attempt.")
+    attempts: int = Field(1, ge=1, description="How often to try, as for a health check.")
+    interval: float = Field(5, ge=0, description="Seconds between attempts.")
 
 
 class Docker(Spec):
     """Settings of the `docker` driver."""
 
-    image: str | None = Field(None, description="Any image. With none, a default one is built.")
+    image: str | None = Field(None, pattern=r"^\w\S*$", description="Any image. With none, a default one is built.")
     dockerfile_path: InputPath | None = Field(None, description="Wins over `image`. Its folder is the build context.")
     build: Build = Field(Build(), description="How the Dockerfile is built.")
-    network: Literal["bridge", "none"] = Field("bridge", description="The container's network.")
-    working_dir: str | None = Field(None, description="The workspace's path in the container, or `auto`.")
+    network: Literal["bridge", "none"] = Field("bridge", description="`none` leaves only the way to the model.")
+    working_dir: Annotated[str, AfterValidator(_working_dir)] | None = Field(
+        None, description="The workspace's path, or `auto` for the image's. It starts with what the image has there."
+    )
+    user: str | None = Field(None, description="Who commands run as: `name`, `uid` or `uid:gid`. Null is the image's.")
+    entrypoint: bool = Field(False, description="Start the image's `ENTRYPOINT` as a service beside the agent.")
+    setup: tuple[Setup, ...] = Field((), description="What to do in the container before the agent starts.")
+    env: dict[str, str] = Field({}, description="Variables. A value `${NAME}` or `${NAME:-default}` is the host's.")
+    solution_env: dict[str, str] = Field({}, description="Likewise, for `reference.script` alone.")
     env_passthrough: tuple[str, ...] = Field((), description="Names of host variables to pass in.")
     env_passthrough_extra: tuple[str, ...] = Field((), description="More names; these accumulate across layers.")
-    extra_mounts: tuple[str, ...] = Field((), description="`source:target[:ro|rw]`, read-only by default.")
+    extra_mounts: tuple[Annotated[str, AfterValidator(_mount)], ...] = Field(
+        (), description="`source:target[:ro|rw]`, read-only by default."
+    )
