@@ -1,0 +1,33 @@
+"""Test tasks, plugins and harnesses with no key and no spend."""
+
+from coder_eval.testing.script import (
+    Call,
+    Error,
+    Exchange,
+    Reply,
+    Request,
+    Tokens,
+    bash,
+    mcp,
+    read,
+    skill,
+    subagent,
+    write,
+)
+from coder_eval.testing.server import ModelServer
+
+__all__ = [
+    "Call",
+    "Error",
+    "Exchange",
+    "ModelServer",
+    "Reply",
+    "Request",
+    "Tokens",
+    "bash",
+    "mcp",
+    "read",
+    "skill",
+    "subagent",
+    "write",
+]

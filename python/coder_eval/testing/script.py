@@ -1,0 +1,151 @@
+"""What a scripted model says, and what it is asked."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal
+
+from attrs import Factory, astuple, field, frozen
+
+
+@frozen
+class Tokens:
+    """The four buckets of one reply."""
+
+    uncached_input: int = 0
+    output: int = 0
+    cache_creation: int = 0
+    cache_read: int = 0
+
+    @staticmethod
+    def total(parts: Iterable["Tokens"]) -> "Tokens":
+        return Tokens(*map(sum, zip(*map(astuple, parts), strict=True)))
+
+    @staticmethod
+    def of(usage: Mapping[str, Any] | None) -> "Tokens":
+        """Reads a usage block of `task.json`."""
+        keys = ("uncached_input_tokens", "output_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+        return Tokens(*(usage[key] for key in keys)) if usage else Tokens()
+
+
+@frozen
+class Call:
+    """A tool call. A canonical one is put into the terms of the harness that asks; any other is sent as it is."""
+
+    name: str
+    arguments: Any = Factory(dict)
+
+
+def bash(command: str) -> Call:
+    return Call("Bash", {"command": command})
+
+
+def write(path: str, content: str) -> Call:
+    return Call("Write", {"file_path": path, "content": content})
+
+
+def read(path: str) -> Call:
+    return Call("Read", {"file_path": path})
+
+
+def skill(name: str) -> Call:
+    return Call("Skill", {"skill": name})
+
+
+def subagent(prompt: str) -> Call:
+    """Starts a sub-agent, whose script the prompt chooses."""
+    return Call("Agent", {"description": "Scripted work", "prompt": prompt, "subagent_type": "general-purpose"})
+
+
+def mcp(server: str, tool: str, **arguments: Any) -> Call:
+    return Call(f"mcp__{server}__{tool}", arguments)
+
+
+@frozen(init=False)
+class Reply:
+    """One answer of the model: text, tool calls or both. Several calls are a parallel batch."""
+
+    text: str
+    calls: tuple[Call, ...]
+    tokens: Tokens
+    thinking: str
+    wait: Callable[[], object] | None
+    """Called before answering, in the request's own thread: a barrier's `wait`, or a sleep."""
+    ending: Literal["normal", "max_tokens", "cut"]
+    """`max_tokens` says that the model ran out of room. `cut` drops the connection halfway."""
+
+    def __init__(
+        self,
+        *parts: str | Call,
+        tokens: Tokens = Tokens(120, 30, 40, 500),
+        thinking: str = "",
+        wait: Callable[[], object] | None = None,
+        ending: Literal["normal", "max_tokens", "cut"] = "normal",
+    ) -> None:
+        text = "".join(part for part in parts if isinstance(part, str))
+        calls = tuple(part for part in parts if isinstance(part, Call))
+        self.__attrs_init__(text, calls, tokens, thinking, wait, ending)
+
+
+@frozen
+class Error:
+    """An HTTP error. In a script it is served once, or for ever when nothing follows it."""
+
+    status: int
+    message: str = "scripted error"
+    retry_after: float | None = None
+
+
+@frozen
+class Said:
+    """One message of a conversation, as text."""
+
+    role: Literal["user", "assistant", "tool"]
+    text: str
+
+
+@frozen(kw_only=True)
+class Request:
+    """A request in any protocol."""
+
+    protocol: str
+    """`anthropic`, `bedrock`, `responses`, `chat` or `gemini`."""
+    path: str
+    headers: Mapping[str, str] = field(repr=False)
+    """Names are in lower case."""
+    body: dict[str, Any] = field(repr=False)
+    model: str
+    stream: bool
+    system: str = field(repr=False)
+    messages: tuple[Said, ...] = field(repr=False)
+    tools: tuple[str, ...]
+    """The tools on offer, by the harness's own names."""
+
+    @property
+    def prompt(self) -> str:
+        """All that the user's side has said, without tool results."""
+        return "\n".join(said.text for said in self.messages if said.role == "user")
+
+    @property
+    def results(self) -> list[str]:
+        return [said.text for said in self.messages if said.role == "tool"]
+
+    def replies(self, since: int = 0) -> int:
+        """How many replies the model has already given, from this message on."""
+        roles = [said.role for said in self.messages[since:]]
+        return sum(role == "assistant" != before for before, role in zip(["", *roles], roles, strict=False))
+
+
+Step = Reply | Error | Call | str
+"""A bare call or text is short for a `Reply` of it."""
+
+Script = Iterable[Step] | Callable[[Request], Step]
+
+
+@frozen
+class Exchange:
+    """A request and what it was served."""
+
+    request: Request
+    cue: str | None
+    """The text that chose the script. None when no script answered."""
+    answer: Reply | Error
+    """A reply is recorded as it was sent: in the harness's own tools, and the protocol's own buckets."""
