@@ -1,13 +1,46 @@
 """The frozen plan: all that the compiler decided, and all that the executor is told."""
 
+import hashlib
+import os
 from collections.abc import Callable, Mapping
+from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
-from attrs import Factory, frozen
+import orjson
+from attrs import Factory, evolve, field, fields_dict, frozen
+from pydantic import ValidationError
 
+from coder_eval import _core
+from coder_eval.errors import BadInput
+from coder_eval.spec.base import Anchors
 from coder_eval.spec.gate import Gate
 from coder_eval.task import Task
+
+if TYPE_CHECKING:
+    from cattrs import Converter
+
+FORMAT_VERSION = 1
+
+InputKind = Literal["template", "reference", "plugin", "dataset", "helper", "context"]
+Fate = Literal["keep", "regrade", "rerun"]
+TrialRow = tuple[int, int, str, str]
+"""A trial in the file: its cell's index, its repeat, and its two folders."""
+
+
+class Fingerprinted(Protocol):
+    @property
+    def agent_fingerprint(self) -> str: ...
+
+    @property
+    def grading_fingerprint(self) -> str: ...
+
+
+def fate(before: Fingerprinted, after: Fingerprinted) -> Fate:
+    """What becomes of a result that was made under `before`, now that `after` is wanted."""
+    if before.agent_fingerprint != after.agent_fingerprint:
+        return "rerun"
+    return "keep" if before.grading_fingerprint == after.grading_fingerprint else "regrade"
 
 
 @frozen(kw_only=True)
@@ -15,12 +48,22 @@ class Input:
     """A pinned file or folder. The last four fields are what `_core.TreeFilter` takes."""
 
     path: str
-    kind: Literal["template", "reference", "plugin", "dataset", "helper", "context"]
+    kind: InputKind
     digest: str
     ignore: tuple[str, ...] = ()
     include: tuple[str, ...] = ()
     only: tuple[str, ...] = ()
     links: bool = True
+
+    def filter(self) -> "_core.TreeFilter":
+        return _core.TreeFilter(ignore=self.ignore, include=self.include, only=self.only, links=self.links)
+
+    def measure(self, path: str) -> str:
+        """The digest of what is at `path`: this input, or a copy. A dataset's ignores how its lines were saved."""
+        if self.kind != "dataset":
+            return _core.digest_tree(path, self.filter())
+        lines = Path(path).read_bytes().removeprefix(b"\xef\xbb\xbf").splitlines()
+        return hashlib.sha256(b"\n".join(filter(bytes.strip, lines))).hexdigest()
 
 
 @frozen(kw_only=True)
@@ -47,8 +90,10 @@ class Cell:
     row_id: str | None = None
     inputs: tuple[int, ...] = ()
     """Indexes into `Plan.inputs`."""
-    task: Mapping[str, int] = Factory(dict)
-    """The task's top-level keys, as indexes into `Plan.values`: most values are shared by many cells."""
+    task: Mapping[str, int] = field(factory=dict, hash=False)
+    """The task's other top-level keys, as indexes into `Plan.values`: most values are shared by many cells."""
+    sources: int | None = None
+    """Where `Plan.values` has the layer that wrote each dotted key."""
 
 
 @frozen(kw_only=True)
@@ -77,6 +122,7 @@ class Plan:
     root: Path
     """The project's folder. Other paths are relative to it, and the file holds it relative to itself."""
     experiment_id: str
+    experiment_path: str | None = None
     description: str = ""
     variants: tuple[Variant, ...]
     baseline: str
@@ -92,11 +138,92 @@ class Plan:
     prices: Mapping[str, Any] = Factory(dict)
     """The user's rate card, as `providers.prices.Prices` takes it."""
 
-    def task(self, cell: Cell, relocate: Callable[[str], str] = str) -> Task:
-        """The cell's task with absolute paths. `relocate` maps a pinned input's path to that of its snapshot."""
-        ...
+    def locate(self, path: str) -> str:
+        """Where one of the plan's paths is on this machine."""
+        return os.path.normpath(os.path.join(self.root, os.path.expanduser(path)))
 
-    def write(self, path: Path) -> None: ...
+    def written(self, cell: Cell) -> dict[str, Any]:
+        """The cell's task as a task file would hold it, with the plan's own paths."""
+        ids = {"task_id": cell.task_id, "tags": cell.tags, "suite_id": cell.suite_id, "row_id": cell.row_id}
+        return ids | {key: self.values[index] for key, index in cell.task.items()}
+
+    def task(self, cell: Cell, relocate: Callable[[str], str] = str) -> Task:
+        """The cell's task with absolute paths. `relocate` maps an input's absolute path to that of its snapshot."""
+        anchors = Anchors(host=self.locate, input=lambda path: relocate(self.locate(path)))
+        try:
+            return Task.model_validate(self.written(cell), context=anchors)
+        except ValidationError as error:
+            first = error.errors()[0]
+            cause = f"`{'.'.join(map(str, first['loc']))}`: {first['msg']}"
+            raise BadInput(f"the plan's task `{cell.task_id}` cannot be used here ({cause}); compile again") from None
+
+    def write(self, path: Path) -> None:
+        """Atomically, with one item of each list on a line, so that plans can be compared as text."""
+        position = {id(cell): index for index, cell in enumerate(self.cells)}
+        data = {"format_version": FORMAT_VERSION, **_plain(self)}
+        data["root"] = os.path.relpath(self.root, path.parent.resolve())
+        data["trials"] = tuple((position[id(t.cell)], t.repeat, t.logging_dir, t.artifacts_dir) for t in self.trials)
+        entries = (b'"%b": %b' % (key.encode(), _lines(value)) for key, value in data.items())
+        partial = path.with_name(f".{path.name}.partial")
+        partial.write_bytes(b"{\n%b\n}\n" % b",\n".join(entries))
+        partial.replace(path)
 
     @staticmethod
-    def read(path: Path) -> "Plan": ...
+    def read(path: Path) -> "Plan":
+        try:
+            data = orjson.loads(path.read_bytes())
+            if data.pop("format_version") != FORMAT_VERSION:
+                raise BadInput(f"{path} was written by another version of coder-eval; compile it again")
+            return _structure(data, path.resolve().parent)
+        except (BadInput, OSError):
+            raise
+        except Exception as error:
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).splitlines()[0]
+            raise BadInput(f"{path} is not a plan, or is damaged ({cause}); make one with `compile -o`") from None
+
+
+@cache
+def _defaults(kind: type) -> tuple[tuple[str, Any], ...]:
+    return tuple((name, attribute.default) for name, attribute in fields_dict(kind).items())
+
+
+def _plain(record: Any) -> dict[str, Any]:
+    if isinstance(record, Gate):
+        return record.model_dump(mode="json", exclude_unset=True)
+    kind: type = type(record)
+    return {name: value for name, default in _defaults(kind) if (value := getattr(record, name)) != default}
+
+
+def _lines(value: Any) -> bytes:
+    if isinstance(value, tuple):
+        return b"[\n%b\n]" % b",\n".join([orjson.dumps(item, default=_plain) for item in value])
+    return orjson.dumps(value, default=_plain)
+
+
+def _exactly(value: Any, kind: type) -> Any:
+    if type(value) is not kind:
+        raise TypeError(f"expected {kind.__name__}, found {value!r:.40}")
+    return value
+
+
+@cache
+def _converter() -> "Converter":
+    from cattrs import Converter
+
+    converter = Converter(forbid_extra_keys=True, detailed_validation=False)
+    for kind in (str, int, bool):
+        converter.register_structure_hook(kind, _exactly)
+    converter.register_structure_hook(Gate, lambda value, _: Gate.model_validate(value))
+    return converter
+
+
+def _structure(data: dict[str, Any], folder: Path) -> Plan:
+    rows = _converter().structure(data["trials"], list[TrialRow])
+    plan = _converter().structure(data | {"root": os.path.normpath(folder / data["root"]), "trials": ()}, Plan)
+    for cell in plan.cells:
+        if max(*cell.task.values(), cell.sources or 0) >= len(plan.values) or (
+            max(cell.inputs, default=-1) >= len(plan.inputs)
+        ):
+            raise ValueError(f"task `{cell.task_id}` refers to a value that is not there")
+    trials = (Trial(cell=plan.cells[c], repeat=n, logging_dir=logs, artifacts_dir=kept) for c, n, logs, kept in rows)
+    return evolve(plan, trials=tuple(trials))

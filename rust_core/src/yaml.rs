@@ -1,1 +1,246 @@
-//! YAML with positions.
+//! YAML with positions: one document, YAML 1.1 scalars, merge keys, and keys that are always text.
+
+use std::borrow::Cow;
+use std::rc::Rc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use saphyr_parser::{Event, Parser, ScalarStyle, Span, StrInput, Tag};
+
+pub const MAX_DEPTH: usize = 64;
+/// How much aliases may add to a document, in values; 64 bytes of text count as one.
+pub const MAX_ALIASED: usize = 1_000_000;
+
+#[derive(Debug, PartialEq)]
+pub struct Error {
+    pub message: String,
+    /// Counted from 1, as `column` is.
+    pub line: usize,
+    pub column: usize,
+}
+
+#[derive(Debug)]
+pub enum Value<'a> {
+    Null,
+    Bool(bool),
+    Int(i64),
+    Float(f64),
+    Text(Cow<'a, str>),
+    List(Vec<Rc<Node<'a>>>),
+    Map(Vec<Entry<'a>>),
+}
+
+#[derive(Debug, Clone)]
+pub struct Entry<'a> {
+    pub key: Cow<'a, str>,
+    pub span: Span,
+    pub node: Rc<Node<'a>>,
+}
+
+#[derive(Debug)]
+pub struct Node<'a> {
+    pub value: Value<'a>,
+    pub span: Span,
+    /// Size and depth with every alias expanded.
+    size: usize,
+    height: usize,
+}
+
+impl<'a> Node<'a> {
+    fn new(value: Value<'a>, span: Span) -> Rc<Self> {
+        let grow = |(size, height): (usize, usize), child: &Node| (size + child.size, height.max(child.height + 1));
+        let (size, height) = match &value {
+            Value::List(items) => items.iter().map(|item| &**item).fold((1, 0), grow),
+            Value::Map(entries) => {
+                let keys: usize = entries.iter().map(|entry| entry.key.len() / 64).sum();
+                entries.iter().map(|entry| &*entry.node).fold((1 + keys, 0), grow)
+            }
+            Value::Text(text) => (1 + text.len() / 64, 0),
+            _ => (1, 0),
+        };
+        Rc::new(Node { value, span, size, height })
+    }
+}
+
+pub fn parse(text: &str) -> Result<Rc<Node<'_>>, Error> {
+    let mut reader = Reader { parser: Parser::new_from_str(text), anchors: FxHashMap::default(), aliased: 0 };
+    let mut document = None;
+    loop {
+        match reader.next()? {
+            (Event::StreamEnd, span) => return Ok(document.unwrap_or_else(|| Node::new(Value::Null, span))),
+            (Event::StreamStart | Event::DocumentStart(_) | Event::DocumentEnd, _) => {}
+            (event, span) => {
+                let node = reader.node(event, span, 0)?;
+                if !matches!(node.value, Value::Null) && document.replace(node).is_some() {
+                    return Err(error("a second document starts here; put each in its own file", span));
+                }
+            }
+        }
+    }
+}
+
+fn error(message: impl Into<String>, span: Span) -> Error {
+    Error { message: message.into(), line: span.start.line(), column: span.start.col() + 1 }
+}
+
+struct Reader<'a> {
+    parser: Parser<'a, StrInput<'a>>,
+    anchors: FxHashMap<usize, Rc<Node<'a>>>,
+    aliased: usize,
+}
+
+impl<'a> Reader<'a> {
+    fn next(&mut self) -> Result<(Event<'a>, Span), Error> {
+        let event = self.parser.next_event().unwrap_or(Ok((Event::StreamEnd, Span::default())));
+        event.map_err(|cause| error(cause.info(), Span::empty(*cause.marker())))
+    }
+
+    fn node(&mut self, event: Event<'a>, span: Span, depth: usize) -> Result<Rc<Node<'a>>, Error> {
+        let too_deep = || error(format!("nested more than {MAX_DEPTH} levels deep"), span);
+        if depth > MAX_DEPTH {
+            return Err(too_deep());
+        }
+        let (value, anchor) = match event {
+            Event::Scalar(text, style, anchor, tag) => (scalar(text, style, tag.as_deref(), span)?, anchor),
+            Event::SequenceStart(anchor, _) => (self.list(depth)?, anchor),
+            Event::MappingStart(anchor, _) => (self.map(depth)?, anchor),
+            Event::Alias(anchor) => {
+                let node = self.alias(anchor, span)?;
+                return if depth + node.height > MAX_DEPTH { Err(too_deep()) } else { Ok(node) };
+            }
+            _ => return Err(error("a value is missing", span)),
+        };
+        let node = Node::new(value, span);
+        if anchor > 0 {
+            self.anchors.insert(anchor, node.clone());
+        }
+        Ok(node)
+    }
+
+    fn alias(&mut self, anchor: usize, span: Span) -> Result<Rc<Node<'a>>, Error> {
+        let node = self.anchors.get(&anchor).ok_or_else(|| error("this alias is inside its own anchor", span))?;
+        self.aliased += node.size;
+        if self.aliased > MAX_ALIASED {
+            return Err(error(format!("aliases expand to more than {MAX_ALIASED} values"), span));
+        }
+        Ok(node.clone())
+    }
+
+    fn list(&mut self, depth: usize) -> Result<Value<'a>, Error> {
+        let mut items = Vec::new();
+        loop {
+            match self.next()? {
+                (Event::SequenceEnd, _) => return Ok(Value::List(items)),
+                (event, span) => items.push(self.node(event, span, depth + 1)?),
+            }
+        }
+    }
+
+    fn map(&mut self, depth: usize) -> Result<Value<'a>, Error> {
+        let (mut entries, mut merged) = (Vec::new(), Vec::new());
+        let mut lines = FxHashMap::default();
+        loop {
+            let (key, style, span) = match self.next()? {
+                (Event::MappingEnd, _) => break,
+                (Event::Scalar(key, style, ..), span) => (key, style, span),
+                (_, span) => return Err(error("a key must be text; quote a value that starts with `{` or `[`", span)),
+            };
+            let (event, value_span) = self.next()?;
+            let node = self.node(event, value_span, depth + 1)?;
+            if key == "<<" && style == ScalarStyle::Plain {
+                merge(&node, &mut merged, span)?;
+            } else if let Some(first) = lines.insert(key.clone(), span.start.line()) {
+                return Err(error(format!("duplicate key `{key}`, first written on line {first}"), span));
+            } else {
+                entries.push(Entry { key, span, node });
+            }
+        }
+        let mut seen = FxHashSet::default();
+        merged.retain(|entry| !lines.contains_key(&entry.key) && seen.insert(entry.key.clone()));
+        merged.append(&mut entries);
+        Ok(Value::Map(merged))
+    }
+}
+
+fn merge<'a>(node: &Node<'a>, into: &mut Vec<Entry<'a>>, span: Span) -> Result<(), Error> {
+    match &node.value {
+        Value::Map(entries) => into.extend_from_slice(entries),
+        Value::List(items) => items.iter().try_for_each(|item| merge(item, into, span))?,
+        _ => return Err(error("`<<` takes a mapping, or a list of mappings", span)),
+    }
+    Ok(())
+}
+
+fn scalar<'a>(text: Cow<'a, str>, style: ScalarStyle, tag: Option<&Tag>, span: Span) -> Result<Value<'a>, Error> {
+    let typed = match tag {
+        None => style == ScalarStyle::Plain,
+        Some(tag) if tag.is_yaml_core_schema() && tag.suffix == "str" => false,
+        Some(tag) if tag.is_yaml_core_schema() && matches!(&*tag.suffix, "int" | "float" | "bool" | "null") => true,
+        Some(_) => return Err(error("tags are not supported; quote a value that starts with `!`", span)),
+    };
+    Ok(match &*text {
+        _ if !typed => Value::Text(text),
+        "" | "~" | "null" | "Null" | "NULL" => Value::Null,
+        "true" | "True" | "TRUE" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" => Value::Bool(true),
+        "false" | "False" | "FALSE" | "no" | "No" | "NO" | "off" | "Off" | "OFF" => Value::Bool(false),
+        other => number(other).unwrap_or(Value::Text(text)),
+    })
+}
+
+/// Dates, base 60 and what JSON cannot hold (`.inf`, huge integers) stay text.
+fn number(text: &str) -> Option<Value<'static>> {
+    let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
+    if !unsigned.starts_with(|first: char| first.is_ascii_digit()) && !text.starts_with('.') {
+        return None;
+    }
+    let digits = unsigned.replace('_', "");
+    let sign = if text.starts_with('-') { -1 } else { 1 };
+    if digits.contains('.') {
+        let signed_exponent = digits.split_once(['e', 'E']).is_none_or(|(_, power)| power.starts_with(['-', '+']));
+        let value = digits.parse::<f64>().ok().filter(|value| signed_exponent && value.is_finite())?;
+        return Some(Value::Float(sign as f64 * value));
+    }
+    let (radix, digits) = match digits.as_bytes() {
+        [b'0', b'x', ..] => (16, &digits[2..]),
+        [b'0', b'b', ..] => (2, &digits[2..]),
+        [b'0', ..] => (8, &digits[..]),
+        _ => (10, &digits[..]),
+    };
+    let value = i64::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with(['-', '+']))?;
+    Some(Value::Int(sign * value))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn an_alias_bomb_is_refused() {
+        let levels = (1..12).map(|n| format!("a{n}: &a{n} [{}]\n", vec![format!("*a{}", n - 1); 9].join(", ")));
+        let text = format!("a0: &a0 x\n{}", levels.collect::<String>());
+        assert!(parse(&text).unwrap_err().message.starts_with("aliases expand"));
+    }
+
+    #[test]
+    fn aliases_cannot_nest_past_the_limit() {
+        let levels = (1..100).map(|n| format!("a{n}: &a{n} [*a{}]\n", n - 1));
+        let text = format!("a0: &a0 x\n{}", levels.collect::<String>());
+        assert!(parse(&text).unwrap_err().message.starts_with("nested more"));
+    }
+
+    #[test]
+    fn a_duplicate_key_names_both_lines() {
+        let expected = Error { message: "duplicate key `a`, first written on line 2".into(), line: 3, column: 3 };
+        assert_eq!(parse("m:\n  a: 1\n  a: 2\n").unwrap_err(), expected);
+    }
+
+    proptest! {
+        #[test]
+        fn any_text_gives_a_tree_or_a_placed_error(text in "[-a0x.:,&*<!|>'\"#\\[\\]{} \né]{0,40}") {
+            if let Err(error) = parse(&text) {
+                prop_assert!(error.line >= 1);
+            }
+        }
+    }
+}
