@@ -1,11 +1,209 @@
 """`sandbox.record_cli`: stub commands, and the matcher that they share with `cli_called`."""
 
-from pydantic import Field
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import permutations
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from coder_eval.spec.base import Spec
+
+STUB_FOLDER = "cli_mocks"
+CLI_LOG = f"{STUB_FOLDER}/calls.jsonl"
+
+_NEEDED_BY_HARNESSES = {"python", "python3", "py", "env", "sh", "bash", "zsh", "cmd", "node", "uv", "git"}
+_NEGATIVE_NUMBER = re.compile(r"-(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_REGEX_SECONDS = 1.0
+
+
+class FlagTest(Spec):
+    """One test of a flag. A test of its value holds if any occurrence, under any of its names, passes."""
+
+    equals: str | None = Field(None, description="The whole value.")
+    contains: str | None = Field(None, description="A part of the value.")
+    matches_regex: str | None = Field(None, description="A pattern to search the value for.")
+    flags: int = Field(0, ge=0, description="For `matches_regex`: the sum of 2 ignore case, 8 multiline, 16 dot-all.")
+    any_of: tuple[str, ...] | None = Field(None, min_length=1, description="The values allowed.")
+    present: bool = Field(False, description="The flag is given.")
+    absent: bool = Field(False, description="The flag is not given.")
+    aliases: tuple[str, ...] = Field((), description="Its other names, without dashes.")
+
+    @model_validator(mode="after")
+    def _is_one_test(self) -> Self:
+        values = (self.equals, self.contains, self.matches_regex, self.any_of)
+        if sum(value is not None for value in values) + self.present + self.absent != 1:
+            raise ValueError("give exactly one of equals, contains, matches_regex, any_of, present and absent")
+        if self.flags and self.matches_regex is None:
+            raise ValueError("`flags` needs `matches_regex`")
+        try:
+            re.compile(self.matches_regex or "", self.flags)
+        except (re.error, OverflowError) as error:
+            raise ValueError(f"not a valid regular expression: {error}") from None
+        return self
+
+    def holds(self, values: Sequence[str]) -> bool:
+        if self.present or self.absent:
+            return bool(values) == self.present
+        if self.matches_regex is not None:
+            import regex
+
+            return any(regex.search(self.matches_regex, value, self.flags, timeout=_REGEX_SECONDS) for value in values)
+        if self.contains is not None:
+            return any(self.contains in value for value in values)
+        return any(value in (self.any_of or (self.equals,)) for value in values)
+
+
+def _text_means_equals(test: Any) -> Any:
+    return {"equals": test} if isinstance(test, str) else test
+
+
+class ArgvMatcher(Spec):
+    """Which calls of a command count."""
+
+    verb: str | None = Field(None, description="The first positional words, such as `projects list`.")
+    verb_any_of: tuple[str, ...] | None = Field(None, min_length=1, description="Other spellings, in place of `verb`.")
+    positional: tuple[str, ...] | None = Field(None, min_length=1, description="The words that follow the verb.")
+    flags: (
+        dict[str, Annotated[FlagTest, BeforeValidator(_text_means_equals, json_schema_input_type=FlagTest | str)]]
+        | None
+    ) = Field(None, description="Tests by flag name, without dashes. Text means `equals`.")
+    value_flags: tuple[str, ...] = Field(("output",), description="Flags that take a value and have no value test.")
+    ignore_flags: tuple[str, ...] = Field((), description="Flags that are dropped before matching.")
+
+    @model_validator(mode="after")
+    def _verbs_are_distinct(self) -> Self:
+        if self.verb is not None and self.verb_any_of is not None:
+            raise ValueError("give `verb` or `verb_any_of`, not both")
+        verbs = self.verbs()
+        if not all(verbs):
+            raise ValueError("a verb is blank")
+        if any(_is_flag(word) and not _NEGATIVE_NUMBER.fullmatch(word) for verb in verbs for word in verb):
+            raise ValueError("a verb holds a flag; move it to `flags`")
+        for short, long in permutations(verbs, 2):
+            if _starts_with(long, short):
+                raise ValueError(f"`{' '.join(short)}` already covers `{' '.join(long)}`; remove one")
+        return self
+
+    @model_validator(mode="after")
+    def _flags_are_distinct(self) -> Self:
+        names = [name for names, _ in self._tests() for name in names]
+        for name in names:
+            if name.startswith("-"):
+                raise ValueError(f"write the flag `{name}` without its dashes")
+            if names.count(name) > 1:
+                raise ValueError(f"the flag `{name}` is named twice, counting aliases")
+            if name in self.ignore_flags:
+                raise ValueError(f"the flag `{name}` is tested, but `ignore_flags` drops it; set `ignore_flags: []`")
+        return self
+
+    def verbs(self) -> list[list[str]]:
+        return [verb.split() for verb in (self.verb_any_of or ([] if self.verb is None else [self.verb]))]
+
+    def is_empty(self) -> bool:
+        """Whether every call matches."""
+        return not (self.verbs() or self.positional or self.flags)
+
+    def matches(self, argv: Sequence[str]) -> bool:
+        """`argv` omits the program's name. A pattern that takes too long raises `TimeoutError`."""
+        words, flags = self._parse(argv)
+        return any(_starts_with(words, [*verb, *(self.positional or ())]) for verb in self.verbs() or [[]]) and all(
+            test.holds([value for name in names for value in flags[name]]) for names, test in self._tests()
+        )
+
+    def _tests(self) -> Iterator[tuple[tuple[str, ...], FlagTest]]:
+        return (((name, *test.aliases), test) for name, test in (self.flags or {}).items())
+
+    def _parse(self, argv: Sequence[str]) -> tuple[list[str], defaultdict[str, list[str]]]:
+        tested = {name: not (test.present or test.absent) for names, test in self._tests() for name in names}
+        takes_value = {*self.value_flags, *(name for name, by_value in tested.items() if by_value)}
+        declared = {*takes_value, *tested, *self.ignore_flags}
+        words: list[str] = []
+        flags = defaultdict[str, list[str]](list)
+        rest = iter(argv)
+        for word in rest:
+            name, equals, value = word.lstrip("-").partition("=")
+            if word == "--":
+                words.extend(rest)
+            elif not _is_flag(word) or (name not in declared and _NEGATIVE_NUMBER.fullmatch(word)):
+                words.append(word)
+            elif equals:
+                flags[name].append(value)
+            elif name in declared or word.startswith("--"):
+                flags[name].append(next(rest, "") if name in takes_value else "")
+            elif name[0] in takes_value:
+                flags[name[0]].append(name[1:])
+            else:
+                for letter in name:
+                    flags[letter].append("")
+        return words, flags
+
+
+def _is_flag(word: str) -> bool:
+    return word.startswith("-") and word != "-"
+
+
+def _starts_with(words: list[str], prefix: list[str]) -> bool:
+    return words[: len(prefix)] == prefix
+
+
+class Response(Spec):
+    """What a stub answers to the calls that match."""
+
+    when: ArgvMatcher = Field(description="Which calls.")
+    exit_code: int = Field(0, ge=0, le=255, description="The stub's exit code.")
+    stdout: str = Field("", description="What it prints.")
+    stderr: str = Field("", description="What it prints as an error.")
+
+    @field_validator("when")
+    @classmethod
+    def _selects(cls, when: ArgvMatcher) -> ArgvMatcher:
+        if when.is_empty():
+            raise ValueError("give `verb`, `verb_any_of`, `positional` or `flags`; the stub's own reply is the rest's")
+        return when
+
+    def shadows(self, later: "Response") -> bool:
+        first, second = self.when, later.when
+        if first.positional or first.flags or not second.verbs():
+            return first == second
+        # Flags that take a value decide which words are positional, so both must read a call alike.
+        alike = set(first.value_flags) == set(second.value_flags) and all(
+            test.present or test.absent or set(names) <= set(first.value_flags) for names, test in second._tests()
+        )
+        return alike and all(any(_starts_with(verb, own) for own in first.verbs()) for verb in second.verbs())
 
 
 class RecordCli(Spec):
     """A stub command that records its calls and never runs the real tool."""
 
     tool: str = Field(description="The command's name.")
+    exit_code: int = Field(1, ge=0, le=255, description="The exit code when no response matches.")
+    stdout: str = Field("", description="What it prints then.")
+    stderr: str = Field("", description="What it prints then as an error.")
+    responses: tuple[Response, ...] = Field((), description="The first that matches answers.")
+
+    @field_validator("tool")
+    @classmethod
+    def _can_be_stubbed(cls, tool: str) -> str:
+        if not re.fullmatch(r"[A-Za-z0-9._+-]+", tool) or not tool.strip("."):
+            raise ValueError("write a bare command name, of letters, digits and `._+-`")
+        name = tool.lower()
+        if name.removesuffix(".exe") in _NEEDED_BY_HARNESSES:
+            raise ValueError(f"a stub of `{tool}` would break the agent itself; use `mock_path_dirs`")
+        if name.endswith((".cmd", ".bat")) or name == "calls.jsonl":
+            raise ValueError(f"the name `{tool}` is reserved")
+        return tool
+
+    @field_validator("responses")
+    @classmethod
+    def _can_all_answer(cls, responses: tuple[Response, ...]) -> tuple[Response, ...]:
+        for index, response in enumerate(responses):
+            for earlier in range(index):
+                if responses[earlier].shadows(response):
+                    raise ValueError(f"response {index} can never answer, as response {earlier} covers it; swap them")
+        return responses
+
+    def rule_for(self, argv: Sequence[str]) -> int | None:
+        """The index of the response that answers this call."""
+        return next((index for index, response in enumerate(self.responses) if response.when.matches(argv)), None)

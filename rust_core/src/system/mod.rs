@@ -1,1 +1,31 @@
 //! File trees and confined processes.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+mod filter;
+pub mod tree;
+
+pub use filter::Filter;
+
+/// An I/O error, and the path that it concerns.
+#[derive(Debug)]
+pub struct Error {
+    pub path: PathBuf,
+    pub cause: io::Error,
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+trait At<T> {
+    fn at(self, path: &Path) -> Result<T>;
+}
+
+impl<T, E: Into<io::Error>> At<T> for std::result::Result<T, E> {
+    fn at(self, path: &Path) -> Result<T> {
+        self.map_err(|cause| Error {
+            path: path.to_owned(),
+            cause: cause.into(),
+        })
+    }
+}

@@ -1,0 +1,292 @@
+//! Listing, hashing, copying and removing folders. No link below the root is ever followed.
+
+use std::ffi::CStr;
+use std::fs::{self, File, FileType, OpenOptions};
+use std::io::{self, ErrorKind};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use rayon::prelude::*;
+use rustix::fs::{AtFlags, CWD, Dir, Mode, OFlags};
+use rustix::io::Errno;
+
+use super::{At, Filter, Result};
+
+/// With fewer entries, waking other threads costs more than it saves.
+const PARALLEL_FROM: usize = 256;
+/// Removal holds a descriptor for each level, so it hoists what lies deeper.
+const MAX_OPEN_FOLDERS: usize = 32;
+
+pub struct Entry {
+    /// Relative to the root, and empty when the root is a file.
+    pub path: PathBuf,
+    pub kind: FileType,
+}
+
+/// The files, links and folders that `filter` keeps, in order of name, each folder before its contents.
+/// `unreadable` decides whether a folder that cannot be listed ends the walk.
+pub fn list(
+    root: &Path,
+    filter: &Filter,
+    unreadable: fn(super::Error) -> Result<()>,
+) -> Result<Vec<Entry>> {
+    let kind = fs::metadata(root).at(root)?.file_type();
+    let mut found = Vec::new();
+    if kind.is_dir() {
+        descend(root, Path::new(""), filter, unreadable, &mut found)?;
+    } else {
+        found.push(Entry {
+            path: PathBuf::new(),
+            kind,
+        });
+    }
+    Ok(found)
+}
+
+fn descend(
+    root: &Path,
+    folder: &Path,
+    filter: &Filter,
+    unreadable: fn(super::Error) -> Result<()>,
+    found: &mut Vec<Entry>,
+) -> Result<()> {
+    let whole = under(root, folder);
+    let listing = fs::read_dir(&whole).and_then(|entries| {
+        entries
+            .map(|entry| entry.and_then(|entry| Ok((entry.file_name(), entry.file_type()?))))
+            .collect()
+    });
+    let mut children: Vec<_> = match listing.at(&whole) {
+        Ok(children) => children,
+        Err(error) => return unreadable(error),
+    };
+    children.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+    for (name, kind) in children {
+        let path = folder.join(name);
+        let kept = filter.keeps(&path);
+        if kind.is_dir() && (kept || filter.searches(&path)) {
+            found.push(Entry {
+                path: path.clone(),
+                kind,
+            });
+            let before = found.len();
+            descend(root, &path, filter, unreadable, found)?;
+            if !kept && found.len() == before {
+                found.pop();
+            }
+        } else if kept && (kind.is_file() || kind.is_symlink() && !filter.without_links) {
+            found.push(Entry { path, kind });
+        }
+    }
+    Ok(())
+}
+
+/// `Path::join`, without the trailing slash that it adds for an empty path.
+pub(super) fn under(root: &Path, path: &Path) -> PathBuf {
+    if path.as_os_str().is_empty() {
+        root.to_owned()
+    } else {
+        root.join(path)
+    }
+}
+
+pub(super) fn each<I: Sync, T: Send>(
+    items: &[I],
+    work: impl Fn(&I) -> Result<T> + Sync + Send,
+) -> Result<Vec<T>> {
+    if items.len() < PARALLEL_FROM {
+        items.iter().map(work).collect()
+    } else {
+        items.par_iter().map(work).collect()
+    }
+}
+
+/// A hash of names, contents, link targets and the executable bit.
+pub fn digest(root: &Path, filter: &Filter) -> Result<String> {
+    let hashes = each(&list(root, filter, Err)?, |entry| {
+        let path = under(root, &entry.path);
+        hash_entry(entry, &path).at(&path)
+    })?;
+    let mut hasher = blake3::Hasher::new();
+    for hash in hashes {
+        hasher.update(hash.as_bytes());
+    }
+    Ok(hasher.finalize().to_hex().to_string())
+}
+
+fn hash_entry(entry: &Entry, path: &Path) -> io::Result<blake3::Hash> {
+    let mut hasher = blake3::Hasher::new();
+    hasher
+        .update(entry.path.as_os_str().as_bytes())
+        .update(b"\0");
+    if entry.kind.is_symlink() {
+        hasher
+            .update(b"l")
+            .update(fs::read_link(path)?.as_os_str().as_bytes());
+    } else if entry.kind.is_file() {
+        let file = File::open(path)?;
+        hasher
+            .update(if is_executable(&file.metadata()?) {
+                b"x"
+            } else {
+                b"f"
+            })
+            .update_reader(file)?;
+    }
+    Ok(hasher.finalize())
+}
+
+pub(super) fn is_executable(metadata: &fs::Metadata) -> bool {
+    metadata.mode() & 0o100 != 0
+}
+
+/// Lays `source` over `target/at`. Whatever is in the way from `target` down is replaced, never written through.
+pub fn copy(source: &Path, target: &Path, at: &Path, filter: &Filter) -> Result<()> {
+    let entries = list(source, filter, Err)?;
+    let destination = make_parents(target, at)?;
+    if source.is_dir() {
+        make_folder(&destination)?;
+    }
+    let (folders, files): (Vec<_>, Vec<_>) =
+        entries.into_iter().partition(|entry| entry.kind.is_dir());
+    for folder in folders {
+        make_folder(&destination.join(folder.path))?;
+    }
+    each(&files, |entry| {
+        let (from, to) = (under(source, &entry.path), under(&destination, &entry.path));
+        if entry.kind.is_symlink() {
+            let link = fs::read_link(&from).at(&from)?;
+            return replacing(&to, || symlink(&link, &to));
+        }
+        let mut original = File::open(&from).at(&from)?;
+        let metadata = original.metadata().at(&from)?;
+        let mut copy = create(&to, is_executable(&metadata))?;
+        io::copy(&mut original, &mut copy)
+            .and_then(|_| copy.set_modified(metadata.modified()?))
+            .at(&to)
+    })?;
+    Ok(())
+}
+
+/// Writes `target/at` with the same care as `copy`.
+pub fn write(target: &Path, at: &Path, content: &[u8], executable: bool) -> Result<()> {
+    let path = make_parents(target, at)?;
+    io::Write::write_all(&mut create(&path, executable)?, content).at(&path)
+}
+
+fn make_parents(target: &Path, at: &Path) -> Result<PathBuf> {
+    if let Some(parent) = target.parent().filter(|parent| !parent.is_dir()) {
+        fs::create_dir_all(parent).at(parent)?;
+    }
+    let mut path = target.to_owned();
+    for name in at.iter().filter(|name| *name != ".") {
+        if name == ".." || name == "/" {
+            return Err(Errno::INVAL).at(at);
+        }
+        make_folder(&path)?;
+        path.push(name);
+    }
+    Ok(path)
+}
+
+fn make_folder(path: &Path) -> Result<()> {
+    replacing(path, || match fs::create_dir(path) {
+        Err(_) if fs::symlink_metadata(path).is_ok_and(|found| found.is_dir()) => Ok(()),
+        made => made,
+    })
+}
+
+fn create(path: &Path, executable: bool) -> Result<File> {
+    let mode = if executable { 0o777 } else { 0o666 };
+    replacing(path, || {
+        OpenOptions::new()
+            .write(true)
+            .create_new(true)
+            .mode(mode)
+            .open(path)
+    })
+}
+
+fn replacing<T>(path: &Path, make: impl Fn() -> io::Result<T>) -> Result<T> {
+    match make() {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+            remove(path).and_then(|()| make().at(path))
+        }
+        made => made.at(path),
+    }
+}
+
+/// Removes a file or a folder, however deep and whatever its permissions. A missing path is no error.
+pub fn remove(path: &Path) -> Result<()> {
+    match fs::symlink_metadata(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        Ok(found) if found.is_dir() => {
+            let name = std::ffi::CString::new(path.as_os_str().as_bytes())
+                .map_err(io::Error::from)
+                .at(path)?;
+            remove_folder(CWD, &name, None, 0).at(path)
+        }
+        _ => fs::remove_file(path).at(path),
+    }
+}
+
+fn remove_folder(
+    parent: BorrowedFd,
+    name: &CStr,
+    root: Option<BorrowedFd>,
+    depth: usize,
+) -> rustix::io::Result<()> {
+    let unlock = || rustix::fs::chmodat(parent, name, Mode::RWXU, AtFlags::empty());
+    let open = || {
+        rustix::fs::openat(
+            parent,
+            name,
+            OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+            Mode::empty(),
+        )
+    };
+    let folder = open().or_else(|error| {
+        if error == Errno::ACCESS {
+            unlock().and_then(|()| open())
+        } else {
+            Err(error)
+        }
+    })?;
+    let status = rustix::fs::fstat(&folder)?;
+    if status.st_mode & 0o700 != 0o700 {
+        rustix::fs::fchmod(&folder, Mode::RWXU)?;
+    }
+    let root = root.unwrap_or(folder.as_fd());
+    if depth == MAX_OPEN_FOLDERS {
+        return rustix::fs::renameat(parent, name, root, format!(".removing-{}", status.st_ino));
+    }
+    loop {
+        let children: Vec<_> = Dir::read_from(&folder)?.collect::<rustix::io::Result<_>>()?;
+        let children = children
+            .iter()
+            .filter(|child| ![c".", c".."].contains(&child.file_name()));
+        let mut progressed = false;
+        for child in children {
+            progressed = true;
+            let is_folder = child.file_type().is_dir();
+            match if is_folder {
+                Err(Errno::ISDIR)
+            } else {
+                rustix::fs::unlinkat(&folder, child.file_name(), AtFlags::empty())
+            } {
+                Err(Errno::ISDIR) => {
+                    remove_folder(folder.as_fd(), child.file_name(), Some(root), depth + 1)?
+                }
+                Err(Errno::NOENT) => {}
+                removed => removed?,
+            }
+        }
+        match rustix::fs::unlinkat(parent, name, AtFlags::REMOVEDIR) {
+            // Hoisted folders have arrived.
+            Err(Errno::NOTEMPTY) if progressed => {}
+            removed => return removed,
+        }
+    }
+}
