@@ -1,16 +1,25 @@
 """Google's Antigravity SDK, through a bridge process."""
 
-from typing import Literal
+import json
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+from uuid import uuid4
 
 from pydantic import Field
 
-from coder_eval.harnesses.base import Agent, Contract, Feature
+from coder_eval.errors import BadInput
+from coder_eval.harnesses.base import CAP_MESSAGE, Agent, Contract, Feature, Launch, Turn
+from coder_eval.spec.judging import Backend
+
+BRIDGE = Path(__file__).with_name("antigravity_bridge.py")
 
 
 class Antigravity(Agent):
     """Google Antigravity. It needs the extra `coder-eval[antigravity]`."""
 
-    contract = Contract(
+    contract: ClassVar[Contract] = Contract(
         features=frozenset(Feature) - {Feature.PLUGINS, Feature.DEFAULT_PERMISSIONS},
         tools={
             "Bash": ("run_command",),
@@ -20,16 +29,62 @@ class Antigravity(Agent):
             "Glob": ("find_file",),
             "Grep": ("search_directory",),
             "LS": ("list_directory",),
-            "Skill": (),
-            "Agent": ("invoke_subagent",),
+            "Skill": ("skills",),
+            "Agent": ("invoke_subagent", "run_workflow"),
             "WebFetch": ("read_url_content",),
             "WebSearch": ("search_web",),
         },
     )
-    dialect = "antigravity"
+    dialect: ClassVar[str] = "antigravity"
+    memory_mb: ClassVar[int] = 220
 
-    type: Literal["antigravity"] = Field(description="The harness.")
-    thinking_level: Literal["minimal", "low", "medium", "high"] = Field("medium", description="How hard it thinks.")
+    thinking_level: Literal["minimal", "low", "medium", "high"] = Field("medium", description="How much it thinks.")
 
     def provider(self) -> str:
         return "google"
+
+    def model_id(self, backend: Backend, env: Mapping[str, str]) -> str | None:
+        return super().model_id(backend, env) or env.get("ANTIGRAVITY_MODEL")
+
+    def library_version(self) -> str:
+        from importlib.metadata import PackageNotFoundError, version
+
+        try:
+            return version("google-antigravity")
+        except PackageNotFoundError:
+            raise BadInput("harness `antigravity` needs its SDK; run `pip install 'coder-eval[antigravity]'`") from None
+
+    def launch(self, turn: Turn) -> Launch:
+        assert turn.route, "Antigravity has no login, so the preflight demands a key"
+        allowed = [tool for tool in self.native_tools(self.allowed_tools) if tool != "skills"]
+        orders = {
+            "prompt": turn.prompt,
+            "model": turn.model,
+            "base_url": turn.route.base_url,
+            "key": turn.route.key,
+            "thinking_level": self.thinking_level,
+            "allowed": None if self.allowed_tools is None else allowed,
+            "disallowed": self.native_tools(self.disallowed_tools),
+            "max_tool_calls": turn.max_tool_calls,
+            "cap_message": CAP_MESSAGE,
+            "config": self._config(turn),
+        }
+        return Launch(
+            argv=(sys.executable, "-I", str(BRIDGE)),
+            readable=(BRIDGE, Path(sys.prefix), Path(sys.base_prefix)),
+            stdin=json.dumps(orders).encode(),
+            helpers=1,
+        )
+
+    def _config(self, turn: Turn) -> dict[str, Any]:
+        """The fields of the SDK's `LocalAgentConfig` that are plain data."""
+        replace = self.system_prompt_mode == "replace"
+        return {
+            "system_instructions": {"text": self.system_prompt} if replace else self.system_prompt,
+            "skills_paths": [str(turn.skills)] if turn.skills else [],
+            "mcp_servers": [{"name": name, **server.model_dump()} for name, server in turn.mcp_servers.items()],
+            "conversation_id": turn.session_id or uuid4().hex,
+            "session_continuation_mode": "create_or_resume",
+            "save_dir": str(turn.home / ".antigravity"),
+            "retry_config": {"api_retry": {"max_retries": 2}},  # Its own choice is to retry a 429 for ever.
+        }

@@ -1,36 +1,172 @@
-"""OpenAI Codex, through `codex app-server`."""
+"""OpenAI Codex, through `codex app-server`, which unlike `codex exec` reports each model call and sub-agent."""
 
-from typing import Literal
+import json
+import shlex
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
+import tomli_w
+from attrs import define
 from pydantic import Field
 
-from coder_eval.harnesses.base import Agent, Contract, Feature
+from coder_eval.errors import Fault
+from coder_eval.harnesses.base import CAP_MESSAGE, Agent, Contract, Feature, Launch, Turn
+from coder_eval.harnesses.call_gate import GATE_HOOK, gate_files
+from coder_eval.spec.judging import Backend
+
+Json = dict[str, Any]
+
+KEY_VARIABLE = "CODEX_PROVIDER_KEY"
+IN_SUBAGENT = """grep -q '"agent_id":.*"hook_event_name":'"""
+INITIALIZE, OPEN_THREAD, START_TURN, INTERRUPT = 1, 2, 3, 4
+"""The ids of our requests."""
 
 
 class Codex(Agent):
     """OpenAI Codex."""
 
-    contract = Contract(
+    contract: ClassVar[Contract] = Contract(
         features=frozenset(Feature) - {Feature.PLUGINS, Feature.DEFAULT_PERMISSIONS},
         tools={
-            "Bash": ("exec_command", "write_stdin"),
+            "Bash": ("exec_command",),
             "Read": ("view_image",),
             "Write": ("apply_patch",),
             "Edit": ("apply_patch",),
             "Glob": (),
             "Grep": (),
-            "Skill": (),
+            "Skill": ("skills",),
             "Agent": ("spawn_agent",),
             "WebSearch": ("web_search",),
-            "TodoWrite": ("update_plan",),
+            "AskUserQuestion": ("request_user_input",),
         },
     )
-    dialect = "codex"
-    program = "codex"
-    logins = {".codex/auth.json": "~/.codex/auth.json"}
+    dialect: ClassVar[str] = "codex"
+    program: ClassVar[str | None] = "codex"
+    logins: ClassVar[Mapping[str, str]] = {".codex/auth.json": "${CODEX_HOME:-~/.codex}/auth.json"}
+    memory_mb: ClassVar[int] = 220
 
-    type: Literal["codex"] = Field(description="The harness.")
-    context_window: int | None = Field(None, ge=32768, description="Tokens of context before Codex compacts it.")
+    context_window: int | None = Field(None, ge=32768, description="Tokens at which it compacts.")
 
     def provider(self) -> str:
         return "openai"
+
+    def model_id(self, backend: Backend, env: Mapping[str, str]) -> str | None:
+        return super().model_id(backend, env) or env.get("CODEX_MODEL")
+
+    def offers(self, tool: str) -> bool:
+        allowed = self.allowed_tools is None or tool in self.native_tools(self.allowed_tools)
+        return allowed and tool not in self.native_tools(self.disallowed_tools)
+
+    def launch(self, turn: Turn) -> Launch:
+        session = Session(turn.prompt, turn.session_id, self._thread())
+        return Launch(
+            argv=(turn.program, "app-server"),
+            env={KEY_VARIABLE: turn.route.key} if turn.route else {},
+            files={".codex/config.toml": tomli_w.dumps(self._config(turn)), **self._hook_files(turn)},
+            links={".agents/skills": turn.skills} if turn.skills else {},
+            stdin=session.hello(),
+            respond=session.respond,
+            interrupt=session.interrupt,
+            helpers=2,  # The program behind the npm launcher, and the host of its code mode.
+        )
+
+    def _thread(self) -> Json:
+        # With no `cwd`, Codex neither trusts the workspace nor loads its `.codex/config.toml`.
+        # Its own sandbox is off because ours is around it, and drops the record of a command that it stops.
+        thread: Json = {"approvalPolicy": "never", "sandbox": "danger-full-access"}
+        if self.system_prompt:
+            key = "baseInstructions" if self.system_prompt_mode == "replace" else "developerInstructions"
+            thread[key] = self.system_prompt
+        return thread | {"config": {"bypass_hook_trust": True}}
+
+    def _config(self, turn: Turn) -> Json:
+        config: Json = {
+            "analytics": {"enabled": False},
+            "allow_login_shell": False,  # A profile could reset PATH.
+            "shell_environment_policy": {"exclude": [KEY_VARIABLE]},
+            "features": {
+                **dict.fromkeys(("plugins", "apps", "shell_snapshot", "unbounded_connection_retries"), False),
+                **dict.fromkeys(("goals", "image_generation", "sleep_tool"), self.allowed_tools is None),
+                "shell_tool": self.offers("exec_command"),
+                "view_image": self.offers("view_image"),
+            },
+            "agents": {"enabled": self.offers("spawn_agent")},
+            "skills": {"include_instructions": self.offers("skills")},
+            "mcp_servers": {
+                name: {**server.model_dump(mode="json"), "required": True} for name, server in turn.mcp_servers.items()
+            },
+        }
+        if turn.model:
+            config["model"] = turn.model
+        if not self.offers("web_search"):
+            config["web_search"] = "disabled"
+        if self.context_window:
+            config["model_auto_compact_token_limit"] = self.context_window
+        if turn.route:
+            provider: Json = {"name": "coder-eval", "base_url": turn.route.base_url, "env_key": KEY_VARIABLE}
+            if version := turn.env.get("CODEX_API_VERSION"):
+                provider["query_params"] = {"api-version": version}
+            config |= {"model_provider": "coder-eval", "model_providers": {"coder-eval": provider}}
+        return config
+
+    def _hook_files(self, turn: Turn) -> dict[str, str]:
+        hooks: list[Json] = []
+        files = {}
+        if not self.offers("apply_patch"):  # No setting takes it off the list.
+            command = shlex.join(["echo", json.dumps(_denial("this tool is not allowed"))])
+            hooks.append({"matcher": "^apply_patch$", "hooks": [{"type": "command", "command": command}]})
+        if turn.max_tool_calls is not None:
+            files = gate_files(turn.max_tool_calls, _denial(CAP_MESSAGE), in_subagent=IN_SUBAGENT)
+            hooks.append({"hooks": [GATE_HOOK]})
+        return files | {".codex/hooks.json": json.dumps({"hooks": {"PreToolUse": hooks}})}
+
+
+def _denial(reason: str) -> Json:
+    decision = {"hookEventName": "PreToolUse", "permissionDecision": "deny", "permissionDecisionReason": reason}
+    return {"hookSpecificOutput": decision}
+
+
+@define
+class Session:
+    """Our half of the JSON-RPC exchange. Each request waits for the answer to the one before."""
+
+    prompt: str
+    thread_id: str | None
+    settings: Json
+    turn_id: str | None = None
+
+    def hello(self) -> bytes:
+        repeats = ["rawResponseItem/completed", "item/commandExecution/outputDelta", "item/agentMessage/delta"]
+        capabilities = {"experimentalApi": True, "optOutNotificationMethods": repeats}
+        client = {"name": "coder-eval", "version": "1"}
+        return _line(id=INITIALIZE, method="initialize", params={"clientInfo": client, "capabilities": capabilities})
+
+    def respond(self, message: Json) -> bytes:
+        if "method" in message:
+            refusal = {"code": -32601, "message": "nobody is here to answer"}
+            return _line(id=message["id"], error=refusal) if "id" in message else b""
+        if "error" in message and message["id"] != INTERRUPT:
+            raise Fault("agent_config_error", f"Codex did not start: {message['error']['message']}")
+        if message["id"] == INITIALIZE:
+            return _line(method="initialized") + self._open_thread()
+        if message["id"] == OPEN_THREAD:
+            self.thread_id = message["result"]["thread"]["id"]
+            turn = {"threadId": self.thread_id, "input": [{"type": "text", "text": self.prompt}]}
+            return _line(id=START_TURN, method="turn/start", params=turn)
+        if message["id"] == START_TURN:
+            self.turn_id = message["result"]["turn"]["id"]
+        return b""
+
+    def interrupt(self) -> bytes:
+        turn = {"threadId": self.thread_id, "turnId": self.turn_id}
+        return _line(id=INTERRUPT, method="turn/interrupt", params=turn) if self.turn_id else b""
+
+    def _open_thread(self) -> bytes:
+        if self.thread_id:
+            resumed = self.settings | {"threadId": self.thread_id, "excludeTurns": True}
+            return _line(id=OPEN_THREAD, method="thread/resume", params=resumed)
+        return _line(id=OPEN_THREAD, method="thread/start", params=self.settings | {"experimentalRawEvents": True})
+
+
+def _line(**message: Any) -> bytes:
+    return json.dumps(message).encode() + b"\n"

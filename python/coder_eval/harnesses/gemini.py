@@ -1,20 +1,29 @@
 """Google's Gemini CLI."""
 
-from typing import Literal
+import json
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
-from pydantic import Field
+from coder_eval.harnesses.base import CAP_MESSAGE, Agent, Contract, Feature, Launch, Turn
+from coder_eval.harnesses.call_gate import GATE_HOOK, gate_files
 
-from coder_eval.harnesses.base import Agent, Contract, Feature
+# A hook is not told whose call it sees. But each reply is written to its thread's transcript before its tools run, and
+# sub-agents' transcripts are in a subfolder. The marker covers main-thread calls that waited for a sub-agent to end.
+IN_SUBAGENT = (
+    "cd ~/.gemini/tmp && ls -t */chats/*.jsonl */chats/*/*.jsonl subagent-ended 2>/dev/null"
+    " | head -n 1 | grep -q /chats/.*/"
+)
+MARK_SUBAGENT_END = {"type": "command", "command": "touch ~/.gemini/tmp/subagent-ended"}
 
 
 class Gemini(Agent):
-    """Gemini CLI."""
+    """Google's Gemini CLI."""
 
-    contract = Contract(
+    contract: ClassVar[Contract] = Contract(
         features=frozenset(Feature) - {Feature.PLUGINS},
         tools={
-            "Bash": ("run_shell_command",),
-            "Read": ("read_file",),
+            "Bash": ("run_shell_command", "list_background_processes", "read_background_output"),
+            "Read": ("read_file", "read_many_files"),
             "Write": ("write_file",),
             "Edit": ("replace",),
             "Glob": ("glob",),
@@ -26,11 +35,58 @@ class Gemini(Agent):
             "WebSearch": ("google_web_search",),
             "TodoWrite": ("write_todos",),
         },
+        needs_gateway=frozenset({Feature.BUDGETS}),
     )
-    dialect = "gemini"
-    program = "gemini"
-
-    type: Literal["gemini"] = Field(description="The harness.")
+    dialect: ClassVar[str] = "gemini"
+    program: ClassVar[str | None] = "gemini"
+    logins: ClassVar[Mapping[str, str]] = {".gemini/oauth_creds.json": "${GEMINI_CLI_HOME:-~}/.gemini/oauth_creds.json"}
+    memory_mb: ClassVar[int] = 320
 
     def provider(self) -> str:
         return "google"
+
+    def launch(self, turn: Turn) -> Launch:
+        approval = "default" if self.permission_mode == "default" else "yolo"
+        argv = [turn.program, "--skip-trust", "--approval-mode", approval, "--output-format", "stream-json"]
+        argv += [f"--model={turn.model}"] if turn.model else []
+        argv += [f"--resume={turn.session_id}"] if turn.session_id else []
+        env = {"GEMINI_CLI_NO_RELAUNCH": "true"}
+        if turn.route:
+            env |= {"GEMINI_API_KEY": turn.route.key, "GOOGLE_GEMINI_BASE_URL": turn.route.base_url}
+        files = {".gemini/settings.json": json.dumps(self._settings(turn))}
+        if turn.max_tool_calls is not None:
+            files |= gate_files(turn.max_tool_calls, {"continue": False, "stopReason": CAP_MESSAGE}, IN_SUBAGENT)
+        if self.system_prompt and self.system_prompt_mode == "replace":
+            files[".gemini/system.md"] = self.system_prompt
+            env["GEMINI_SYSTEM_MD"] = str(turn.home / ".gemini/system.md")
+        elif self.system_prompt:
+            files[".gemini/GEMINI.md"] = self.system_prompt
+        return Launch(
+            argv=tuple(argv),
+            env=env,
+            files=files,
+            links={".gemini/skills": turn.skills} if turn.skills else {},
+            stdin=turn.prompt.encode(),
+            stdout_to_file=True,
+            holds_caps=True,
+        )
+
+    def _settings(self, turn: Turn) -> dict[str, Any]:
+        tools = {"exclude": self.native_tools(self.disallowed_tools)}
+        if self.allowed_tools is not None:
+            tools["core"] = self.native_tools(self.allowed_tools)
+        settings: dict[str, Any] = {
+            "security": {"auth": {"selectedType": "gemini-api-key" if turn.route else "oauth-personal"}},
+            "privacy": {"usageStatisticsEnabled": False},
+            "general": {"enableAutoUpdate": False, "maxAttempts": 3},
+            # Its loop detection would end a run as a success, which no other harness does.
+            "model": {"maxSessionTurns": turn.max_turns or -1, "disableLoopDetection": True},
+            "context": {"memoryBoundaryMarkers": []},
+            "advanced": {"ignoreLocalEnv": True},
+            "tools": tools,
+            "mcpServers": {name: server.model_dump() for name, server in turn.mcp_servers.items()},
+        }
+        if turn.max_tool_calls is not None:
+            after_subagent = {"matcher": "^invoke_agent$", "hooks": [MARK_SUBAGENT_END]}
+            settings["hooks"] = {"BeforeTool": [{"hooks": [GATE_HOOK]}], "AfterTool": [after_subagent]}
+        return settings

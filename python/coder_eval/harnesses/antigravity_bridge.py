@@ -1,0 +1,100 @@
+"""Runs one prompt through the Antigravity SDK, which prints nothing itself, and prints its steps as JSON lines.
+
+It runs confined, as a script, so it imports nothing from coder-eval. Its orders come as JSON on stdin.
+"""
+
+import asyncio
+import json
+import sys
+import time
+from typing import Any
+
+from google.antigravity import Agent, LocalAgentConfig, hooks, models, types
+from google.antigravity.hooks import policy
+
+Json = dict[str, Any]
+POLL_SECONDS = 0.02
+
+
+def emit(event: str, **fields: Any) -> None:
+    print(json.dumps({"event": event, "ts": round(time.time(), 3), **fields}), flush=True)
+
+
+def configure(orders: Json, gate: Any) -> Any:
+    address = {"base_url": orders["base_url"], "api_key": orders["key"]}
+    options = types.GeminiModelOptions(thinking_level=orders["thinking_level"])
+    text = types.ModelTarget(name=orders["model"], endpoint=types.GeminiAPIEndpoint(**address, options=options))
+    image = types.ModelTarget(
+        name=models.DEFAULT_IMAGE_GENERATION_MODEL,
+        types=[types.ModelType.IMAGE],
+        endpoint=types.GeminiAPIEndpoint(**address),
+    )
+    allowed = types.BuiltinTools.default() if orders["allowed"] is None else orders["allowed"]
+    tools = [tool for tool in allowed if tool not in orders["disallowed"]]
+    return LocalAgentConfig(
+        models=[text, image],
+        policies=[policy.allow_all()],  # The sandbox around this process sets the bounds.
+        capabilities=types.CapabilitiesConfig(enabled_tools=tools, enable_subagents="invoke_subagent" in tools),
+        hooks=[] if orders["max_tool_calls"] is None else [hooks.pre_tool_call_decide(gate)],
+        **orders["config"],
+    )
+
+
+class Bridge:
+    def __init__(self, orders: Json) -> None:
+        self.orders = orders | {"model": orders["model"] or models.DEFAULT_MODEL}
+        self.session: str = orders["config"]["conversation_id"]
+        self.usage: Json = {}
+        self.calls = 0
+
+    async def run(self) -> int:
+        emit("init", model=self.orders["model"])
+        async with Agent(configure(self.orders, self.gate)) as agent:
+            self.conversation = agent.conversation
+            self.report_usage()  # What a resumed conversation had already spent.
+            watcher = asyncio.create_task(self.watch_usage())
+            stop_reason, error = "UNSPECIFIED", None
+            try:
+                stop_reason = await self.converse()
+            except Exception as failure:
+                error = {"type": type(failure).__name__, "message": str(failure)}
+            watcher.cancel()
+            self.report_usage()
+            emit("result", conversation_id=self.session, stop_reason=stop_reason, error=error)
+        return 1 if error else 0
+
+    async def converse(self) -> str:
+        response = await self.conversation.chat(self.orders["prompt"])
+        async for step in self.conversation.receive_steps():
+            self.report_usage()
+            emit("step", **step.model_dump(mode="json", exclude_defaults=True))
+        return str(response.stop_reason.value)
+
+    async def watch_usage(self) -> None:
+        """The SDK has no callback for it."""
+        while True:
+            self.report_usage()
+            await asyncio.sleep(POLL_SECONDS)
+
+    def report_usage(self) -> None:
+        trajectories = {name: counts(usage) for name, usage in self.conversation.trajectory_usages.items()}
+        usage = {"total": counts(self.conversation.total_usage), "trajectories": trajectories}
+        if trajectories and usage != self.usage:
+            self.usage = usage
+            emit("usage", **usage)
+
+    async def gate(self, call: types.ToolCall) -> Any:
+        """The SDK's own cap counts sub-agents' calls, and denies the model its closing reply."""
+        if (call.step_id or "").startswith(self.session):
+            self.calls += 1
+            if self.calls > self.orders["max_tool_calls"]:
+                return types.HookResult(allow=False, message=self.orders["cap_message"])
+        return types.HookResult()
+
+
+def counts(usage: Any) -> Json:
+    return {name: count for name, count in usage if name.endswith("_count") and count is not None}
+
+
+if __name__ == "__main__":
+    sys.exit(asyncio.run(Bridge(json.load(sys.stdin)).run()))
