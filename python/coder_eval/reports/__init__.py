@@ -1,0 +1,7 @@
+"""Everything that is derived from run directories: statistics, the gate, triage, and reports of them."""
+
+from coder_eval.reports.files import print_summary, render, write_reports
+from coder_eval.reports.report import Report, load
+from coder_eval.reports.trials import Trial
+
+__all__ = ["Report", "Trial", "load", "print_summary", "render", "write_reports"]

@@ -1,0 +1,62 @@
+"""Reports for programs: JSON and CSV."""
+
+import csv
+import io
+from collections.abc import Callable, Iterator
+from functools import cache
+from operator import attrgetter
+from typing import Any
+
+import attrs
+import orjson
+
+from coder_eval.reports.report import Report
+from coder_eval.reports.results import RunSummary
+from coder_eval.reports.trials import Row, Trial
+
+
+@cache
+def _fields(kind: type) -> tuple[list[str], Callable[[Any], tuple[Any, ...]]]:
+    names = [field.name for field in attrs.fields(Row if kind is Trial else kind)]
+    return names, attrgetter(*names)
+
+
+def _mapping(record: Any) -> dict[str, Any]:
+    names, values = _fields(record.__class__)
+    return dict(zip(names, values(record), strict=True))
+
+
+def to_json(value: object, *, pretty: bool = True) -> bytes:
+    return orjson.dumps(value, _mapping, orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE if pretty else None)
+
+
+def run_json(summary: RunSummary) -> Iterator[bytes]:
+    """A line for each row, so that a large run is never in memory as text."""
+    head, _, tail = to_json(attrs.evolve(summary, task_results=())).rpartition(b"[]")
+    yield head + b"["
+    for index, row in enumerate(summary.task_results):
+        yield (b",\n    " if index else b"\n    ") + to_json(row, pretty=False)
+    yield b"\n  ]" + tail
+
+
+def _spreadsheet_cell(value: object) -> object:
+    if isinstance(value, tuple):
+        value = " ".join(map(str, value))
+    # A spreadsheet would run such text as a formula.
+    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
+
+
+def _afterwards(trial: Trial) -> str:
+    late = (one for one in trial.criteria if one.evaluation_status == "evaluated_post_failure")
+    return "; ".join(f"{one.description}: {'met' if one.passed else 'not met'}" for one in late)
+
+
+def to_csv(report: Report) -> str:
+    names, values = _fields(Row)
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(["run_id", *names, "failed_criteria", "post_failure_criteria"])
+    for trial in report.trials:
+        missed = "; ".join(one.description for one in trial.missed)
+        writer.writerow(map(_spreadsheet_cell, (trial.run.path.name, *values(trial), missed, _afterwards(trial))))
+    return text.getvalue()

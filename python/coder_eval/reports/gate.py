@@ -1,0 +1,173 @@
+"""The gate: thresholds are judged on bounds, and regressions on intervals."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
+
+from attrs import evolve, frozen
+
+from coder_eval.reports import wording
+from coder_eval.reports.statistics import Comparison, Tallies, compare, rate_of
+from coder_eval.reports.suites import Decision, Suite, at_least
+from coder_eval.reports.trials import Cells
+from coder_eval.spec.gate import Gate, GateRule
+
+EXIT_CODES: Mapping[Decision, int] = {"passed": 0, "failed": 1, "undecided": 3}
+
+_TOO_LARGE_TO_IGNORE = 0.1
+"""With no margin given, a fall beyond this does not pass merely because the run is too small to prove it."""
+
+
+@frozen
+class Check:
+    subject: str
+    requirement: str
+    decision: Decision
+    evidence: str
+
+
+@frozen(kw_only=True)
+class GateResult:
+    decision: Decision
+    checks: tuple[Check, ...]
+    ungated: tuple[str, ...]
+    """Each `variant/task` that no check looked at."""
+
+
+@frozen
+class Baseline:
+    """What one variant is held against."""
+
+    name: str
+    tallies: Tallies
+
+
+def worst(decisions: Iterable[Decision]) -> Decision:
+    seen = set(decisions)
+    return "failed" if "failed" in seen else "undecided" if "undecided" in seen else "passed"
+
+
+def _matches(name: str, *patterns: str) -> bool:
+    return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def _thresholds(rule: GateRule, subject: str, tallies: Tallies) -> Iterator[Check]:
+    if rule.min_pass_rate is not None:
+        rate = rate_of(tallies.values())
+        evidence = f"{wording.percent(rate.pass_rate)}: {wording.passes(rate)}"
+        requirement = f"pass rate at least {wording.percent(rule.min_pass_rate)}"
+        yield Check(subject, requirement, at_least(rule.min_pass_rate, *rate.bounds), evidence)
+    if rule.min_scored is not None:
+        short = [f"{task} has {one.scored}" for task, one in tallies.items() if one.scored < rule.min_scored]
+        requirement = f"at least {wording.count(rule.min_scored, 'scored trial')} a task"
+        yield Check(subject, requirement, "undecided" if short else "passed", wording.some(short) or "all have")
+
+
+def _fall(comparison: Comparison, margin: float | None) -> Decision:
+    if comparison.difference is None:
+        return "undecided"
+    if any(change.verdict == "worse" for change in comparison.changed_tasks):
+        return "failed"
+    if margin is not None:
+        return at_least(-margin, *comparison.interval)
+    if comparison.verdict == "worse":
+        return "failed"
+    return "undecided" if comparison.difference < -_TOO_LARGE_TO_IGNORE - 1e-9 else "passed"
+
+
+def _regression(variant: str, tallies: Tallies, baseline: Baseline, margin: float | None, comparisons: int) -> Check:
+    seen = compare(baseline.name, baseline.tallies, variant, tallies, comparisons)
+    decision = _fall(seen, margin)
+    facts = [wording.movement(seen), *(wording.task_change(c) for c in seen.changed_tasks if c.verdict == "worse")]
+    if decision == "passed" and any(one.unscored or one.aborted for one in tallies.values()):
+        as_failures = {
+            task: evolve(one, scored=one.scored + one.unscored + one.aborted, score=one.score or 0.0)
+            for task, one in tallies.items()
+        }
+        if _fall(compare(baseline.name, baseline.tallies, variant, as_failures, comparisons), margin) != "passed":
+            decision = "undecided"
+            facts.append("but the unscored and aborted trials could hide a regression")
+    if decision != "failed" and seen.sensitivity:
+        facts.append(f"the comparison {wording.reach(seen.sensitivity)}")
+    allowed = "no regression" if margin is None else f"no fall of over {margin * 100:g} points"
+    return Check(variant, f"{allowed} from {baseline.name}", decision, "; ".join(facts[:8]))
+
+
+def suite_checks(suite: Suite) -> Iterator[Check]:
+    for aggregate in suite.criterion_aggregates:
+        for check in aggregate.threshold_checks:
+            evidence = "no row has this metric" if check.actual_value is None else f"{check.actual_value:.4g}"
+            if aggregate.rows_excluded:
+                evidence += f", {aggregate.rows_excluded:,} of {aggregate.rows_total:,} rows without a result"
+            requirement = f"{aggregate.description}: {check.metric} at least {check.min_value:g}"
+            yield Check(f"{suite.variant_id}/{suite.suite_id}", requirement, check.decision, evidence)
+
+
+@frozen(kw_only=True)
+class Judge:
+    """A gate, and the evidence that it is applied to."""
+
+    gate: Gate
+    cells: Cells
+    tallies: Mapping[str, Tallies]
+    suites: Sequence[Suite]
+    baselines: Mapping[str, Baseline]
+    """By variant. Empty unless regressions are to be checked."""
+    mixed: Sequence[tuple[str, str]]
+    """Variants and tasks whose merged trials had different set-ups."""
+    is_shard: bool
+
+    def _gated(self, variant: str) -> Tallies:
+        return {task: one for task, one in self.tallies[variant].items() if not _matches(task, *self.gate.ungated)}
+
+    def _groups(self, rule: GateRule) -> Iterator[tuple[str, str, Tallies]]:
+        """Each variant, with the name and the tasks of a group that the rule judges together."""
+        for variant in self.tallies:
+            if not _matches(variant, *([rule.variant] if rule.variant else self.gate.variants)):
+                continue
+            tasks = {
+                task: one
+                for task, one in self._gated(variant).items()
+                if _matches(task, rule.task or "*") and rule.tag in (None, *self.cells[variant][task][0].tags)
+            }
+            if rule.task:
+                yield from ((variant, f"{variant}/{task}", {task: one}) for task, one in tasks.items())
+            elif tasks:
+                yield variant, f"{variant}, tag {rule.tag}" if rule.tag else variant, tasks
+
+    def _rules(self) -> list[GateRule]:
+        gate, rules = self.gate, list(self.gate.rules)
+        if gate.min_pass_rate is not None or gate.min_scored is not None:
+            return [GateRule(min_pass_rate=gate.min_pass_rate, min_scored=gate.min_scored), *rules]
+        if rules or self.baselines or any(True for suite in self.suites for _ in suite_checks(suite)):
+            return rules
+        # A gate that required nothing would pass anything.
+        return [GateRule(min_pass_rate=1.0, min_scored=None)]
+
+    def decide(self) -> GateResult:
+        checks: list[Check] = []
+        covered: set[tuple[str, str]] = set()
+        for rule in self._rules():
+            groups = list(self._groups(rule))
+            if not groups and not self.is_shard:
+                selectors = [f"{key} {value}" for key in ("variant", "tag", "task") if (value := getattr(rule, key))]
+                checks.append(
+                    Check(", ".join(selectors) or "gate", "some trials", "undecided", "no gated trial matches")
+                )
+            for variant, subject, tasks in groups:
+                checks += _thresholds(rule, subject, tasks)
+                covered.update((variant, task) for task in tasks)
+        held = {variant: one for variant, one in self.baselines.items() if _matches(variant, *self.gate.variants)}
+        for variant, baseline in held.items():
+            tasks = self._gated(variant)
+            checks.append(_regression(variant, tasks, baseline, self.gate.max_regression, len(held)))
+            covered.update((variant, task) for task in tasks if task in baseline.tallies)
+        for suite in self.suites:
+            if _matches(suite.variant_id, *self.gate.variants) and not _matches(suite.suite_id, *self.gate.ungated):
+                checks += suite_checks(suite)
+        if mixed := ["/".join(cell) for cell in self.mixed if cell in covered]:
+            checks.append(Check("merged runs", "the same set-up and criteria", "undecided", wording.some(mixed)))
+        if not checks and not self.is_shard:
+            checks.append(Check("gate", "some trials", "undecided", "no gated trial matches"))
+        cells = ((variant, task) for variant, tasks in self.tallies.items() for task in tasks)
+        ungated = tuple("/".join(cell) for cell in cells if cell not in covered)
+        return GateResult(decision=worst(check.decision for check in checks), checks=tuple(checks), ungated=ungated)

@@ -1,0 +1,231 @@
+"""`suite.json`: the metrics of a dataset task's criteria over its rows, and their thresholds."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from statistics import median, pstdev
+from typing import Any, Literal
+
+from attrs import frozen
+
+from coder_eval.records import FORMAT_VERSION, CriterionResult, Status
+from coder_eval.reports.inference import mean
+from coder_eval.reports.statistics import known_mean
+from coder_eval.reports.trials import Trial, clip
+
+Decision = Literal["passed", "failed", "undecided"]
+Pairs = Counter[tuple[str, str]]
+"""How often each expected label met each observed one."""
+
+
+def at_least(minimum: float, low: float, high: float) -> Decision:
+    """Judges a figure that is only known to lie between two bounds."""
+    minimum -= 1e-9
+    return "passed" if low >= minimum else "failed" if high < minimum else "undecided"
+
+
+@frozen(kw_only=True)
+class ThresholdCheck:
+    metric: str
+    min_value: float
+    actual_value: float | None
+    passed: bool
+    """The threshold holds whatever the rows without a result would have scored."""
+    decision: Decision
+
+
+@frozen(kw_only=True)
+class LabelMetrics:
+    label: str
+    precision: float
+    recall: float
+    f1: float
+    support: int
+
+
+@frozen(kw_only=True)
+class Confusion:
+    expected: str
+    observed: str
+    count: int
+
+
+@frozen(kw_only=True)
+class Classification:
+    labels: tuple[str, ...]
+    per_label: tuple[LabelMetrics, ...]
+    confusion: tuple[Confusion, ...]
+    total_pairs: int
+
+
+@frozen(kw_only=True)
+class CriterionAggregate:
+    criterion_type: str
+    description: str
+    metrics: Mapping[str, float]
+    threshold_checks: tuple[ThresholdCheck, ...]
+    passed: bool
+    rows_total: int
+    rows_excluded: int
+    details: Classification | None
+
+
+@frozen(kw_only=True)
+class FailedSample:
+    row_id: str | None
+    task_id: str
+    replicate_index: int
+    final_status: Status
+    weighted_score: float | None
+    error_message: str | None
+    failure_reasons: tuple[str, ...]
+
+
+@frozen(kw_only=True)
+class Suite:
+    """`suite.json`: one dataset task under one variant. Each repeat counts as a row."""
+
+    format_version: int = FORMAT_VERSION
+    suite_id: str
+    variant_id: str
+    passed: bool
+    rows_total: int
+    rows_passed: int
+    rows_failed: int
+    rows_error: int
+    rows_not_graded: int
+    rows_not_run: int
+    rows_graded: int
+    pass_rate: float | None
+    average_weighted_score: float | None
+    criterion_aggregates: tuple[CriterionAggregate, ...]
+    failed_samples: tuple[FailedSample, ...]
+
+
+def _share(part: float, whole: float) -> float:
+    return part / whole if whole else 0.0
+
+
+def _per_label(pairs: Pairs, right: int = 0, wrong: int = 0) -> list[LabelMetrics]:
+    """`right` and `wrong` are further rows, which count for or against every label since theirs is unknown."""
+    expected, observed = Counter[str](), Counter[str]()
+    for (truth, answer), count in pairs.items():
+        expected[truth] += count
+        observed[answer] += count
+    return [
+        LabelMetrics(
+            label=label,
+            precision=_share(pairs[label, label] + right, observed[label] + right + wrong),
+            recall=_share(pairs[label, label] + right, expected[label] + right + wrong),
+            f1=_share(2 * (pairs[label, label] + right), expected[label] + observed[label] + 2 * right + wrong),
+            support=expected[label],
+        )
+        for label in sorted(expected | observed)
+    ]
+
+
+def _metrics(scores: Sequence[float], pairs: Pairs, right: int = 0, wrong: int = 0) -> dict[str, float]:
+    scores = [*scores, *[1.0] * right, *[0.0] * wrong]
+    if not scores:
+        return {}
+    metrics = {"mean": mean(scores), "median": median(scores), "std": pstdev(scores)}
+    metrics |= {"min": min(scores), "max": max(scores)}
+    if labels := _per_label(pairs, right, wrong):
+        hits = sum(pairs[one.label, one.label] for one in labels)
+        metrics["accuracy"] = metrics["micro_f1"] = (hits + right) / (pairs.total() + right + wrong)
+        metrics["macro_f1"] = mean([one.f1 for one in labels])
+        metrics["weighted_f1"] = sum(one.f1 * one.support for one in labels) / pairs.total()
+        for one in labels:
+            metrics |= {f"{name}.{one.label}": getattr(one, name) for name in ("precision", "recall", "f1")}
+    return metrics
+
+
+def _evaluated(trial: Trial, position: int) -> CriterionResult | None:
+    final = [result for result in trial.criteria if result.step is None]
+    graded = trial.scored and position < len(final) and final[position].evaluation_status == "evaluated"
+    return final[position] if graded else None
+
+
+def _aggregate(spec: Mapping[str, Any], position: int, trials: Sequence[Trial]) -> CriterionAggregate:
+    found = [(trial, _evaluated(trial, position)) for trial in trials]
+    results = [result for _, result in found if result]
+    scores = [result.score or 0.0 for result in results]
+    pairs = Counter((r.expected_label, r.observed_label or "(none)") for r in results if r.expected_label is not None)
+    # A row that the agent failed before it was graded counts against it; one that we lost could have gone either way.
+    forfeited = sum(not result and trial.outcome == "failed" for trial, result in found)
+    lost = sum(not trial.scored for trial in trials)
+    counts = {"count": float(len(results)), "completion_rate": len(results) / len(trials)}
+    actual = _metrics(scores, pairs, wrong=forfeited) | counts
+    worst, best = _metrics(scores, pairs, wrong=forfeited + lost), _metrics(scores, pairs, lost, forfeited)
+    checks = []
+    for metric, minimum in (spec.get("suite_thresholds") or {}).items():
+        values = [metrics[metric] for metrics in (actual, worst, best) if metric in metrics]
+        decision = at_least(minimum, min(values), max(values)) if values else "undecided" if lost else "failed"
+        value, passed = actual.get(metric), decision == "passed"
+        checks.append(
+            ThresholdCheck(metric=metric, min_value=minimum, actual_value=value, passed=passed, decision=decision)
+        )
+    return CriterionAggregate(
+        criterion_type=spec["type"],
+        description=spec["description"],
+        metrics=actual,
+        threshold_checks=tuple(checks),
+        passed=all(check.passed for check in checks),
+        rows_total=len(trials),
+        rows_excluded=len(trials) - len(results),
+        details=_classification(pairs) if pairs else None,
+    )
+
+
+def _classification(pairs: Pairs) -> Classification:
+    labels = _per_label(pairs)
+    return Classification(
+        labels=tuple(one.label for one in labels),
+        per_label=tuple(labels),
+        confusion=tuple(Confusion(expected=key[0], observed=key[1], count=n) for key, n in sorted(pairs.items())),
+        total_pairs=pairs.total(),
+    )
+
+
+def _sample(trial: Trial, status: Status) -> FailedSample:
+    missed = [f"{result.description}: {result.details or result.error}" for result in trial.missed]
+    return FailedSample(
+        row_id=trial.planned.cell.row_id,
+        task_id=trial.task_id,
+        replicate_index=trial.replicate_index,
+        final_status=status,
+        weighted_score=trial.weighted_score,
+        error_message=trial.error_message,
+        failure_reasons=tuple(clip(reason, 236) for reason in missed[:3]),
+    )
+
+
+def _suite(variant_id: str, suite_id: str, trials: Sequence[Trial]) -> Suite:
+    specs = trials[0].run.plan.values[trials[0].planned.cell.task["success_criteria"]]
+    aggregates = [_aggregate(spec, position, trials) for position, spec in enumerate(specs)]
+    counts = Counter(trial.status and trial.status.category for trial in trials)
+    graded = counts["succeeded"] + counts["failed"] + counts["error"]
+    failed = [(trial, trial.status) for trial in trials if trial.status and trial.outcome != "passed"]
+    return Suite(
+        suite_id=suite_id,
+        variant_id=variant_id,
+        passed=all(aggregate.passed for aggregate in aggregates),
+        rows_total=len(trials),
+        rows_passed=counts["succeeded"],
+        rows_failed=counts["failed"],
+        rows_error=counts["error"],
+        rows_not_graded=counts["ungraded"],
+        rows_not_run=counts[None],
+        rows_graded=graded,
+        pass_rate=counts["succeeded"] / graded if graded else None,
+        average_weighted_score=known_mean(trial.score for trial in trials),
+        criterion_aggregates=tuple(one for one in aggregates if one.threshold_checks or one.metrics["count"]),
+        failed_samples=tuple(_sample(*failure) for failure in failed[:20]),
+    )
+
+
+def suites_of(trials: Iterable[Trial]) -> tuple[Suite, ...]:
+    groups = defaultdict(list)
+    for trial in trials:
+        if suite_id := trial.planned.cell.suite_id:
+            groups[trial.variant_id, suite_id].append(trial)
+    return tuple(_suite(*key, rows) for key, rows in groups.items())

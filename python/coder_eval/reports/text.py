@@ -1,0 +1,79 @@
+"""Lays sections out for the terminal and as Markdown. Whatever a task or an agent wrote stays text."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+
+from coder_eval.reports import sections
+from coder_eval.reports.report import Report
+from coder_eval.reports.sections import Section
+
+_LINE_BREAKS = re.compile(r"\s*[\n\r\t\u2028\u2029]\s*")
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_MARKUP = re.compile(
+    r"[\\`*\[\]|~#$]|(?<![^\W_])_|_(?![^\W_])|:(?=//|\w+:)|(?<=www)\.|^[-+=](?![\d.])|(?<=^\d)[.)](?= )"
+)
+_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "@": "@&#8203;"})
+_COLOURS = {0: "32", 1: "31", 3: "33"}
+
+MARKDOWN_LIMIT = 60_000
+"""Characters. A comment on a pull request holds 65,536."""
+
+
+def one_line(text: str) -> str:
+    return _CONTROLS.sub("\ufffd", _LINE_BREAKS.sub(" ", text))
+
+
+def _style(text: str, code: str, colour: bool) -> str:
+    return f"\x1b[{code}m{text}\x1b[0m" if colour else text
+
+
+def _terminal_lines(section: Section, colour: bool) -> Iterator[str]:
+    yield ""
+    yield _style(one_line(section.title), "1", colour)
+    rows = [list(map(one_line, row)) for row in (section.header, *section.rows)] if section.rows else []
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for index, row in enumerate(rows):
+        yield _style("  " + "  ".join(map(str.ljust, row, widths)).rstrip(), "2", colour and not index)
+    yield from (f"  {one_line(line)}" for line in section.lines)
+
+
+def wants_colour() -> bool:
+    return sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+
+
+def terminal(report: Report, parts: Iterable[Section], *, colour: bool = False) -> str:
+    """The verdict comes last, where the eye is when the output ends."""
+    lines = [one_line(f"{report.name}: {sections.overview(report)}")]
+    lines += (line for part in parts if part for line in _terminal_lines(part, colour))
+    verdict = [_style(one_line(line), "1", colour) for line in sections.verdict(report)]
+    if report.gate:
+        verdict.append(_style(verdict.pop(0), _COLOURS[report.exit_code], colour))
+    return "\n".join([*lines, "", *verdict, ""])
+
+
+def _escape(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", one_line(text).strip()).translate(_ENTITIES)
+
+
+def _markdown_body(section: Section) -> str:
+    rows = [[_escape(cell) for cell in row] for row in (section.header, *section.rows)]
+    rows.insert(1, ["---"] * len(section.header))
+    table = "".join(f"| {' | '.join(row)} |\n" for row in rows) if section.rows else ""
+    items = "".join(f"{'  ' if line.startswith('  ') else ''}- {_escape(line)}\n" for line in section.lines)
+    return "\n".join(filter(None, (table, items)))
+
+
+def markdown(report: Report, shown: Sequence[Section], folded: Sequence[Section]) -> str:
+    """Leaves out whole sections, and says so, where they would not fit in a comment."""
+    text = f"# {_escape(report.runs[-1].plan.experiment_id)}: {_escape(report.name)}\n\n"
+    text += "".join(f"**{_escape(line)}**\n\n" for line in sections.verdict(report))
+    text += f"{_escape(sections.overview(report))}\n"
+    frames = ((shown, "\n## {}\n\n{}"), (folded, "\n<details><summary>{}</summary>\n\n{}\n</details>\n"))
+    for parts, frame in frames:
+        for part in filter(None, parts):
+            body = _markdown_body(part)
+            fits = len(text) + len(body) < MARKDOWN_LIMIT
+            text += frame.format(_escape(part.title), body if fits else "Too long to show here; see report.html.\n")
+    return text
