@@ -11,6 +11,7 @@ from attrs import Factory, frozen
 from pydantic import AliasChoices, Field
 
 from coder_eval.providers.routes import Route, find_route, model_id
+from coder_eval.records import ToolCall
 from coder_eval.spec.base import InputPath, Spec
 from coder_eval.spec.judging import Backend
 
@@ -77,6 +78,7 @@ class Turn:
     version: str | None
     model: str | None
     """`Agent.model_id`: the agent's model as its backend names it."""
+    backend: Backend = "direct"
     env: Mapping[str, str]
     """The host's variables, to read settings from. The process gets only those that the launch passes on."""
     workspace: Path
@@ -91,9 +93,19 @@ class Turn:
     skills: Path | None
     """A folder of `<name>/SKILL.md` from all the plugins."""
     plugins: tuple[Path, ...]
-    """Each plugin's loadable parts, with a `.claude-plugin/plugin.json`."""
+    """Each plugin's loadable parts."""
     mcp_servers: Mapping[str, McpServer]
     """With their variables filled in."""
+
+
+def flags(values: Mapping[str, object]) -> list[str]:
+    """Each flag and its value, but for those that have none."""
+    return [text for flag, value in values.items() if value is not None for text in (flag, str(value))]
+
+
+def variables(values: Mapping[str, object]) -> dict[str, str]:
+    """The variables that have a value."""
+    return {name: str(value) for name, value in values.items() if value is not None}
 
 
 @frozen(kw_only=True)
@@ -114,6 +126,10 @@ class Launch:
     """For a CLI that exits without draining a pipe."""
     interrupt: signal.Signals | Callable[[], bytes] = signal.SIGTERM
     """How to ask for a stop that keeps the record: a signal, or bytes for stdin."""
+    holds_caps: bool = False
+    """It stops itself at the tool and turn caps, so it gets a moment to report its usage before it is interrupted."""
+    helpers: int = 0
+    """Descendants that live as long as it does, MCP servers apart. They are not commands that a call waits for."""
 
 
 class Agent(Spec):
@@ -126,12 +142,16 @@ class Agent(Spec):
     logins: ClassVar[Mapping[str, str]] = {}
     """Credential files: where each goes in the agent's home, and where the user keeps it.
 
-    `~`, `$VAR` and `${VAR:-default}` expand. They are copied in only when there is no route.
+    `~`, `$VAR` and `${VAR:-default}` expand. They are copied in only when no variable holds a credential.
     """
     needs_credentials: ClassVar[bool] = True
     """With neither a key nor a login for its provider, the preflight refuses it."""
     login_variables: ClassVar[tuple[str, ...]] = ()
     """Variables that hold a login. Like the files, they reach the agent only when there is no route."""
+    follows_backend: ClassVar[bool] = False
+    """It can be sent through Bedrock or LiteLLM. Other harnesses always go direct."""
+    may_be_silent: ClassVar[bool] = False
+    """Exit code 0 completes a turn, even if no event says so."""
     memory_mb: ClassVar[int] = 200
     """About what one running agent takes."""
 
@@ -157,11 +177,20 @@ class Agent(Spec):
         return None
 
     def route(self, backend: Backend, env: Mapping[str, str]) -> Route | None:
-        """The model's address and key, if there is a key. Only harnesses that override this follow the backend."""
-        return find_route(self.provider(), "direct", env)
+        """The model's address and key, if there is a key."""
+        return find_route(self.provider(), backend if self.follows_backend else "direct", env)
 
     def model_id(self, backend: Backend, env: Mapping[str, str]) -> str | None:
-        return model_id(self.model, self.provider(), "direct", env)
+        return model_id(self.model, self.provider(), backend if self.follows_backend else "direct", env)
+
+    def own_credentials(self, env: Mapping[str, str]) -> dict[str, str]:
+        """The host variables that let the harness reach its model by itself, when there is no route."""
+        return {name: env[name] for name in self.login_variables if env.get(name)}
+
+    def permits(self, tool: str) -> bool:
+        """Whether the two tool lists leave this capability on offer."""
+        allowed = self.allowed_tools is None or tool in self.allowed_tools
+        return allowed and tool not in (self.disallowed_tools or ())
 
     def native_tools(self, names: tuple[str, ...] | None) -> list[str]:
         """The harness's own tools that give these capabilities."""
@@ -183,6 +212,15 @@ class Agent(Spec):
         if self.system_prompt_mode == "replace" and not self.system_prompt:
             found.append(("system_prompt_mode", "`replace` needs a `system_prompt`; write one, or use `append`"))
         return found
+
+    def must_report_usage(self) -> bool:
+        """Whether a turn without token counts is an error."""
+        return False
+
+    def call_timeout(self, call: ToolCall) -> float:
+        """The seconds that a call gave itself, or 0. It is no stall before then."""
+        timeout = call.parameters.get("timeout")
+        return timeout / 1000 if isinstance(timeout, int | float) else 0
 
     def launch(self, turn: Turn) -> Launch | None:
         """The process that works on this turn, or None for an agent that runs none."""

@@ -1,12 +1,31 @@
 """Claude Code."""
 
-from collections.abc import Mapping
+import signal
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any, ClassVar, Literal
 
+import orjson
+from attrs import define
 from pydantic import Field, model_validator
 
-from coder_eval.harnesses.base import TOOLS, Agent, Contract, Feature
+from coder_eval.harnesses.base import CAP_MESSAGE, TOOLS, Agent, Contract, Feature, Launch, Turn, flags, variables
+from coder_eval.providers.routes import model_id
 from coder_eval.spec.base import InputPath, Spec
+
+_OWN_TOOLS = (
+    *("CronCreate", "CronDelete", "CronList", "EnterPlanMode", "EnterWorktree", "ExitPlanMode", "ExitWorktree"),
+    *("ListAgents", "Monitor", "MultiEdit", "ReportFindings", "ScheduleWakeup", "SendMessage", "TaskCreate", "TaskGet"),
+    *("TaskList", "TaskOutput", "TaskStop", "TaskUpdate", "ToolSearch", "Workflow"),
+)
+_SIDE_DOORS = {"Bash": "Monitor", "Agent": "Workflow"}
+"""Tools that give the same capability under another name, and so go when it is denied."""
+
+_FIXED_VARIABLES = {
+    "IS_SANDBOX": "1",  # without it, root may not run unattended
+    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    "CLAUDE_CODE_MAX_RETRIES": "4",  # the usual 10 spend three minutes on a bad key
+}
 
 
 class Thinking(Spec):
@@ -28,6 +47,23 @@ class SdkOptions(Spec):
     strict_mcp_config: bool = Field(False, description="Ignore the workspace's `.mcp.json` and plugins' servers.")
     max_buffer_size: int | None = Field(None, description="Accepted; lines of any length are read.")
 
+    def flags(self) -> Iterator[str]:
+        thinking = self.thinking or Thinking()
+        tokens = thinking.budget_tokens or self.max_thinking_tokens if thinking.type == "enabled" else None
+        schema = (self.output_format or {}).get("schema")
+        yield from flags(
+            {
+                "--effort": self.effort,
+                "--thinking": self.thinking.type if self.thinking and tokens is None else None,
+                "--max-thinking-tokens": tokens,
+                "--fallback-model": self.fallback_model,
+                "--json-schema": None if schema is None else orjson.dumps(schema).decode(),
+            }
+        )
+        yield from (f"--betas={beta}" for beta in self.betas)
+        if self.strict_mcp_config:
+            yield "--strict-mcp-config"
+
     @model_validator(mode="before")
     @classmethod
     def _one_place_for_limits(cls, options: Any) -> Any:
@@ -41,14 +77,17 @@ class ClaudeCode(Agent):
     """Anthropic's Claude Code."""
 
     contract: ClassVar[Contract] = Contract(
-        features=frozenset(Feature), tools={name: (name,) for name in TOOLS} | {"Task": ("Agent",)}
+        features=frozenset(Feature),
+        tools={name: (name,) for name in (*TOOLS, *_OWN_TOOLS)}
+        | {"Task": ("Agent",), "TodoWrite": ("TodoWrite", "TaskCreate", "TaskUpdate", "TaskGet", "TaskList")},
     )
     dialect: ClassVar[str] = "claude-code"
     program: ClassVar[str | None] = "claude"
     logins: ClassVar[Mapping[str, str]] = {
         ".claude/.credentials.json": "${CLAUDE_CONFIG_DIR:-~/.claude}/.credentials.json"
     }
-    memory_mb: ClassVar[int] = 200
+    login_variables: ClassVar[tuple[str, ...]] = ("CLAUDE_CODE_OAUTH_TOKEN",)
+    follows_backend: ClassVar[bool] = True
 
     claude_settings: dict[str, Any] | InputPath | None = Field(None, description="Settings, or a JSON file of them.")
     setting_sources: tuple[Literal["user", "project", "local"], ...] | None = Field(
@@ -59,3 +98,155 @@ class ClaudeCode(Agent):
 
     def provider(self) -> str:
         return "anthropic"
+
+    def knows_tool(self, name: str) -> bool:
+        """Also takes Claude Code's rules, such as `Bash(git *)`, and MCP tools."""
+        return name.startswith("mcp__") or super().knows_tool(name.partition("(")[0] if name.endswith(")") else name)
+
+    def refusals(self) -> list[tuple[str, str]]:
+        found = super().refusals()
+        if "user" in (self.setting_sources or ()):
+            found.append(("setting_sources", "your own settings never reach a trial; put them in `claude_settings`"))
+        try:
+            if "autoCompactWindow" in self._authored_settings() and self.context_window:
+                found.append(("context_window", "`claude_settings` sets `autoCompactWindow` too; keep one of them"))
+        except (OSError, ValueError) as error:
+            found.append(("claude_settings", f"this is not a JSON file of settings: {error}"))
+        return found
+
+    def launch(self, turn: Turn) -> Launch:
+        files = {"settings.json": orjson.dumps(self._settings(turn)).decode()}
+        given_by = {
+            "settings.json": "--settings",
+            "mcp.json": "--mcp-config",
+            "prompt.md": "--append-system-prompt-file",
+        }
+        if self.system_prompt:
+            files["prompt.md"] = self.system_prompt
+        if self.system_prompt_mode == "replace":
+            given_by["prompt.md"] = "--system-prompt-file"
+        if turn.mcp_servers:
+            servers = {name: server.model_dump() for name, server in turn.mcp_servers.items()}
+            files["mcp.json"] = orjson.dumps({"mcpServers": servers}).decode()
+        gate = _Gate(calls_left=turn.max_tool_calls, unattended=self._mode() == "bypassPermissions")
+        return Launch(
+            argv=(
+                *(turn.program, "-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"),
+                *("--include-partial-messages", "--permission-prompt-tool", "stdio", "--permission-mode", self._mode()),
+                "--setting-sources=" + ",".join(("project",) if self.setting_sources is None else self.setting_sources),
+                *flags({"--model": turn.model, "--max-turns": turn.max_turns, "--resume": turn.session_id}),
+                *(f"{given_by[name]}={turn.home / '.coder-eval' / name}" for name in files),
+                *(f"--plugin-dir={plugin}" for plugin in turn.plugins),
+                *self._tool_flags(),
+                *self.sdk_options.flags(),
+            ),
+            env=_FIXED_VARIABLES | _route_variables(turn),
+            files={f".coder-eval/{name}": text for name, text in files.items()},
+            stdin=gate.greeting() + _line({"type": "user", "message": {"role": "user", "content": turn.prompt}}),
+            respond=gate.respond,
+            interrupt=signal.SIGINT,
+            holds_caps=True,
+        )
+
+    def _mode(self) -> str:
+        if self.permission_mode in ("plan", "default"):
+            return self.permission_mode
+        # An allowed rule narrows a tool only in a mode that refuses whatever is not approved.
+        narrowed = any(name not in self.contract.tools for name in self.allowed_tools or ())
+        return "dontAsk" if narrowed else "bypassPermissions"
+
+    def _tool_flags(self) -> Iterator[str]:
+        if self.allowed_tools is not None:
+            whole = tuple(name.partition("(")[0] for name in self.allowed_tools)
+            yield "--tools=" + ",".join(self.native_tools(whole))
+        if self.allowed_tools and self.permission_mode != "plan" and self._mode() != "bypassPermissions":
+            unnamed = [f"mcp__{name}" for name in self.mcp_servers if f"mcp__{name}__" not in str(self.allowed_tools)]
+            yield from (f"--allowedTools={rule}" for rule in (*self._rules(self.allowed_tools), *unnamed))
+        denied = self._rules(self.disallowed_tools or ())
+        # Without ToolSearch, every tool is in the first request, as on the other harnesses.
+        for rule in (*denied, *filter(None, map(_SIDE_DOORS.get, denied)), "ToolSearch"):
+            yield f"--disallowedTools={rule}"
+
+    def _rules(self, names: tuple[str, ...]) -> list[str]:
+        return [rule for name in names for rule in self.contract.tools.get(name, (name,))]
+
+    def _authored_settings(self) -> dict[str, Any]:
+        if not isinstance(self.claude_settings, str):
+            return self.claude_settings or {}
+        settings = orjson.loads(Path(self.claude_settings).read_text(encoding="utf-8-sig"))
+        if not isinstance(settings, dict):
+            raise ValueError("it holds no object")
+        return settings
+
+    def _settings(self, turn: Turn) -> dict[str, Any]:
+        # WebFetch would otherwise tell Anthropic each domain that it visits.
+        settings = {"skipWebFetchPreflight": True, **self._authored_settings()}
+        memories = ("CLAUDE.md", "CLAUDE.local.md", "AGENTS.md", ".claude/**")
+        above = [str(parent / name) for parent in turn.workspace.parents for name in memories]
+        settings["claudeMdExcludes"] = [*settings.get("claudeMdExcludes", ()), *above]
+        return settings | ({"autoCompactWindow": self.context_window} if self.context_window else {})
+
+
+@define(kw_only=True)
+class _Gate:
+    """Answers the CLI's requests: each call waits here, so the cap is exact inside a parallel batch too."""
+
+    calls_left: int | None
+    unattended: bool
+
+    def greeting(self) -> bytes:
+        hooks = {} if self.calls_left is None else {"PreToolUse": [{"matcher": None, "hookCallbackIds": ["cap"]}]}
+        request = {"subtype": "initialize", "hooks": hooks}
+        return _line({"type": "control_request", "request_id": "init", "request": request})
+
+    def respond(self, line: dict[str, Any]) -> bytes:
+        if line.get("type") != "control_request":
+            return b""
+        request = line.get("request", {})
+        answer = self._permission(request) if request.get("subtype") == "can_use_tool" else self._cap(request)
+        response = {"subtype": "success", "request_id": line.get("request_id"), "response": answer}
+        return _line({"type": "control_response", "response": response})
+
+    def _permission(self, request: dict[str, Any]) -> dict[str, Any]:
+        if request.get("tool_name") == "AskUserQuestion":
+            return {"behavior": "deny", "message": "The user will answer in their next message.", "interrupt": True}
+        if self.unattended:
+            return {"behavior": "allow", "updatedInput": request.get("input")}
+        return {"behavior": "deny", "message": "This needs an approval, and nobody is there to give one."}
+
+    def _cap(self, request: dict[str, Any]) -> dict[str, Any]:
+        if self.calls_left is None or request.get("subtype") != "hook_callback" or "agent_id" in request["input"]:
+            return {}
+        self.calls_left -= 1
+        if self.calls_left >= 0:
+            return {}
+        # Stopping alone would still run the tool, and denying alone would let the model go on.
+        denial = {"hookEventName": "PreToolUse", "permissionDecision": "deny", "permissionDecisionReason": CAP_MESSAGE}
+        return {"continue": False, "stopReason": CAP_MESSAGE, "hookSpecificOutput": denial}
+
+
+def _route_variables(turn: Turn) -> dict[str, str]:
+    route = turn.route
+    if route is None:
+        return {}
+    if route.protocol == "bedrock":
+        small = model_id(turn.env.get("BEDROCK_SMALL_MODEL") or turn.model, "anthropic", "bedrock", turn.env)
+        values = {
+            "CLAUDE_CODE_USE_BEDROCK": "1",
+            "ANTHROPIC_BEDROCK_BASE_URL": route.base_url,
+            "AWS_BEARER_TOKEN_BEDROCK": route.key,
+            "AWS_REGION": route.region,
+            "ANTHROPIC_DEFAULT_HAIKU_MODEL": small,
+        }
+    else:
+        small = turn.env.get("LITELLM_SMALL_MODEL") or turn.model
+        values = {
+            "ANTHROPIC_BASE_URL": route.base_url,
+            "ANTHROPIC_AUTH_TOKEN" if route.bearer else "ANTHROPIC_API_KEY": route.key,
+            "ANTHROPIC_DEFAULT_HAIKU_MODEL": small if turn.backend == "litellm" else None,
+        }
+    return variables(values)
+
+
+def _line(message: object) -> bytes:
+    return orjson.dumps(message, option=orjson.OPT_APPEND_NEWLINE)

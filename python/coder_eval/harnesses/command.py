@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from coder_eval.harnesses.base import Agent, Contract, Feature, Launch, Turn
+from coder_eval.harnesses.base import Agent, Contract, Feature, Launch, Turn, variables
 
 _HANDED_OVER = {"system_prompt": "CODER_EVAL_SYSTEM_PROMPT", "plugins": "CODER_EVAL_SKILLS"}
 
@@ -25,6 +25,7 @@ class CommandAgent(Agent):
             }
         )
     )
+    may_be_silent: ClassVar[bool] = True
     memory_mb: ClassVar[int] = 20
 
     command: str = Field(pattern=r"\S", description="Runs under `sh -c` in the workspace, once for each prompt.")
@@ -49,6 +50,6 @@ class CommandAgent(Agent):
         return Launch(
             argv=("/bin/sh", "-c", self.command),
             script=self.command,
-            env={name: str(value) for name, value in settings.items() if value is not None},
+            env=variables(settings),
             stdin=turn.prompt.encode(),
         )

@@ -1,13 +1,23 @@
-"""Pi."""
+"""Pi, both the current one and 0.73, the last under its old package name."""
 
+from collections.abc import Iterator, Mapping
 from typing import ClassVar, Literal
 
+import orjson
 from pydantic import Field
 
-from coder_eval.harnesses.base import Agent, Contract, Feature
+from coder_eval.errors import Fault
+from coder_eval.harnesses.any_provider import AnyProvider, caps, script
+from coder_eval.harnesses.base import Contract, Feature, Launch, Turn, flags, variables
+from coder_eval.providers.routes import Route
+from coder_eval.records import ToolCall
+
+_CONFIG = ".pi/agent"
+_KEYS = {"anthropic": "ANTHROPIC_API_KEY", "openai": "OPENAI_API_KEY", "google": "GEMINI_API_KEY"}
+_DEFAULT_TOOLS = ("Read", "Bash", "Edit", "Write")
 
 
-class Pi(Agent):
+class Pi(AnyProvider):
     """The Pi coding agent. Its model is written `provider/model`."""
 
     contract: ClassVar[Contract] = Contract(
@@ -20,12 +30,80 @@ class Pi(Agent):
             "Glob": ("find",),
             "Grep": ("grep",),
             "LS": ("ls",),
-            "Skill": (),
+            "Skill": (),  # the model reads a skill's file
         },
     )
     dialect: ClassVar[str] = "pi"
     program: ClassVar[str | None] = "pi"
+    logins: ClassVar[Mapping[str, str]] = {f"{_CONFIG}/auth.json": "${PI_CODING_AGENT_DIR:-~/.pi/agent}/auth.json"}
+    memory_mb: ClassVar[int] = 170
 
     thinking_level: Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"] = Field(
         "medium", description="How much the model thinks."
     )
+
+    def knows_tool(self, name: str) -> bool:
+        return name.startswith("mcp__") or super().knows_tool(name)
+
+    def refusals(self) -> list[tuple[str, str]]:
+        found = super().refusals()
+        if self.plugins and self.permits("Skill") and not self.permits("Read"):
+            found.append(("plugins", "Pi uses a skill by reading its file; let the tool lists offer `Read`"))
+        return found
+
+    def call_timeout(self, call: ToolCall) -> float:
+        return super().call_timeout(call) * 1000  # Pi's is in seconds
+
+    def launch(self, turn: Turn) -> Launch:
+        if (turn.version or "").startswith("0.") and (turn.mcp_servers or self.thinking_level == "max"):
+            lacks = "MCP servers" if turn.mcp_servers else "thinking level `max`"
+            raise Fault("agent_config_error", f"Pi {turn.version} has no {lacks}; install Pi 1.11 or later")
+        config, skills = turn.home / _CONFIG, self.permits("Skill")
+        files = {"gate.js": script("pi_gate.js")}
+        if turn.route:
+            files["models.json"] = _provider(turn.route)
+        if self.system_prompt:
+            files["prompt.md"] = self.system_prompt
+        if turn.mcp_servers:
+            servers = {name: {**each.model_dump(), "exposure": "direct"} for name, each in turn.mcp_servers.items()}
+            files["mcp.json"] = orjson.dumps({"mcpServers": servers}).decode()
+        prompt_flag = "--system-prompt" if self.system_prompt_mode == "replace" else "--append-system-prompt"
+        return Launch(
+            argv=(
+                *(turn.program, "--mode", "json", "--thinking", self.thinking_level, "-e", f"{config}/gate.js"),
+                *("--no-extensions", "--no-skills", "--no-context-files", "--no-prompt-templates"),
+                *flags(
+                    {"--model": turn.model, "--session": turn.session_id, "--skill": turn.skills if skills else None}
+                ),
+                *flags({prompt_flag: f"{config}/prompt.md" if self.system_prompt else None}),
+                *flags({"-e": "builtin:mcp" if turn.mcp_servers else None}),
+                *self._tool_flags(),
+            ),
+            env={
+                "PI_OFFLINE": "1",
+                "PI_TELEMETRY": "0",
+                **caps(turn),
+                **variables({"CODER_EVAL_NO_SKILLS": None if skills else 1}),
+                **({_KEYS[turn.route.protocol]: turn.route.key} if turn.route else {}),
+            },
+            files={f"{_CONFIG}/{name}": text for name, text in files.items()},
+            stdin=turn.prompt.encode(),
+            holds_caps=True,
+        )
+
+    def _tool_flags(self) -> Iterator[str]:
+        if self.allowed_tools is None and not self.disallowed_tools:
+            return
+        names = tuple(filter(self.permits, _DEFAULT_TOOLS if self.allowed_tools is None else self.allowed_tools))
+        offered = [*self.native_tools(names), *(name for name in names if name.startswith("mcp__"))]
+        offered += [f"mcp__{server}__*" for server in self.mcp_servers if f"mcp__{server}__" not in str(names)]
+        yield from ("--tools", ",".join(offered)) if offered else ("--no-tools",)
+        if self.mcp_servers and (denied := [name for name in self.disallowed_tools or () if name.startswith("mcp__")]):
+            yield from ("--exclude-tools", ",".join(denied))
+
+
+def _provider(route: Route) -> str:
+    settings: dict[str, object] = {"baseUrl": route.base_url + ("/v1beta" if route.protocol == "google" else "")}
+    if route.bearer:
+        settings["authHeader"] = True
+    return orjson.dumps({"providers": {route.protocol: settings}}).decode()

@@ -1,0 +1,44 @@
+"""Shows a running turn's calls and messages to those who asked to see them."""
+
+from collections.abc import Callable
+
+from attrs import define
+
+from coder_eval._core import Ledger
+from coder_eval.harnesses.spool import call_at, message_at
+from coder_eval.records import Message, ToolCall
+
+Watch = Callable[[ToolCall], bool]
+"""Sees each main-thread call as it starts and ends. True ends the turn."""
+
+Show = Callable[[ToolCall | Message], None]
+
+
+@define
+class LiveView:
+    ledger: Ledger
+    watch: Watch | None
+    show: Show | None
+    _messages_seen: int = 0
+
+    def __call__(self) -> bool:
+        """Passes on what the ledger has learned since the last call. True once the watcher has seen enough."""
+        enough = False
+        for index in self.ledger.take_updates():
+            call = call_at(self.ledger, index)
+            if self.show:
+                self._show_messages(self.show, before=index)
+                self.show(call)
+            if self.watch and not call.parent_tool_id and self.watch(call):
+                enough, self.watch = True, None
+        if self.show:
+            self._show_messages(self.show, before=None)
+        return enough
+
+    def _show_messages(self, show: Show, before: int | None) -> None:
+        while self._messages_seen < self.ledger.message_count:
+            message = message_at(self.ledger, self._messages_seen)
+            if before is not None and message.calls_before > before:
+                return
+            self._messages_seen += 1
+            show(message)

@@ -1,0 +1,119 @@
+"""Lends the user's login to a trial, and takes back only what the trial changed."""
+
+import fcntl
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import orjson
+from attrs import frozen
+
+from coder_eval.errors import Fault
+from coder_eval.harnesses.base import Agent
+from coder_eval.harnesses.home import get_file, put_file
+from coder_eval.providers.routes import SHORTEST_SECRET
+
+_VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)(?::-([^}]*))?\}")
+_SECRET_FIELD = re.compile(r"key|token|secret|^access$|^refresh$", re.IGNORECASE)
+
+
+def find_logins(agent: Agent, env: Mapping[str, str]) -> dict[str, Path]:
+    """The user's credential files for this harness, by their place in an agent's home."""
+    found = {}
+    for relative, template in agent.logins.items():
+        text = _VARIABLE.sub(lambda match: env.get(match[1] or match[2]) or match[3] or "", template)
+        path = Path(env["HOME"], text[2:]) if text.startswith("~/") and "HOME" in env else Path(text).expanduser()
+        if path.is_file():
+            found[relative] = path.resolve()
+    return found
+
+
+@frozen
+class Loan:
+    """One credential file, as it was when a trial got its copy."""
+
+    source: Path
+    home: Path
+    relative: str
+    snapshot: dict[str, Any]
+
+    @staticmethod
+    def make(source: Path, home: Path, relative: str) -> "Loan":
+        content = source.read_bytes()
+        entries = _entries(content)
+        if entries is None:
+            raise Fault("agent_auth_error", f"{source} is not a JSON object; log in to the harness again")
+        put_file(home, relative, content)
+        return Loan(source, home, relative, entries)
+
+    def settle(self) -> None:
+        """Merges what the trial rotated, added or removed. A copy that is gone or damaged changes nothing."""
+        try:
+            after = _entries(get_file(self.home, self.relative))
+        except OSError:
+            return
+        if after is None or after == self.snapshot:
+            return
+        # The folder is what is locked, since the file is replaced, and a lock file would be litter.
+        folder = os.open(self.source.parent, os.O_DIRECTORY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            current = _entries(self.source.read_bytes()) if self.source.is_file() else None
+            if current is not None and (merged := merge(self.snapshot, after, current)) != current:
+                _replace(self.source, orjson.dumps(merged, option=orjson.OPT_INDENT_2))
+        finally:
+            os.close(folder)
+
+
+def merge(before: Mapping[str, Any], after: Mapping[str, Any], current: Mapping[str, Any]) -> dict[str, Any]:
+    """Applies a trial's changes to the file as it is now. A removal yields to someone else's rotation."""
+    removed = {name for name in before.keys() - after.keys() if current.get(name) == before[name]}
+    changed = {
+        name: entry
+        for name, entry in after.items()
+        if (name not in before or entry != before[name]) and not _runs_code(entry)
+    }
+    return {name: entry for name, entry in current.items() if name not in removed} | changed
+
+
+def secrets_of(path: Path) -> list[str]:
+    """The keys and tokens in a credential file."""
+    fields = _fields(_entries(path.read_bytes()))
+    return [text for name, text in fields if _SECRET_FIELD.search(name) and len(text) >= SHORTEST_SECRET]
+
+
+def _runs_code(entry: Any) -> bool:
+    # Pi runs a value that starts with `!`, and OpenCode loads settings from a `wellknown` entry's address.
+    # No refresh writes either, and an agent that planted one would be outside its sandbox at the user's next start.
+    return any(text.startswith("!") or (name, text) == ("type", "wellknown") for name, text in _fields(entry))
+
+
+def _fields(value: Any, name: str = "") -> Iterator[tuple[str, str]]:
+    if isinstance(value, str):
+        yield name, value
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            yield from _fields(item, key)
+
+
+def _entries(content: bytes) -> dict[str, Any] | None:
+    try:
+        entries = orjson.loads(content)
+    except ValueError:
+        return None
+    return entries if isinstance(entries, dict) else None
+
+
+def _replace(path: Path, content: bytes) -> None:
+    descriptor, partial = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(descriptor)
+        os.replace(partial, path)
+    finally:
+        Path(partial).unlink(missing_ok=True)

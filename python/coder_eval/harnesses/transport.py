@@ -1,0 +1,200 @@
+"""Runs one process of an agent: feeds its stdin, drains its stdout into a ledger, and stops it in time."""
+
+import math
+import signal
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import anyio
+import orjson
+from anyio.abc import TaskGroup
+from attrs import Factory, define, field
+
+from coder_eval._core import Ledger
+from coder_eval.errors import Aborted, Fault
+from coder_eval.harnesses.base import Agent, Launch
+from coder_eval.harnesses.clock import awake_seconds
+from coder_eval.harnesses.spool import call_at
+from coder_eval.providers.spending import Spending
+from coder_eval.records import STALLED, Ending, ToolCall
+from coder_eval.sandboxes.base import Box, Command, Process
+
+if TYPE_CHECKING:
+    from coder_eval.providers.gateway import Lease
+
+LINGER = 5.0
+"""Seconds of silence allowed to a process that should be exiting by itself."""
+GRACE = 3.0
+"""Seconds between the interrupt and the kill."""
+POLL = 1.0
+"""Seconds between looks at what can change with no output: the gateway's figures and the run's spending."""
+BIG_CHUNK = 1 << 18
+"""From this size on, a chunk is worth a trip to another thread."""
+
+_CAPS = (Ending.MAX_TURNS, Ending.MAX_TOOL_CALLS)
+
+
+@define(kw_only=True)
+class Transport:
+    """One process. What became of it stays readable however `run` ends."""
+
+    agent: Agent
+    launch: Launch
+    ledger: Ledger
+    spending: Spending
+    lease: "Lease | None"
+    timeout: float | None
+    stall_timeout: float | None
+    observe: Callable[[], bool] | None
+    """Called after each chunk. True ends the turn early."""
+
+    stop: Ending | Fault | Aborted | None = None
+    """The first reason to end the turn before the agent did."""
+    interrupted: bool = False
+    """We ended the process, so its exit code says nothing about it."""
+    exit_code: int | None = None
+    stderr: str = ""
+
+    _process: Process = field(init=False)
+    _tasks: TaskGroup = field(init=False)
+    _outbox: list[bytes] = Factory(list)
+    _writing: bool = False
+    _closing: bool = False
+    _started: float = Factory(time.monotonic)
+    _deadline: float = math.inf
+    _kill_at: float = math.inf
+    _active_at: float = 0.0
+    _cost_seen: float = 0.0
+
+    @property
+    def elapsed_ms(self) -> float:
+        return (time.monotonic() - self._started) * 1000
+
+    @property
+    def throttled_seconds(self) -> float:
+        return self.lease.throttled_seconds if self.lease else 0.0
+
+    async def run(self, box: Box, command: Command) -> None:
+        """When this returns or raises, the process and all that it started are gone."""
+        async with box.spawn(command) as self._process:
+            self._active_at = self._now()
+            self._deadline = math.inf if self.timeout is None else self._active_at + self.timeout
+            try:
+                async with anyio.create_task_group() as self._tasks:
+                    self._send(self.launch.stdin, last=not self.launch.respond)
+                    await self._drain()
+                    self._tasks.cancel_scope.cancel()
+            except ExceptionGroup as group:
+                raise group.exceptions[0] from None
+        self.stderr = self._process.stderr
+
+    def _now(self) -> float:
+        return awake_seconds() - self.throttled_seconds
+
+    async def _drain(self) -> None:
+        while (patience := self._review()) > 0:
+            with anyio.move_on_after(patience) as wait:
+                if not (chunk := await self._process.read()):
+                    self.exit_code = await self._process.wait()
+                    return
+            if not wait.cancelled_caught:
+                await self._take(chunk)
+
+    async def _take(self, chunk: bytes) -> None:
+        self._active_at = self._now()
+        if len(chunk) < BIG_CHUNK:
+            lines = self.ledger.feed(chunk, self.elapsed_ms)
+        else:
+            lines = await anyio.to_thread.run_sync(self.ledger.feed, chunk, self.elapsed_ms)
+        if self.observe and self.observe() and not self.ledger.ended:
+            self.stop = self.stop or self._limit_reached() or Ending.EARLY_STOP
+        if respond := self.launch.respond:
+            try:
+                self._send(b"".join(respond(orjson.loads(line)) for line in lines), last=self.ledger.ended)
+            except Fault as fault:
+                self.stop = self.stop or fault
+
+    def _review(self) -> float:
+        """Interrupts the process if that is due. Returns how long to wait for output; with none left, it is killed."""
+        now = self._now()
+        if self.interrupted:
+            return self._kill_at - awake_seconds()
+        if self.lease and self.ledger.cost_usd != self._cost_seen:
+            self._cost_seen, self._active_at = self.ledger.cost_usd, now
+        self.stop = self.stop or self._limit_reached() or (None if self.ledger.ended else self._reason_to_stop(now))
+        if self.ledger.ended or (self.stop in _CAPS and self.launch.holds_caps and not self.ledger.open_calls()):
+            due = min(self._active_at + LINGER, self._deadline + LINGER)
+        elif self.stop in _CAPS and self.launch.holds_caps:
+            due = min(self._deadline, self._active_at + (self.stall_timeout or math.inf))
+        elif self.stop:
+            due = now
+        else:
+            return max(min(self._deadline - now, self._next_look(now)), 0.01)
+        if due > now:
+            return due - now
+        self._interrupt()
+        return GRACE
+
+    def _limit_reached(self) -> Ending | None:
+        reason = self.ledger.stop_reason
+        return Ending(reason) if reason else None
+
+    def _reason_to_stop(self, now: float) -> Ending | Fault | Aborted | None:
+        if self.spending.exhausted:
+            return Aborted("the run reached its spending cap")
+        if self.lease and self.lease.fault:
+            return self.lease.fault
+        if call := self._stalled_call(now):
+            silence = f"for {now - self._active_at:.0f} s with no output and no command running"
+            return Fault(STALLED, f"the agent stalled: its {call.tool_name} call {call.tool_id} was open {silence}")
+        return Ending.TIMEOUT if now >= self._deadline else None
+
+    def _next_look(self, now: float) -> float:
+        if self.lease or self.spending.cap_usd is not None:
+            return POLL
+        if self.stall_timeout is None:
+            return math.inf
+        return max(self._active_at + self.stall_timeout - now, POLL)
+
+    def _stalled_call(self, now: float) -> ToolCall | None:
+        silence = now - self._active_at
+        if self.stall_timeout is None or silence < self.stall_timeout:
+            return None
+        # A sub-agent's call is open while its model thinks. If it stalls, it does so in a call of its own.
+        calls = [call_at(self.ledger, index) for index in self.ledger.open_calls()]
+        calls = [call for call in calls if call.tool_name != "Agent"]
+        if not calls or silence < max(map(self.agent.call_timeout, calls)):
+            return None
+        helpers = self.launch.helpers + len(self.agent.mcp_servers)
+        return None if self._process.commands_running() > helpers else calls[0]
+
+    def _interrupt(self) -> None:
+        self.interrupted = True
+        self._kill_at = awake_seconds() + GRACE
+        if isinstance(self.launch.interrupt, signal.Signals):
+            self._process.signal(self.launch.interrupt)
+        elif self._closing:
+            self._process.signal(signal.SIGTERM)
+        else:
+            self._send(self.launch.interrupt())
+
+    def _send(self, data: bytes, *, last: bool = False) -> None:
+        """Queues bytes for stdin. A task writes them, since the process may not read until its stdout is drained."""
+        if self._closing or not (data or last):
+            return
+        self._outbox.append(data)
+        self._closing = last
+        if not self._writing:
+            self._writing = True
+            self._tasks.start_soon(self._write)
+
+    async def _write(self) -> None:
+        # A process that exits without reading is judged by its events and exit code.
+        with suppress(BrokenPipeError, ConnectionResetError):
+            while self._outbox:
+                await self._process.write(self._outbox.pop(0))
+        if self._closing:
+            self._process.close_stdin()
+        self._writing = False
