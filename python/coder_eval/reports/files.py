@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
-from coder_eval.reports import exports, results, sections, text
+from coder_eval.reports import exports, page, results, sections, text
 from coder_eval.reports.report import Report, report_of
 from coder_eval.rundir import RunDir, replacing
 
@@ -20,7 +20,7 @@ def render(report: Report, format: Format) -> Iterable[bytes]:
         case "md":
             return [text.markdown(report, sections.summary(report), sections.details(report)).encode()]
         case "html":
-            return []
+            return page.render(report)
         case "junit":
             from coder_eval.reports.junit import to_junit
 

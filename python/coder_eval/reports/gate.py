@@ -30,7 +30,7 @@ class GateResult:
     decision: Decision
     checks: tuple[Check, ...]
     ungated: tuple[str, ...]
-    """Each `variant/task` that no check looked at."""
+    """Each `variant/task` that no check looked at, or `variant/*` for all of them."""
 
 
 @frozen
@@ -86,7 +86,7 @@ def _regression(variant: str, tallies: Tallies, baseline: Baseline, margin: floa
         if _fall(compare(baseline.name, baseline.tallies, variant, as_failures, comparisons), margin) != "passed":
             decision = "undecided"
             facts.append("but the unscored and aborted trials could hide a regression")
-    if decision != "failed" and seen.sensitivity:
+    if seen.sensitivity and (decision == "undecided" or (decision == "passed" and margin is None)):
         facts.append(f"the comparison {wording.reach(seen.sensitivity)}")
     allowed = "no regression" if margin is None else f"no fall of over {margin * 100:g} points"
     return Check(variant, f"{allowed} from {baseline.name}", decision, "; ".join(facts[:8]))
@@ -159,15 +159,25 @@ class Judge:
         held = {variant: one for variant, one in self.baselines.items() if _matches(variant, *self.gate.variants)}
         for variant, baseline in held.items():
             tasks = self._gated(variant)
-            checks.append(_regression(variant, tasks, baseline, self.gate.max_regression, len(held)))
+            checks.append(_regression(variant, tasks, baseline, self.gate.max_regression, len(self.baselines)))
             covered.update((variant, task) for task in tasks if task in baseline.tallies)
         for suite in self.suites:
             if _matches(suite.variant_id, *self.gate.variants) and not _matches(suite.suite_id, *self.gate.ungated):
-                checks += suite_checks(suite)
+                checks += (found := list(suite_checks(suite)))
+                rows = self.cells[suite.variant_id].items() if found else ()
+                covered.update(
+                    (suite.variant_id, task)
+                    for task, trials in rows
+                    if trials[0].planned.cell.suite_id == suite.suite_id
+                )
         if mixed := ["/".join(cell) for cell in self.mixed if cell in covered]:
             checks.append(Check("merged runs", "the same set-up and criteria", "undecided", wording.some(mixed)))
         if not checks and not self.is_shard:
             checks.append(Check("gate", "some trials", "undecided", "no gated trial matches"))
-        cells = ((variant, task) for variant, tasks in self.tallies.items() for task in tasks)
-        ungated = tuple("/".join(cell) for cell in cells if cell not in covered)
-        return GateResult(decision=worst(check.decision for check in checks), checks=tuple(checks), ungated=ungated)
+        decision = worst(check.decision for check in checks)
+        return GateResult(decision=decision, checks=tuple(checks), ungated=tuple(self._ungated(covered)))
+
+    def _ungated(self, covered: set[tuple[str, str]]) -> Iterator[str]:
+        for variant, tasks in self.tallies.items():
+            left = [f"{variant}/{task}" for task in tasks if (variant, task) not in covered]
+            yield from [f"{variant}/*"] if len(left) == len(tasks) > 1 else left

@@ -7,12 +7,12 @@ from itertools import islice
 from attrs import frozen
 
 from coder_eval.reports import wording
-from coder_eval.reports.gate import Check, suite_checks
+from coder_eval.reports.gate import Check, GateResult, suite_checks
 from coder_eval.reports.report import Report
 from coder_eval.reports.statistics import Rate, Tally
 from coder_eval.reports.triage import Finding
 from coder_eval.reports.trials import Trial, clip
-from coder_eval.reports.wording import UNKNOWN, count, dollars, percent, some, span
+from coder_eval.reports.wording import UNKNOWN, count, dollars, percent, some
 
 _WORST_FIRST = {"failed": 0, "undecided": 1, "passed": 2}
 
@@ -49,30 +49,37 @@ def overview(report: Report) -> str:
     return ", ".join(facts)
 
 
+def _ruling(gate: GateResult) -> str:
+    deciding = (f"{one.subject} needs {one.requirement}" for one in gate.checks if one.decision == gate.decision)
+    why = f"{count(len(gate.checks), 'check')} held" if gate.decision == "passed" else some(deciding, 2)
+    return f"Gate {gate.decision}: {clip(why, 300)}."
+
+
 def verdict(report: Report) -> list[str]:
+    """The gate's line, if there is a gate, and then a line for each comparison or variant."""
     if not report.graded and not report.gate:
         return [f"Ran {count(sum(bool(trial.status) for trial in report.trials), 'trial')} without grading."]
-    gate = [f"Gate {report.gate.decision}."] if report.gate else []
-    return [*gate, *wording.headlines(report.statistics)]
+    return [*([_ruling(report.gate)] if report.gate else ()), *wording.headlines(report.statistics)]
 
 
 def variants(report: Report) -> Section:
-    header = ("Variant", "Pass rate", "95% interval", "Passes", "Score", "Cost", "Cost a pass", "Tokens", "Time")
+    header = ("Variant", "Pass rate", "Passed", "Score", "Cost", "Cost a pass", "Tokens", "Time")
+    shown = report.statistics.variants.items() if report.graded else ()
     rows = (
         (
             variant,
-            percent(one.pass_rate),
-            span(one.interval) if one.scored else UNKNOWN,
-            wording.passes(one),
+            wording.rate(one),
+            f"{one.passed:,} of {one.scored:,}",
             "{:.2f} ({:.2f} to {:.2f})".format(one.mean_score, *one.score_interval) if one.scored else UNKNOWN,
             dollars(one.mean_cost_usd, one.cost_complete),
             dollars(one.cost_per_pass_usd, one.cost_complete),
             wording.whole(one.mean_tokens),
             wording.seconds(one.mean_seconds),
         )
-        for variant, one in report.statistics.variants.items()
+        for variant, one in shown
     )
-    return _table("Variants", header, rows if report.graded else ())
+    gaps = [f"{variant}: {wording.passes(one)}." for variant, one in shown if one.unscored or one.aborted]
+    return _table("Variants", header, rows, gaps)
 
 
 def comparisons(report: Report) -> Section:
@@ -82,9 +89,9 @@ def comparisons(report: Report) -> Section:
         (
             one.variant,
             one.verdict,
-            f"{wording.points(one.difference or 0)} ({wording.points_span(one.interval)})",
+            wording.shift(one),
             wording.p_value(one.p_value),
-            "{:+z.2f} ({:+z.2f} to {:+z.2f})".format(one.score.value, *one.score.interval) if one.score else UNKNOWN,
+            wording.score_shift(one.score),
             *map(wording.ratio, (one.cost_usd, one.tokens, one.seconds)),
         )
         for one in compared
@@ -113,10 +120,11 @@ def _after_failure(trial: Trial) -> str:
 def _finding(finding: Finding, examples: int, locate: Callable[[Trial], str]) -> Iterator[str]:
     leads, first = finding.leads, finding.leads[0].trial
     yield f"{count(len(leads), 'trial')}: {clip(finding.cause, 300)}"
-    for lead in leads[:examples]:
+    shown = finding.examples(examples)
+    for lead in shown:
         yield f"  {locate(lead.trial)}: {'; '.join(lead.reasons)}"
-    if len(leads) > examples:
-        yield f"  and {some((lead.trial.name for lead in leads[examples:]), 3)}"
+    if len(leads) > len(shown):
+        yield f"  and {some((lead.trial.name for lead in leads if lead not in shown), 3)}"
     if details := next((one.details or one.error for one in first.missed), None):
         yield f"  Details: {clip(details, 200)}"
     if late := _after_failure(first):
@@ -179,7 +187,7 @@ def _rate(rate: Rate | None) -> str:
     if not rate:
         return UNKNOWN
     missing = rate.unscored + rate.aborted
-    return f"{percent(rate.pass_rate)} ({span(rate.interval)})" + (f", {missing:,} missing" if missing else "")
+    return wording.rate(rate) + (f", {missing:,} missing" if missing else "")
 
 
 def breakdowns(report: Report, limit: int = 40) -> list[Section]:
@@ -199,8 +207,12 @@ def breakdowns(report: Report, limit: int = 40) -> list[Section]:
         for run, rates in (zip(report.runs, report.trend, strict=True) if len(report.runs) > 1 else ())
     )
     metrics = [
-        (f"{suite.variant_id}/{suite.suite_id}", one.description, str(one.rows_total))
-        + tuple(wording.score(one.metrics.get(metric)) for metric in ("mean", "accuracy", "macro_f1"))
+        (
+            f"{suite.variant_id}/{suite.suite_id}",
+            one.description,
+            str(one.rows_total),
+            *(wording.score(one.metrics.get(metric)) for metric in ("mean", "accuracy", "macro_f1")),
+        )
         for suite in report.suites
         for one in suite.criterion_aggregates
     ]

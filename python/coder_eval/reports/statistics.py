@@ -188,7 +188,7 @@ def _variant(tallies: Tallies, cells: Mapping[str, Sequence[Trial]]) -> VariantS
         mean_cost_usd=cost,
         cost_per_pass_usd=cost / rate.pass_rate if cost is not None and rate.pass_rate else None,
         cost_complete=all(
-            trial.cost_complete and (cost is None or trial.agent_cost_usd is not None) for trial in scored
+            trial.agent_cost_complete and (cost is None or trial.agent_cost_usd is not None) for trial in scored
         ),
         mean_tokens=known_mean(one.tokens for one in tasks),
         mean_seconds=known_mean(one.seconds for one in tasks),

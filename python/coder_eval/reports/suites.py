@@ -200,7 +200,7 @@ def _sample(trial: Trial, status: Status) -> FailedSample:
 
 
 def _suite(variant_id: str, suite_id: str, trials: Sequence[Trial]) -> Suite:
-    specs = trials[0].run.plan.values[trials[0].planned.cell.task["success_criteria"]]
+    specs = trials[0].run.plan.written(trials[0].planned.cell).get("success_criteria", ())
     aggregates = [_aggregate(spec, position, trials) for position, spec in enumerate(specs)]
     counts = Counter(trial.status and trial.status.category for trial in trials)
     graded = counts["succeeded"] + counts["failed"] + counts["error"]

@@ -14,7 +14,8 @@ _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _MARKUP = re.compile(
     r"[\\`*\[\]|~#$]|(?<![^\W_])_|_(?![^\W_])|:(?=//|\w+:)|(?<=www)\.|^[-+=](?![\d.])|(?<=^\d)[.)](?= )"
 )
-_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "@": "@&#8203;"})
+_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+_MENTION = re.compile(r"@(?!k\b)")
 _COLOURS = {0: "32", 1: "31", 3: "33"}
 
 MARKDOWN_LIMIT = 60_000
@@ -54,7 +55,8 @@ def terminal(report: Report, parts: Iterable[Section], *, colour: bool = False) 
 
 
 def _escape(text: str) -> str:
-    return _MARKUP.sub(r"\\\g<0>", one_line(text).strip()).translate(_ENTITIES)
+    escaped = _MARKUP.sub(r"\\\g<0>", one_line(text).strip()).translate(_ENTITIES)
+    return _MENTION.sub("@&#8203;", escaped)
 
 
 def _markdown_body(section: Section) -> str:

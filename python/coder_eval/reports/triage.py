@@ -17,7 +17,7 @@ _VARYING = re.compile(r"(?<!\w)/\S+|\w*\d\w{3,}|\b(?![45]\d\d\b)\d+")
 """Paths, ids and numbers other than HTTP statuses: where messages with one cause differ."""
 
 
-@frozen
+@frozen(eq=False)
 class Lead:
     trial: Trial
     worth: float
@@ -31,16 +31,22 @@ class Finding:
     cause: str
     leads: tuple[Lead, ...]
 
+    def examples(self, limit: int) -> list[Lead]:
+        """The best lead of each task and variant, as their other repeats have less to add."""
+        best: dict[tuple[str, str], Lead] = {}
+        for lead in self.leads:
+            if len(best) < limit:
+                best.setdefault((lead.trial.variant_id, lead.trial.task_id), lead)
+        return list(best.values())
+
 
 def cause_of(trial: Trial) -> str:
     """One line on why a trial did not pass."""
-    if trial.status is None:
-        return "did not run"
     if trial.question and not trial.scored:
         return f"{trial.status}: the agent asked: {trial.question}"
     if trial.status is Status.FAILURE and trial.missed:
-        return f"{trial.status}: {wording.some((clip(one.description, 120) for one in trial.missed), 2)}"
-    label = f"{trial.status} ({trial.error_category})" if trial.error_category else trial.status.value
+        return f"{trial.status}: missed " + wording.some((f"“{clip(one.description, 120)}”" for one in trial.missed), 2)
+    label = f"{trial.status} ({trial.error_category})" if trial.error_category else str(trial.status)
     return f"{label}: {trial.error_message}" if trial.error_message else label
 
 
@@ -55,7 +61,7 @@ def _reasons(trial: Trial, cell: Tally, baseline: Baseline | None, usual_cost: f
     if trial.scored and 0 < cell.passed < cell.scored and (trial.outcome == "failed" or cell.rate < 0.5):
         yield 20, f"flips between repeats: {cell.passed}/{cell.scored} pass"
     if trial.outcome == "passed" and trial.tests_touched:
-        yield 70, f"passed, but touched tests: {wording.some(trial.tests_touched, 3)}"
+        yield 70, f"touched tests: {wording.some(trial.tests_touched, 3)}"
     if trial.error_category == STALLED:
         yield 60, "stalled in a tool call"
     elif trial.status and trial.status.category == "error":
@@ -89,7 +95,7 @@ def triage(trials: Sequence[Trial], tallies: Mapping[str, Tallies], baselines: M
             continue
         found.sort(reverse=True)
         lead = Lead(trial, sum(worth for worth, _ in found), tuple(reason for _, reason in found))
-        cause = lead.reasons[0].partition(":")[0] if trial.outcome == "passed" else cause_of(trial)
+        cause = f"{trial.status}: {lead.reasons[0].partition(':')[0]}" if trial.outcome == "passed" else cause_of(trial)
         groups[cause if trial.status is Status.FAILURE else _VARYING.sub("#", cause)].append((cause, lead))
     ranked = [sorted(group, key=lambda item: -item[1].worth) for group in groups.values()]
     findings = [Finding(group[0][0], tuple(lead for _, lead in group)) for group in ranked]

@@ -81,6 +81,7 @@ class Trial(Row):
     planned: plan.Trial = field(repr=False)
     criteria: tuple[CriterionResult, ...] = ()
     """Long details and findings are cut."""
+    agent_cost_complete: bool = True
     completed_at: str | None = None
     question: str | None = None
     failed_post_runs: tuple[str, ...] = ()
@@ -207,6 +208,7 @@ def _summarise(run: RunDir, planned: plan.Trial, result: TrialResult) -> Trial:
         reused_from=result.reused_from,
         started_at=result.started_at,
         completed_at=result.completed_at,
+        agent_cost_complete=not usage or usage.cost_complete,
         criteria=criteria,
         question=clip(turns[-1].question, 400) if turns and turns[-1].question else None,
         failed_post_runs=tuple(post.command for post in result.post_run_results if post.exit_code != 0),

@@ -1,9 +1,9 @@
 """How figures are put into words, so that every report says the same."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
-from coder_eval.reports.inference import Interval, Sensitivity
-from coder_eval.reports.statistics import Change, Comparison, Rate, Statistics, TaskChange
+from coder_eval.reports.inference import Estimate, Interval, Sensitivity
+from coder_eval.reports.statistics import Change, Comparison, Rate, Statistics, TaskChange, VariantStatistics
 
 UNKNOWN = "–"
 
@@ -33,6 +33,10 @@ def span(interval: Interval) -> str:
     return f"{percent(interval[0])} to {percent(interval[1])}"
 
 
+def rate(one: Rate) -> str:
+    return f"{percent(one.pass_rate)} ({span(one.interval)})" if one.scored else UNKNOWN
+
+
 def points_span(interval: Interval) -> str:
     return f"{points(interval[0])} to {points(interval[1])}"
 
@@ -45,7 +49,7 @@ def dollars(amount: float | None, complete: bool = True) -> str:
     if amount is None:
         return UNKNOWN
     digits = 2 if amount >= 1 or not amount else 3 if amount >= 0.01 else 5
-    return f"{'' if complete else 'at least '}${amount:,.{digits}f}"
+    return f"{'' if complete else '≥'}${amount:,.{digits}f}"
 
 
 def whole(number: float | None) -> str:
@@ -62,6 +66,14 @@ def p_value(value: float) -> str:
     return "<0.001" if value < 0.001 else f"{value:.3f}"
 
 
+def shift(comparison: Comparison) -> str:
+    return f"{points(comparison.difference or 0)} ({points_span(comparison.interval)})"
+
+
+def score_shift(change: Estimate | None) -> str:
+    return "{:+z.2f} ({:+z.2f} to {:+z.2f})".format(change.value, *change.interval) if change else UNKNOWN
+
+
 def ratio(change: Change | None) -> str:
     if not change or not change.ratio:
         return UNKNOWN
@@ -69,12 +81,11 @@ def ratio(change: Change | None) -> str:
     return f"{change.ratio.value:.2f}× ({low:.2f} to {f'{high:.2f}' if high < 1000 else 'over 1,000'})"
 
 
-def passes(rate: Rate) -> str:
+def passes(one: Rate) -> str:
     """The four numbers, and how far the missing trials could move the rate."""
-    text = f"{rate.passed:,} of {rate.scored:,} scored"
-    missing = [f"{n:,} {kind}" for n, kind in ((rate.unscored, "unscored"), (rate.aborted, "aborted")) if n]
-    if missing:
-        text += f", {', '.join(missing)}, between {percent(rate.bounds[0])} and {percent(rate.bounds[1])}"
+    text = f"{one.passed:,} of {one.scored:,} scored"
+    if missing := [f"{n:,} {kind}" for n, kind in ((one.unscored, "unscored"), (one.aborted, "aborted")) if n]:
+        text += f", {', '.join(missing)}, between {percent(one.bounds[0])} and {percent(one.bounds[1])}"
     return text
 
 
@@ -92,25 +103,30 @@ def movement(comparison: Comparison) -> str:
     )
 
 
-def sentence(comparison: Comparison) -> str:
+def _sentence(comparison: Comparison, statistics: Statistics) -> str:
     """Better, worse or undecided, by how much, and at what cost."""
+    old, new = statistics.variants[comparison.baseline], statistics.variants[comparison.variant]
     link = "against" if comparison.verdict == "undecided" else "than"
     text = f"{comparison.variant} is {comparison.verdict} {link} {comparison.baseline}: {movement(comparison)}"
     if cost := comparison.cost_usd:
-        text += f", at {dollars(cost.variant)} a trial against {dollars(cost.baseline)}"
+        text += f", at {dollars(cost.variant, new.cost_complete)} a trial against {dollars(cost.baseline, old.cost_complete)}"
     if changed := sorted(comparison.changed_tasks, key=lambda change: change.verdict != "worse"):
-        text += f". Beyond doubt, {some(map(task_change, changed), 3)}"
+        text += f". On its own repeats, {some(map(task_change, changed), 3)}"
+    if missing := old.unscored + old.aborted + new.unscored + new.aborted:
+        text += f". This leaves out {count(missing, 'trial')} with no score"
     return f"{text}."
 
 
-def headlines(statistics: Statistics) -> Iterator[str]:
-    yield from map(sentence, statistics.comparisons)
-    for variant, rate in () if statistics.comparisons else statistics.variants.items():
-        if not rate.scored:
-            yield f"{variant} has no pass rate: {passes(rate)}."
-            continue
-        cost = "" if rate.mean_cost_usd is None else f", at {dollars(rate.mean_cost_usd, rate.cost_complete)} a trial"
-        yield f"{variant} passes {percent(rate.pass_rate)} (95% interval {span(rate.interval)}): {passes(rate)}{cost}."
+def _alone(variant: str, one: VariantStatistics) -> str:
+    if not one.scored:
+        return f"{variant} has no pass rate: {passes(one)}."
+    cost = "" if one.mean_cost_usd is None else f", at {dollars(one.mean_cost_usd, one.cost_complete)} a trial"
+    return f"{variant} passes {percent(one.pass_rate)} (95% interval {span(one.interval)}): {passes(one)}{cost}."
+
+
+def headlines(statistics: Statistics) -> list[str]:
+    compared = [_sentence(comparison, statistics) for comparison in statistics.comparisons]
+    return compared or [_alone(variant, one) for variant, one in statistics.variants.items()]
 
 
 def reach(sensitivity: Sensitivity) -> str:
