@@ -1,8 +1,8 @@
 """`checker_context`: where judges send their requests."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from coder_eval.spec.base import Spec
 
@@ -16,6 +16,17 @@ class ApiRoute(Spec):
     model: str | None = Field(None, description="The model of judges that name none.")
     params: dict[str, Any] | None = Field(None, description="With `litellm`: further arguments of each call.")
     env_params: dict[str, str] | None = Field(None, description="With `litellm`: arguments read from these variables.")
+
+    @model_validator(mode="after")
+    def _fits_route(self) -> Self:
+        if self.route != "litellm" and (self.params or self.env_params):
+            raise ValueError("`params` and `env_params` are for `route: litellm`; set that, or remove them")
+        if self.route == "litellm" and not self.model:
+            raise ValueError("`route: litellm` needs `model`: the name that the proxy knows the judge by")
+        for name in ("api_key", "api_base"):
+            if name in (self.params or {}):
+                raise ValueError(f"a task may not hold `{name}`; name a variable for it in `env_params`")
+        return self
 
 
 class CheckerContext(Spec):

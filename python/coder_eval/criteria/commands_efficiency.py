@@ -1,0 +1,18 @@
+"""`commands_efficiency`."""
+
+from pydantic import Field
+
+from coder_eval.criteria.base import Evidence, Inspection, Verdict
+
+
+class CommandsEfficiency(Inspection):
+    """Scores the expected number of tool calls over the number made. Making none scores 0."""
+
+    needs_agent = True
+
+    expected_commands: int = Field(ge=1, description="The most tool calls that still score 1.")
+
+    def inspect(self, evidence: Evidence) -> Verdict:
+        made = sum(len(iteration.commands) for iteration in evidence.iterations)
+        score = self.expected_commands / max(made, self.expected_commands) if made else 0.0
+        return Verdict(score=score, details=f"tool calls: {made}; expected: {self.expected_commands}")

@@ -1,0 +1,42 @@
+"""Keeps checks off the event loop, without paying for a thread when they are quick."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TypeVar
+
+from anyio import to_thread
+
+T = TypeVar("T")
+
+allowance: ContextVar[float | None] = ContextVar("allowance", default=None)
+"""Seconds that one step may take while on the event loop. None in a worker thread."""
+
+
+class TooSlow(Exception):
+    """The work does not fit on the event loop."""
+
+
+@contextmanager
+def hurried(seconds: float) -> Iterator[None]:
+    token = allowance.set(seconds)
+    try:
+        yield
+    finally:
+        allowance.reset(token)
+
+
+def heavy() -> None:
+    """Call before slow work. On the event loop, it makes `promptly` start again in a thread."""
+    if allowance.get() is not None:
+        raise TooSlow
+
+
+async def promptly(work: Callable[[], T]) -> T:
+    """Runs `work`, which must be safe to repeat, in place if it proves quick and in a thread otherwise."""
+    try:
+        with hurried(0.002):
+            return work()
+    except TooSlow:
+        pass
+    return await to_thread.run_sync(work, abandon_on_cancel=True)

@@ -1,0 +1,69 @@
+"""Regular expressions in Python's syntax that cannot hang a run."""
+
+import re
+from functools import lru_cache
+from typing import TYPE_CHECKING, Annotated
+
+from pydantic import AfterValidator, Field
+
+from coder_eval.criteria.pace import allowance, heavy
+from coder_eval.errors import Fault
+from coder_eval.spec.base import Regex, Spec
+
+if TYPE_CHECKING:
+    import regex
+
+SEARCH_SECONDS = 10
+_ESCAPE_OR_LITERAL_BRACE = re.compile(r"(\\N\{[^}]*\}|\\.)|\{(?!\d*,?\d*\})", re.DOTALL)
+
+
+def _known_flags(flags: int) -> int:
+    if flags & ~int(re.IGNORECASE | re.MULTILINE | re.DOTALL | re.UNICODE | re.VERBOSE | re.ASCII):
+        raise ValueError("`flags` is a sum of 2 (ignore case), 8 (multiline) and 16 (dot matches newline)")
+    return flags
+
+
+Flags = Annotated[int, AfterValidator(_known_flags)]
+
+
+@lru_cache(maxsize=4096)
+def _compile(pattern: str, flags: int) -> "regex.Pattern[str]":
+    import regex
+
+    # `regex`, which has the timeout that `re` lacks, would take a literal `{e}` for fuzzy matching.
+    plain = _ESCAPE_OR_LITERAL_BRACE.sub(lambda found: found[1] or r"\{", pattern)
+    return regex.compile(plain, flags & ~int(re.ASCII) | (regex.ASCII if flags & re.ASCII else 0))
+
+
+def search(pattern: str, text: str, flags: int = 0) -> bool:
+    """Raises `Fault` when the pattern needs too long to tell."""
+    hurry = allowance.get()
+    try:
+        return bool(_compile(pattern, int(flags)).search(text, concurrent=not hurry, timeout=hurry or SEARCH_SECONDS))
+    except TimeoutError:
+        heavy()
+        problem = f"the pattern `{pattern}` ran for over {SEARCH_SECONDS} s; anchor it, or remove nested repeats"
+        raise Fault("criterion_check_error", problem) from None
+
+
+def matches_anything(pattern: str) -> bool:
+    """True only when that is certain: it matches the empty text, and does not look at what surrounds it."""
+    return not re.search(r"[\^$]|\\[AbBZz]|\(\?<?[=!]", pattern) and re.match(pattern, "") is not None
+
+
+class Pattern(Spec):
+    """A regular expression that the text must match, or must not."""
+
+    pattern: Regex = Field(description="Searched for anywhere in the text.")
+    must_match: bool = Field(True, description="`false` forbids a match.")
+    flags: Flags = Field(0, description="A sum of 2 (ignore case), 8 (multiline) and 16 (dot matches newline).")
+
+    def complaint(self, text: str) -> str | None:
+        if search(self.pattern, text, self.flags) == self.must_match:
+            return None
+        return f"{'does not match' if self.must_match else 'matches the forbidden'} `{self.pattern}`"
+
+    def contradiction(self) -> str | None:
+        if not self.must_match and matches_anything(self.pattern):
+            return f"the forbidden pattern `{self.pattern}` matches every text; make it need a character"
+        return None

@@ -1,0 +1,231 @@
+"""The one client through which a run's judges and simulated users call Anthropic's Messages API."""
+
+import json
+import random
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
+
+import anyio
+from attrs import Factory, frozen
+
+from coder_eval.errors import Aborted, BadInput, Fault
+from coder_eval.providers.routes import Route, find_route, model_id
+from coder_eval.providers.spending import Spending
+from coder_eval.records import Usage
+from coder_eval.spec.judging import ApiRoute, Backend, CheckerContext
+
+if TYPE_CHECKING:
+    import anthropic
+    import httpx
+
+    from coder_eval.providers.prices import Prices
+
+JUDGE_LIMIT_VARIABLE = "CODER_EVAL_MAX_JUDGES"
+_DEFAULT_JUDGE_LIMIT = 16
+_ATTEMPTS = 5
+_TIMEOUT_SECONDS = 300
+_LONGEST_WAIT_SECONDS = 60
+_CLASSIC_API = "2023-06-01"
+"""What proxies speak, and the last version of the API that takes a temperature."""
+_SHORTEST_CACHED_CHARS = 4096
+"""About 1,024 tokens. Nothing shorter is cached."""
+
+Json = dict[str, Any]
+
+
+@frozen
+class _Target:
+    backend: Backend
+    route: Route
+    arguments: Json = Factory(dict)
+
+
+@frozen
+class _Answer:
+    status: int
+    """0 when no response came."""
+    text: str
+    retry_after: str | None = None
+    maybe_billed: bool = False
+
+
+def text_block(text: str, *, prefix_chars: int = 0) -> Json:
+    """With `prefix_chars`, the request up to here is that long and will be sent again, so it may be worth caching."""
+    block: Json = {"type": "text", "text": text}
+    return block | {"cache_control": {"type": "ephemeral"}} if prefix_chars >= _SHORTEST_CACHED_CHARS else block
+
+
+class Models:
+    def __init__(self, env: Mapping[str, str], backend: Backend, prices: "Prices", spending: Spending) -> None:
+        self._env, self._backend, self._prices, self._spending = env, backend, prices, spending
+        self._closers: list[Callable[[], Awaitable[None]]] = []
+
+    @cached_property
+    def judge_slots(self) -> anyio.Semaphore:
+        """Limits the judges of the whole run."""
+        limit = self._env.get(JUDGE_LIMIT_VARIABLE) or str(_DEFAULT_JUDGE_LIMIT)
+        if not limit.isdecimal() or int(limit) < 1:
+            raise BadInput(f"{JUDGE_LIMIT_VARIABLE} is `{limit}`; set it to a whole number from 1")
+        return anyio.Semaphore(int(limit))
+
+    def check(self, context: CheckerContext | None = None) -> None:
+        """Raises `BadInput` without credentials. Loads the client and the prices, which would stall a running trial."""
+        _ = self._sdk if self._target(context).backend == "direct" else self._http
+        self._prices.knows("claude-sonnet-4-6")
+
+    async def aclose(self) -> None:
+        for close in self._closers:
+            await close()
+
+    async def chat(
+        self, *, model: str, system: str, messages: Sequence[Mapping[str, str]], spent: Callable[[Usage], None]
+    ) -> str:
+        """The next message of a conversation that grows by a turn with each call."""
+        *earlier, last = messages
+        size = len(system) + sum(len(message["content"]) for message in messages)
+        latest = {"role": last["role"], "content": [text_block(last["content"], prefix_chars=size)]}
+        request = {"model": model, "max_tokens": 4096, "system": system, "messages": [*earlier, latest]}
+        reply = await self.create(request, spent=spent)
+        return "".join(block["text"] for block in reply["content"] if block.get("type") == "text")
+
+    async def create(
+        self, request: Json, *, spent: Callable[[Usage], None], context: CheckerContext | None = None
+    ) -> Json:
+        """One message, retried while the provider is busy or down. Raises `Fault`, or `Aborted` at the spending cap."""
+        target = self._target(context)
+        model = model_id(request["model"], "anthropic", target.backend, self._env) or request["model"]
+        body = target.arguments | request | {"model": model}
+        for attempt in range(1, _ATTEMPTS + 1):
+            answer = await self._attempt(target, body, spent)
+            if message := _message(answer):
+                self._account(model, message.get("usage"), spent)
+                return message
+            passing = answer.status in (0, 200, 408, 409, 429) or answer.status >= 500
+            if not passing or attempt == _ATTEMPTS:
+                break
+            await anyio.sleep(_delay(attempt, answer.retry_after))
+        status = f"HTTP {answer.status}" if answer.status else "no response"
+        said = answer.text.replace(target.route.key, "[redacted]")[:500]
+        raise Fault("judge_api_error", f"{model} ({target.backend}): {status}: {said}", retryable=passing)
+
+    async def _attempt(self, target: _Target, body: Json, spent: Callable[[Usage], None]) -> _Answer:
+        if self._spending.exhausted:
+            raise Aborted("the run's spending cap was reached")
+        answer = None
+        try:
+            answer = await (self._through_sdk(body) if target.backend == "direct" else self._through_http(target, body))
+            return answer
+        finally:
+            if answer is None or answer.maybe_billed:
+                spent(Usage(cost_complete=False))
+
+    def _account(self, model: str, tokens: Json | None, spent: Callable[[Usage], None]) -> None:
+        usage = Usage(cost_complete=False)
+        if tokens:
+            usage = self._prices.usage(
+                model,
+                uncached_input=tokens.get("input_tokens") or 0,
+                output=tokens.get("output_tokens") or 0,
+                cache_creation=tokens.get("cache_creation_input_tokens") or 0,
+                cache_read=tokens.get("cache_read_input_tokens") or 0,
+            )
+        self._spending.charge(usage.total_cost_usd)
+        spent(usage)
+
+    def _target(self, context: CheckerContext | None) -> _Target:
+        chosen = (context and context.api_route) or ApiRoute()
+        env, backend = dict(self._env), chosen.route or self._backend
+        if backend == "litellm" and not chosen.route:
+            # The agent's proxy need not serve the judge's model.
+            backend = "bedrock" if env.get("AWS_BEARER_TOKEN_BEDROCK") and env.get("AWS_REGION") else "direct"
+        arguments = dict(chosen.params or {})
+        for argument, variable in (chosen.env_params or {}).items():
+            if not env.get(variable):
+                raise BadInput(
+                    f"`checker_context` reads `{argument}` from {variable}; set that in the shell or in .env"
+                )
+            arguments[argument] = env[variable]
+        for argument, variable in (("api_key", "LITELLM_AUTH_TOKEN"), ("api_base", "LITELLM_BASE_URL")):
+            env[variable] = arguments.pop(argument, env.get(variable, ""))
+        if not (route := find_route("anthropic", backend, env)):
+            raise BadInput(
+                "a judge or simulated user needs ANTHROPIC_API_KEY; set it in the shell or in .env, "
+                "or send judges to Bedrock or LiteLLM with `checker_context.api_route`"
+            )
+        return _Target(backend, route, arguments)
+
+    @cached_property
+    def _sdk(self) -> "anthropic.resources.messages.AsyncMessagesWithRawResponse":
+        import anthropic
+
+        route = self._target(CheckerContext(api_route=ApiRoute(route="direct"))).route
+        client = anthropic.AsyncAnthropic(
+            api_key=None if route.bearer else route.key,
+            auth_token=route.key if route.bearer else None,
+            base_url=route.base_url,
+            timeout=anthropic.Timeout(_TIMEOUT_SECONDS, connect=10),
+            max_retries=0,
+            open_telemetry=False,
+        )
+        self._closers.append(client.close)
+        return client.messages.with_raw_response
+
+    @cached_property
+    def _http(self) -> "httpx.AsyncClient":
+        import httpx
+
+        client = httpx.AsyncClient(timeout=httpx.Timeout(_TIMEOUT_SECONDS, connect=10))
+        self._closers.append(client.aclose)
+        return client
+
+    async def _through_sdk(self, body: Json) -> _Answer:
+        import anthropic
+
+        arguments = dict(body)
+        if "temperature" in arguments:
+            arguments["extra_body"] = {"temperature": arguments.pop("temperature")}
+            arguments["extra_headers"] = {"anthropic-version": _CLASSIC_API}
+        try:
+            response = (await self._sdk.create(**arguments)).http_response
+        except anthropic.APIStatusError as error:
+            response = error.response
+        except anthropic.APIConnectionError as error:
+            return _unanswered(error.__cause__ or error)
+        return _Answer(response.status_code, response.text, response.headers.get("retry-after"))
+
+    async def _through_http(self, target: _Target, body: Json) -> _Answer:
+        import httpx
+
+        url, headers = target.route.base_url, {"authorization": f"Bearer {target.route.key}"}
+        if target.backend == "bedrock":
+            body = body | {"anthropic_version": "bedrock-2023-05-31"}
+            url += f"/model/{quote(body.pop('model'), safe='')}/invoke"
+        else:
+            url, headers = url.removesuffix("/v1") + "/v1/messages", headers | {"anthropic-version": _CLASSIC_API}
+        try:
+            response = await self._http.post(url, json=body, headers=headers | {"accept": "application/json"})
+        except httpx.RequestError as error:
+            return _unanswered(error)
+        return _Answer(response.status_code, response.text, response.headers.get("retry-after"))
+
+
+def _unanswered(error: BaseException) -> _Answer:
+    name = type(error).__name__
+    return _Answer(0, f"{name}: {error}", maybe_billed=not name.startswith("Connect"))
+
+
+def _message(answer: _Answer) -> Json | None:
+    with suppress(ValueError, KeyError, TypeError):
+        message: Json = json.loads(answer.text)
+        if answer.status == 200 and all(isinstance(block, dict) for block in message["content"]):
+            return message
+    return None
+
+
+def _delay(attempt: int, retry_after: str | None) -> float:
+    with suppress(ValueError, TypeError):
+        return min(_LONGEST_WAIT_SECONDS, max(0.0, float(retry_after)))  # type: ignore[arg-type]
+    return 2.0 ** (attempt - 1) * random.uniform(0.75, 1.25)
