@@ -1,5 +1,14 @@
 from collections.abc import Callable, Sequence
-from typing import Any
+
+Rates = Sequence[tuple[int, float, float, float, float, float]]
+"""A model's tiers, lowest first: the prompt size above which each applies, then dollars per million tokens of
+input, output, cache reads, cache writes and one-hour cache writes."""
+
+DIALECTS: list[str]
+
+def redact(data: bytes, secrets: Sequence[str]) -> bytes: ...
+def cost(rates: Rates, uncached_input: int, output: int, cache_creation: int, cache_read: int) -> float:
+    """Of one request, in dollars."""
 
 class Ledger:
     """Accounts for one process of an agent. It does no I/O to the agent."""
@@ -9,7 +18,7 @@ class Ledger:
         dialect: str,
         *,
         model: str | None = None,
-        rates: Callable[[str], Any] | None = None,
+        rates: Callable[[str, bool], Rates | None] | None = None,
         secrets: Sequence[str] = (),
         raw_path: str | None = None,
         spill_dir: str | None = None,
@@ -23,13 +32,17 @@ class Ledger:
         count_cache_creation: bool = False,
         max_usd: float | None = None,
     ) -> None:
-        """Limits are what remains for this process. `rates` is `Prices.rates`, asked once for each model.
+        """Limits are what remains for this process. `rates` is `Prices.rates`, whose answers are remembered.
 
         The stream is written to `raw_path` without the secrets, which appear in nothing that the ledger gives out.
         """
     def feed(self, chunk: bytes, now_ms: float | None = None) -> list[bytes]:
         """Returns the control lines that the chunk completes. `now_ms` counts from the process's start."""
+    def feed_file(self, path: str) -> None:
+        """Feeds a whole recorded stream, and finishes."""
     def finish(self, now_ms: float | None = None) -> None: ...
+    def distrust_costs(self) -> None:
+        """The harness does not know the model, so the costs that it has reported, or will, are guesses."""
     @property
     def stop_reason(self) -> str | None:
         """`max_turns`, `max_tool_calls`, `token_budget`, `cost_budget` or `question`: the agent must be stopped."""
@@ -38,15 +51,28 @@ class Ledger:
         """The stream has said that the prompt is done with, well or badly, and nothing has started since."""
     @property
     def cost_usd(self) -> float: ...
+    @property
+    def call_count(self) -> int: ...
+    @property
+    def message_count(self) -> int: ...
     def open_calls(self) -> list[int]: ...
     def take_updates(self) -> list[int]:
-        """With `watch`: the calls that started or ended since this was last asked."""
+        """With `watch`: the calls that started or ended since this was last asked. Valid until the next `feed`."""
     def summary(self) -> bytes:
         """JSON: the fields of `records.Iteration` that a stream can tell, and `complete`, `events`, `session_id`,
-        `error` ({message, status} or null), `plugins_loaded`, `call_count` and `message_count`."""
+        `error` ({message, status} or null), `final_text`, `plugins_loaded`, `call_count` and `message_count`."""
     def call(self, index: int) -> bytes:
         """A `records.ToolCall` as JSON."""
     def message(self, index: int) -> bytes: ...
     def write_calls(self, fd: int) -> None:
-        """All of them, as a JSON array."""
+        """All of them, as a JSON array with one on each line."""
     def write_messages(self, fd: int) -> None: ...
+    def admit(self) -> str | None:
+        """Asked before a model request is sent. Gives the stop reason that forbids it."""
+    def meter(self, content_type: str, model: str | None, *, has_tools: bool, replayed: bool) -> Meter:
+        """Starts to account for one response of a model's API."""
+
+class Meter:
+    def feed(self, chunk: bytes) -> None: ...
+    def finish(self) -> str | None:
+        """Gives the error that the provider put inside the response, if it did."""

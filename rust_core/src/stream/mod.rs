@@ -1,1 +1,14 @@
 //! An agent's output: framed, decoded and accounted for.
+
+pub mod dialects;
+pub mod event;
+mod framing;
+pub mod json;
+pub mod ledger;
+pub mod meter;
+mod reader;
+mod redact;
+pub mod usage;
+
+pub use reader::Reader;
+pub use redact::Redactor;

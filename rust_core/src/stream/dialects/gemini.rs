@@ -1,0 +1,96 @@
+//! Gemini CLI's `-o stream-json`.
+
+use rustc_hash::FxHashSet;
+
+use super::{Dialect, tools};
+use crate::stream::event::{Event, Failure, Outcome, Stop};
+use crate::stream::json::{Json, unescape};
+use crate::stream::ledger::Ledger;
+use crate::stream::usage::{Tokens, Usage};
+
+#[derive(Default)]
+pub struct Gemini {
+    model: String,
+    calls: u64,
+    delegated: bool,
+    /// A reply's results come together when its last call ends, so only a call that ran alone has a duration.
+    batch: FxHashSet<String>,
+    batch_ended: bool,
+    last_error: String,
+}
+
+impl Dialect for Gemini {
+    fn decode(&mut self, line: Json, ledger: &mut Ledger) -> bool {
+        match line.get("type").str() {
+            "message" if line.get("role").str() != "assistant" => {}
+            "message" => ledger.apply(Event::Piece(&unescape(line.get("content").str()))),
+            "tool_use" => {
+                let (id, name) = (line.get("tool_id").str(), line.get("tool_name").str());
+                if std::mem::take(&mut self.batch_ended) {
+                    self.batch.clear();
+                }
+                self.calls += u64::from(self.batch.insert(id.into()));
+                self.delegated |= name == "invoke_agent";
+                ledger.apply(tools::call(id, name, line.get("parameters"), ""));
+            }
+            "tool_result" => {
+                let error = line.get("error");
+                let ran = Outcome::failed_if(line.get("status").str() != "success");
+                let outcome = if error.get("type").str() == "stop_execution" { Outcome::Blocked } else { ran };
+                let output = error.get("message").or(line.get("output")).content();
+                ledger.apply(Event::Result {
+                    id: line.get("tool_id").str(),
+                    output,
+                    outcome,
+                    timed: self.batch.len() == 1,
+                });
+                self.batch_ended = true;
+            }
+            "init" => {
+                self.model = line.get("model").str().into();
+                ledger.apply(Event::Start { session: line.get("session_id").str(), model: &self.model });
+            }
+            "error" => self.last_error = line.get("message").str().into(),
+            "result" => self.result(line, ledger),
+            _ => return false,
+        }
+        true
+    }
+}
+
+/// `output_tokens` leaves thinking out.
+fn tokens(stats: Json) -> Tokens {
+    let tokens = Tokens::read(stats, ["input_tokens", "output_tokens", "", "cached"]);
+    let output = stats.get("total_tokens").count().saturating_sub(tokens.input).max(tokens.output);
+    Tokens { output, ..tokens }.without_cached_input()
+}
+
+impl Gemini {
+    fn result(&mut self, line: Json, ledger: &mut Ledger) {
+        let stats = line.get("stats");
+        let mut models: Vec<_> = stats.get("models").entries().map(|(model, entry)| (model, tokens(entry))).collect();
+        if models.is_empty() {
+            models.push(("", tokens(stats)));
+        }
+        // Under `auto` or an alias, the agent's model is the busiest one, apart from the router's.
+        let rank = |&&(model, used): &&(&str, Tokens)| {
+            (used.total() > 0, model == self.model, !model.contains("lite"), used.total())
+        };
+        let main = models.iter().max_by_key(rank).map_or("", |(model, _)| model);
+        ledger.apply(Event::Start { session: "", model: main });
+        ledger.apply(Event::Totals(
+            models.iter().map(|&(model, used)| (model, Usage { aside: model != main, ..used.into() })).collect(),
+        ));
+        if self.delegated {
+            ledger.apply(Event::UnseenCalls(stats.get("tool_calls").count().saturating_sub(self.calls)));
+        }
+        let error = line.get("error");
+        let out_of_turns = error.get("type").str() == "FatalTurnLimitedError";
+        if out_of_turns {
+            ledger.apply(Event::Stopped(Stop::MaxTurns));
+        }
+        let message = [error.get("message").str(), &self.last_error].into_iter().find(|text| !text.is_empty());
+        let failed = line.get("status").str() != "success" && !out_of_turns;
+        ledger.apply(Event::End(failed.then(|| Failure::new(message.unwrap_or("the model gave no usable reply"), 0))));
+    }
+}

@@ -1,0 +1,52 @@
+//! Each harness's lines, translated into canonical events. What those mean is the ledger's business.
+
+mod antigravity;
+pub mod canonical;
+mod claude;
+mod codex;
+mod gemini;
+mod opencode;
+mod pi;
+mod tools;
+
+use super::json::Json;
+use super::ledger::Ledger;
+
+pub trait Dialect: Send + Sync {
+    /// Translates one line, and says whether it was an event that the dialect knows.
+    fn decode(&mut self, line: Json, ledger: &mut Ledger) -> bool;
+
+    /// Deals with a line by its first bytes alone, if it can. Many only repeat what other lines say.
+    fn skim(&mut self, _line: &[u8], _ledger: &mut Ledger) -> bool {
+        false
+    }
+
+    /// The stream of an ordinary program: other text is its reply, it ends at EOF, and nothing gates its calls.
+    fn is_plain(&self) -> bool {
+        false
+    }
+}
+
+pub const NAMES: [&str; 7] = ["antigravity", "canonical", "claude-code", "codex", "gemini", "opencode", "pi"];
+
+pub fn named(name: &str) -> Option<Box<dyn Dialect>> {
+    Some(match name {
+        "antigravity" => Box::new(antigravity::Antigravity::default()),
+        "canonical" => Box::new(canonical::Canonical),
+        "claude-code" => Box::new(claude::Claude::default()),
+        "codex" => Box::new(codex::Codex::default()),
+        "gemini" => Box::new(gemini::Gemini::default()),
+        "opencode" => Box::new(opencode::OpenCode::default()),
+        "pi" => Box::new(pi::Pi::default()),
+        _ => return None,
+    })
+}
+
+fn starts_with_any(line: &[u8], prefixes: &[&str]) -> bool {
+    prefixes.iter().any(|prefix| line.starts_with(prefix.as_bytes()))
+}
+
+/// The names in a list of strings or of objects, or nothing if there is no list.
+fn names<'a>(list: Json<'a>) -> Option<Vec<&'a str>> {
+    Some(list.present()?.items().filter_map(|item| item.get("name").or(item).nonempty()).collect())
+}

@@ -1,0 +1,113 @@
+//! The canonical events: all that a dialect can say. Strings are JSON-escaped, and `""` stands for "not given".
+
+use std::borrow::Cow;
+
+use super::json::Escaped;
+use super::usage::Usage;
+
+/// In every event, `parent` is the call that spawned the sub-agent, and empty on the main thread.
+pub enum Event<'a> {
+    /// Work on a prompt begins, or is taken up again.
+    Start {
+        session: &'a str,
+        model: &'a str,
+    },
+    Offered {
+        skills: Option<Vec<&'a str>>,
+        plugins: Option<Vec<&'a str>>,
+    },
+    /// A model call. Said again under the same id, it is the same call, and its usage is a newer snapshot.
+    Reply {
+        id: &'a str,
+        parent: &'a str,
+        model: &'a str,
+        usage: Option<Usage>,
+    },
+    /// Usage that belongs to no known reply.
+    Spent {
+        model: &'a str,
+        usage: Usage,
+    },
+    /// Everything since the last totals, by model. It replaces what was reported piecemeal.
+    Totals(Vec<(&'a str, Usage)>),
+    Text {
+        text: Escaped<'a>,
+        thinking: bool,
+        parent: &'a str,
+    },
+    /// A piece of the main thread's text, not escaped.
+    Piece(&'a str),
+    /// `parameters` is a JSON object.
+    Call {
+        id: &'a str,
+        name: &'a str,
+        parameters: Cow<'a, str>,
+        parent: &'a str,
+    },
+    /// Without `timed`, the event's arrival says nothing about how long the call took.
+    Result {
+        id: &'a str,
+        output: Escaped<'a>,
+        outcome: Outcome,
+        timed: bool,
+    },
+    /// Calls of sub-agents that the stream only counts.
+    UnseenCalls(u64),
+    /// The calls of the main thread's reply are all done, and the next request is about to go.
+    RoundOver,
+    /// The harness says that a limit of its own stopped it.
+    Stopped(Stop),
+    End(Option<Failure>),
+    /// A line that the adapter must see.
+    Control(Cow<'a, str>),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Outcome {
+    Success,
+    Error,
+    Blocked,
+}
+
+impl Outcome {
+    pub fn failed_if(failed: bool) -> Self {
+        if failed { Self::Error } else { Self::Success }
+    }
+}
+
+#[derive(Clone, serde::Serialize)]
+pub struct Failure {
+    message: String,
+    status: Option<u64>,
+}
+
+impl Failure {
+    /// `status` is that of HTTP, and 0 when unknown.
+    pub fn new(message: &str, status: u64) -> Self {
+        Self {
+            message: super::json::unescape(message).into_owned(),
+            status: (100..600).contains(&status).then_some(status),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stop {
+    MaxTurns,
+    MaxToolCalls,
+    TokenBudget,
+    CostBudget,
+    Question,
+}
+
+impl Stop {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::MaxTurns => "max_turns",
+            Self::MaxToolCalls => "max_tool_calls",
+            Self::TokenBudget => "token_budget",
+            Self::CostBudget => "cost_budget",
+            Self::Question => "question",
+        }
+    }
+}

@@ -1,0 +1,300 @@
+//! Validates a line of JSON and indexes it in one pass, without decoding anything.
+//!
+//! Most of a stream is tool output that only passes through to the record. Here such a string costs one vector scan,
+//! and is then copied as it is, escapes included.
+
+use std::borrow::Cow;
+
+use wide::u8x16;
+
+const MAX_DEPTH: usize = 200;
+const BLOCK: usize = 64;
+
+/// Text as it stands between the quotes of a valid JSON string.
+pub type Escaped<'a> = Cow<'a, str>;
+
+pub fn escape(text: &str) -> Escaped<'static> {
+    let quoted = serde_json::Value::from(text).to_string();
+    quoted[1..quoted.len() - 1].to_owned().into()
+}
+
+pub fn unescape(text: &str) -> Cow<'_, str> {
+    if !text.contains('\\') {
+        return text.into();
+    }
+    serde_json::from_str::<String>(&format!("\"{text}\"")).unwrap_or_default().into()
+}
+
+pub fn join<'a>(parts: impl Iterator<Item = &'a str>) -> Escaped<'a> {
+    parts.map(Cow::from).reduce(|all, part| all + "\\n" + part).unwrap_or_default()
+}
+
+/// A value's place in the text. It is followed by its `size - 1` descendants, keys included.
+#[derive(Clone, Copy)]
+struct Node {
+    start: u32,
+    end: u32,
+    size: u32,
+}
+
+#[derive(Default)]
+pub struct Parser {
+    nodes: Vec<Node>,
+    lone_surrogates: Vec<usize>,
+    repaired: String,
+}
+
+impl Parser {
+    pub fn parse<'a>(&'a mut self, text: &'a str) -> Option<Json<'a>> {
+        self.nodes.clear();
+        self.lone_surrogates.clear();
+        u32::try_from(text.len()).ok()?;
+        let bytes = text.as_bytes();
+        if skip_space(bytes, self.value(bytes, 0, 0)?) < bytes.len() {
+            return None;
+        }
+        if self.lone_surrogates.is_empty() {
+            return Some(Json { text, nodes: &self.nodes });
+        }
+        // JavaScript writes half a character when it cuts an emoji, and strict readers refuse that.
+        text.clone_into(&mut self.repaired);
+        for &at in &self.lone_surrogates {
+            self.repaired.replace_range(at..at + 4, "fffd");
+        }
+        Some(Json { text: &self.repaired, nodes: &self.nodes })
+    }
+
+    /// Like the functions below it, this gives the position after what it has read.
+    fn value(&mut self, bytes: &[u8], at: usize, depth: usize) -> Option<usize> {
+        let start = skip_space(bytes, at);
+        let index = self.nodes.len();
+        self.nodes.push(Node { start: start as u32, end: 0, size: 1 });
+        let literal = |word: &[u8]| bytes[start..].starts_with(word).then_some(start + word.len());
+        let end = match *bytes.get(start)? {
+            b'"' => self.string(bytes, start + 1)?,
+            b'{' if depth < MAX_DEPTH => self.members(bytes, start + 1, b'}', depth + 1)?,
+            b'[' if depth < MAX_DEPTH => self.members(bytes, start + 1, b']', depth + 1)?,
+            b't' => literal(b"true")?,
+            b'f' => literal(b"false")?,
+            b'n' => literal(b"null")?,
+            _ => number(bytes, start)?,
+        };
+        self.nodes[index] = Node { start: start as u32, end: end as u32, size: (self.nodes.len() - index) as u32 };
+        Some(end)
+    }
+
+    fn members(&mut self, bytes: &[u8], at: usize, close: u8, depth: usize) -> Option<usize> {
+        let mut at = skip_space(bytes, at);
+        if *bytes.get(at)? == close {
+            return Some(at + 1);
+        }
+        loop {
+            if close == b'}' {
+                let inside = expect(bytes, at, b'"')?;
+                let end = self.string(bytes, inside)?;
+                self.nodes.push(Node { start: inside as u32 - 1, end: end as u32, size: 1 });
+                at = expect(bytes, end, b':')?;
+            }
+            at = self.value(bytes, at, depth)?;
+            match expect(bytes, at, b',') {
+                Some(next) => at = next,
+                None => return expect(bytes, at, close),
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn string(&mut self, bytes: &[u8], at: usize) -> Option<usize> {
+        let plain = specials::<16>(bytes, at).trailing_zeros() as usize;
+        if plain < 16 && bytes.get(at + plain) == Some(&b'"') {
+            return Some(at + plain + 1);
+        }
+        self.long_string(bytes, at)
+    }
+
+    fn long_string(&mut self, bytes: &[u8], mut block: usize) -> Option<usize> {
+        let mut unread = block;
+        loop {
+            let mut marks = specials::<BLOCK>(bytes, block);
+            while marks != 0 {
+                let at = block + marks.trailing_zeros() as usize;
+                marks &= marks - 1;
+                match *bytes.get(at)? {
+                    _ if at < unread => {}
+                    b'"' => return Some(at + 1),
+                    b'\\' if SHORT_ESCAPES[*bytes.get(at + 1)? as usize] => unread = at + 2,
+                    _ => unread = self.unicode_escape(bytes, at)?,
+                }
+            }
+            block += BLOCK;
+        }
+    }
+
+    fn unicode_escape(&mut self, bytes: &[u8], at: usize) -> Option<usize> {
+        let unit = |at: usize| {
+            let digits = bytes.get(at..at + 6)?.strip_prefix(b"\\u")?;
+            digits.iter().try_fold(0, |unit, &digit| Some(unit * 16 + (digit as char).to_digit(16)?))
+        };
+        match unit(at)? {
+            0xd800..0xdc00 if matches!(unit(at + 6), Some(0xdc00..0xe000)) => return Some(at + 12),
+            0xd800..0xe000 => self.lone_surrogates.push(at + 2),
+            _ => {}
+        }
+        Some(at + 6)
+    }
+}
+
+const SHORT_ESCAPES: [bool; 256] = {
+    let (mut table, mut byte) = ([false; 256], 0);
+    while byte < 256 {
+        table[byte] = matches!(byte as u8, b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't');
+        byte += 1;
+    }
+    table
+};
+
+/// A bit for each of the next `N` bytes that is a quote, a backslash, a control character or past the end.
+#[inline(always)]
+fn specials<const N: usize>(bytes: &[u8], at: usize) -> u64 {
+    let rest = bytes.get(at..).unwrap_or_default();
+    let block = rest.first_chunk::<N>().copied().unwrap_or_else(|| {
+        let mut padded = [0; N];
+        padded[..rest.len()].copy_from_slice(rest);
+        padded
+    });
+    block.as_chunks::<16>().0.iter().rev().fold(0, |marks, &lane| {
+        let lane = u8x16::from_array(lane);
+        let control = lane.min(u8x16::splat(0x1f)).simd_eq(lane);
+        let special = control | lane.simd_eq(u8x16::splat(b'"')) | lane.simd_eq(u8x16::splat(b'\\'));
+        marks << 16 | u64::from(special.to_bitmask())
+    })
+}
+
+#[inline(always)]
+fn skip_space(bytes: &[u8], mut at: usize) -> usize {
+    while matches!(bytes.get(at), Some(b' ' | b'\t' | b'\r' | b'\n')) {
+        at += 1;
+    }
+    at
+}
+
+#[inline(always)]
+fn expect(bytes: &[u8], at: usize, wanted: u8) -> Option<usize> {
+    let at = if bytes.get(at) == Some(&wanted) { at } else { skip_space(bytes, at) };
+    (bytes.get(at) == Some(&wanted)).then_some(at + 1)
+}
+
+fn number(bytes: &[u8], start: usize) -> Option<usize> {
+    let digits =
+        |at: usize| Some(at + bytes[at..].iter().take_while(|b| b.is_ascii_digit()).count()).filter(|&e| e > at);
+    let first = start + usize::from(bytes[start] == b'-');
+    let mut end = if bytes.get(first) == Some(&b'0') { first + 1 } else { digits(first)? };
+    if bytes.get(end) == Some(&b'.') {
+        end = digits(end + 1)?;
+    }
+    let mut may_overflow = end - start > 300;
+    if matches!(bytes.get(end), Some(b'e' | b'E')) {
+        may_overflow |= bytes.get(end + 1) != Some(&b'-');
+        end = digits(end + 1 + usize::from(matches!(bytes.get(end + 1), Some(b'+' | b'-'))))?;
+    }
+    (!may_overflow || str::from_utf8(&bytes[start..end]).ok()?.parse::<f64>().ok()?.is_finite()).then_some(end)
+}
+
+/// A value inside a parsed line. One that is absent, or of another type than was asked for, reads as empty.
+#[derive(Clone, Copy, Default)]
+pub struct Json<'a> {
+    text: &'a str,
+    nodes: &'a [Node],
+}
+
+impl<'a> Json<'a> {
+    #[inline]
+    pub fn raw(self) -> &'a str {
+        self.nodes.first().map_or("null", |node| &self.text[node.start as usize..node.end as usize])
+    }
+
+    #[inline]
+    fn first_byte(self) -> u8 {
+        self.nodes.first().map_or(b'n', |node| self.text.as_bytes()[node.start as usize])
+    }
+
+    pub fn present(self) -> Option<Self> {
+        (self.first_byte() != b'n').then_some(self)
+    }
+
+    pub fn or(self, other: Self) -> Self {
+        self.present().unwrap_or(other)
+    }
+
+    pub fn is_object(self) -> bool {
+        self.first_byte() == b'{'
+    }
+
+    pub fn is_true(self) -> bool {
+        self.first_byte() == b't'
+    }
+
+    #[inline]
+    fn children(self, opener: u8) -> impl Iterator<Item = Self> {
+        let mut rest = if self.first_byte() == opener { &self.nodes[1..] } else { &[] };
+        std::iter::from_fn(move || {
+            let nodes = rest.split_off(..rest.first()?.size as usize)?;
+            Some(Json { nodes, ..self })
+        })
+    }
+
+    pub fn items(self) -> impl Iterator<Item = Self> {
+        self.children(b'[')
+    }
+
+    pub fn entries(self) -> impl Iterator<Item = (&'a str, Self)> {
+        let mut children = self.children(b'{');
+        std::iter::from_fn(move || Some((children.next()?.str(), children.next()?)))
+    }
+
+    #[inline]
+    pub fn get(self, key: &str) -> Self {
+        let mut rest = if self.is_object() { &self.nodes[1..] } else { &[] };
+        while let [name, value, ..] = rest {
+            let after = 1 + value.size as usize;
+            if &self.text.as_bytes()[name.start as usize + 1..name.end as usize - 1] == key.as_bytes() {
+                return Json { nodes: &rest[1..after], ..self };
+            }
+            rest = &rest[after..];
+        }
+        Json::default()
+    }
+
+    /// A string, still escaped, or the digits of a number, as some ids are.
+    #[inline]
+    pub fn str(self) -> &'a str {
+        let raw = self.raw();
+        match self.first_byte() {
+            b'"' => &raw[1..raw.len() - 1],
+            b'-' | b'0'..=b'9' => raw,
+            _ => "",
+        }
+    }
+
+    pub fn nonempty(self) -> Option<&'a str> {
+        Some(self.str()).filter(|text| !text.is_empty())
+    }
+
+    pub fn number(self) -> Option<f64> {
+        self.raw().parse().ok()
+    }
+
+    /// Bounded, so that no sum of counts overflows.
+    pub fn count(self) -> u64 {
+        self.raw().parse().unwrap_or_else(|_| self.number().unwrap_or(0.0) as u64).min(1 << 40)
+    }
+
+    /// The text of a string or of a list of content blocks. Anything else is shown as JSON.
+    pub fn content(self) -> Escaped<'a> {
+        match self.first_byte() {
+            b'[' => join(self.items().filter_map(|block| block.get("text").or(block).nonempty())),
+            b'{' | b't' | b'f' => escape(self.raw()),
+            _ => self.str().into(),
+        }
+    }
+}

@@ -1,0 +1,291 @@
+//! The one place where events get their meaning: calls, turns, usage, time and limits.
+
+mod book;
+mod clock;
+mod limits;
+mod store;
+mod summary;
+mod trajectory;
+
+use std::cmp::Ordering;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use rustc_hash::FxHashMap;
+
+pub use self::book::Rates;
+use self::book::{Book, Pricer};
+use self::clock::{Clock, Phase};
+pub use self::limits::Limits;
+use self::trajectory::Place;
+pub use self::trajectory::{Trajectory, write_array};
+use super::event::{Event, Failure, Outcome, Stop};
+use super::json::{Parser, escape, unescape};
+use super::redact::Redactor;
+use super::usage::Usage;
+
+/// What a gate tells a call that it blocks.
+const CAP_MESSAGE: &str = "coder-eval: tool call cap reached";
+
+/// Of text that comes in pieces, such as a program's plain output, only this much of the end is sure to be kept.
+const LONGEST_TEXT: usize = 1 << 20;
+
+#[derive(Default)]
+pub struct Options {
+    pub model: Option<String>,
+    pub rates: Option<Rates>,
+    pub secrets: Vec<String>,
+    pub spill_dir: Option<PathBuf>,
+    pub watch: bool,
+    pub limits: Limits,
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    pub trajectory: Trajectory,
+    pub stop: Option<Stop>,
+    pub ended: bool,
+    pub(super) clock: Clock,
+    pub(super) redactor: Redactor,
+    pub(super) controls: Vec<String>,
+    pub(super) events: u64,
+    /// The harness holds calls past the cap at a gate, so there is no hurry to stop it.
+    pub(super) gated: bool,
+    limits: Limits,
+    anomalies: BTreeMap<&'static str, u64>,
+    failure: Option<Failure>,
+    session: Option<String>,
+    skills: Option<Vec<String>>,
+    plugins: Option<Vec<String>>,
+    question: Option<String>,
+    pieces: String,
+
+    pricer: Pricer,
+    streamed: Book,
+    metered: Book,
+    replayed: bool,
+    /// The main thread's model, still escaped.
+    model: String,
+    /// Each reply's place in the streamed book.
+    replies: FxHashMap<Box<str>, Option<usize>>,
+    turns: u64,
+    /// Where a stream marks no replies, one starts with whatever the model does first after a result.
+    marks_replies: bool,
+    mid_reply: bool,
+    reply_made_calls: bool,
+    reply_settled: bool,
+}
+
+impl Ledger {
+    pub fn new(options: Options) -> Self {
+        let mut ledger = Self {
+            limits: options.limits,
+            model: escape(&options.model.unwrap_or_default()).into_owned(),
+            redactor: Redactor::new(&options.secrets),
+            ..Self::default()
+        };
+        ledger.pricer.rates = options.rates;
+        ledger.trajectory.store.folder = options.spill_dir;
+        ledger.trajectory.updates = options.watch.then(Default::default);
+        ledger
+    }
+
+    pub fn apply(&mut self, event: Event) {
+        match event {
+            Event::Control(line) => return self.controls.push(line.into_owned()),
+            Event::Start { session, model } => self.start(session, model),
+            Event::Offered { skills, plugins } => {
+                let owned = |names: Vec<&str>| names.into_iter().map(|name| unescape(name).into_owned()).collect();
+                self.skills = skills.map(owned).or(self.skills.take());
+                self.plugins = plugins.map(owned).or(self.plugins.take());
+            }
+            Event::Reply { id, parent, model, usage } => self.reply(id, parent, model, usage),
+            Event::Spent { model, usage } => {
+                self.charge(None, model, usage);
+                self.reply_settled = true;
+            }
+            Event::Totals(totals) => {
+                let totals: Vec<_> =
+                    totals.into_iter().map(|(model, usage)| (self.model_or_main(model), usage)).collect();
+                self.streamed.close(&totals, &mut self.pricer);
+                self.reply_settled = true;
+                self.check_budgets(Ordering::is_gt);
+            }
+            Event::Text { text, .. } if text.is_empty() => {}
+            Event::Text { text, thinking, parent } => {
+                self.flush_pieces();
+                let place = self.act(parent);
+                self.trajectory.say(&text, thinking, place);
+            }
+            Event::Piece(piece) => self.piece(piece),
+            Event::Call { id, name, parameters, parent } => self.call(id, name, &parameters, parent),
+            Event::Result { id, output, outcome, timed } => self.result(id, &output, outcome, timed),
+            Event::UnseenCalls(count) => self.trajectory.counts.by_subagents += count,
+            Event::RoundOver => {
+                self.check_call_cap(true);
+                self.check_turn_cap();
+            }
+            Event::Stopped(reason) => self.stop_if(true, reason),
+            Event::End(failure) => {
+                self.flush_pieces();
+                self.apply(Event::RoundOver);
+                (self.ended, self.failure, self.mid_reply) = (true, failure, false);
+            }
+        }
+        self.check_call_cap(false);
+        let working = if self.trajectory.counts.open > 0 { Phase::Tools } else { Phase::Generation };
+        self.clock.enter(if self.ended { Phase::Teardown } else { working });
+    }
+
+    pub(super) fn count(&mut self, anomaly: &'static str, times: u64) {
+        if times > 0 {
+            *self.anomalies.entry(anomaly).or_default() += times;
+        }
+    }
+
+    pub(super) fn finish(&mut self) {
+        self.flush_pieces();
+        self.check_call_cap(self.trajectory.counts.blocked > 0);
+        self.check_call_cap(false);
+        self.check_budgets(Ordering::is_gt);
+        if let Some(cap) = self.limits.max_tool_calls.filter(|_| self.gated || self.stop.is_some()) {
+            self.trajectory.block_open_calls_past(cap);
+        }
+    }
+
+    fn start(&mut self, session: &str, model: &str) {
+        if !session.is_empty() {
+            self.session = Some(unescape(session).into_owned());
+        }
+        if !model.is_empty() {
+            self.model = model.into();
+        }
+        self.ended = false;
+    }
+
+    fn reply(&mut self, id: &str, parent: &str, model: &str, usage: Option<Usage>) {
+        let (known, main) = (self.replies.get(id).copied(), parent.is_empty());
+        if main && known.is_none() {
+            self.marks_replies = true;
+            self.begin_turn();
+            self.reply_settled = false;
+        }
+        if main && !model.is_empty() && model != self.model {
+            self.model = model.into();
+        }
+        let place = usage.map(|usage| self.charge(known.flatten(), model, usage)).or(known.flatten());
+        self.reply_settled |= main && usage.is_some_and(|usage| !usage.provisional);
+        if !id.is_empty() && known != Some(place) {
+            self.replies.insert(id.into(), place);
+        }
+    }
+
+    fn begin_turn(&mut self) {
+        self.flush_pieces();
+        self.check_call_cap(true);
+        self.check_budgets(Ordering::is_gt);
+        self.turns += 1;
+        self.stop_if(self.limits.max_turns.is_some_and(|cap| self.turns > cap), Stop::MaxTurns);
+        (self.mid_reply, self.reply_made_calls) = (true, false);
+        (self.ended, self.failure) = (false, None);
+    }
+
+    /// Notes that the model says or calls something, and gives the place of it.
+    fn act<'a>(&mut self, parent: &'a str) -> Place<'a> {
+        if parent.is_empty() && !self.marks_replies && !self.mid_reply {
+            self.begin_turn();
+        }
+        Place { parent, turn: self.turns.checked_sub(1).filter(|_| parent.is_empty()), now: self.clock.now }
+    }
+
+    fn piece(&mut self, piece: &str) {
+        // What a program prints once it has said that it is done starts nothing new.
+        if !self.ended && !piece.trim().is_empty() {
+            self.act("");
+        }
+        self.pieces.push_str(piece);
+        if self.pieces.len() > 2 * LONGEST_TEXT {
+            self.pieces = self.redacted_pieces();
+            let dropped = self.pieces.floor_char_boundary(self.pieces.len().saturating_sub(LONGEST_TEXT));
+            self.pieces.drain(..dropped);
+            self.count("dropped_text_bytes", dropped as u64);
+        }
+    }
+
+    /// A secret can be whole only once its pieces are joined.
+    fn redacted_pieces(&self) -> String {
+        String::from_utf8_lossy(&self.redactor.whole(self.pieces.as_bytes())).into_owned()
+    }
+
+    fn flush_pieces(&mut self) {
+        if !self.pieces.trim().is_empty() {
+            let place = Place { parent: "", turn: self.turns.checked_sub(1), now: self.clock.now };
+            self.trajectory.say(&escape(self.redacted_pieces().trim_end_matches(['\r', '\n'])), false, place);
+        }
+        self.pieces.clear();
+    }
+
+    fn call(&mut self, id: &str, name: &str, parameters: &str, parent: &str) {
+        if !id.is_empty() && self.trajectory.knows(id) {
+            return;
+        }
+        self.flush_pieces();
+        let place = self.act(parent);
+        self.trajectory.start(id, name, parameters, place);
+        self.reply_made_calls |= parent.is_empty();
+        if parent.is_empty() && matches!(name, "AskUserQuestion" | "AskUser") && self.stop.is_none() {
+            (self.stop, self.question) = (Some(Stop::Question), Some(question(parameters)));
+        }
+    }
+
+    fn result(&mut self, id: &str, output: &str, outcome: Outcome, timed: bool) {
+        let outcome = match outcome {
+            Outcome::Blocked if self.limits.max_tool_calls.is_none() => Outcome::Error,
+            Outcome::Error if self.limits.max_tool_calls.is_some() && output.contains(CAP_MESSAGE) => Outcome::Blocked,
+            other => other,
+        };
+        match self.trajectory.end(id, output, outcome, self.clock.now.filter(|_| timed)) {
+            Some(main) => self.mid_reply &= !main,
+            None => self.count("results_without_a_call", u64::from(!self.trajectory.knows(id))),
+        }
+    }
+
+    fn model_or_main(&mut self, model: &str) -> usize {
+        self.pricer.model(if model.is_empty() { &self.model } else { model })
+    }
+
+    fn charge(&mut self, place: Option<usize>, model: &str, usage: Usage) -> usize {
+        let earlier = place.filter(|_| model.is_empty()).map(|place| self.streamed.charges[place].model);
+        let model = earlier.unwrap_or_else(|| self.model_or_main(model));
+        let place = self.streamed.enter(place, model, usage, &mut self.pricer);
+        if !usage.provisional {
+            self.check_budgets(Ordering::is_gt);
+        }
+        place
+    }
+
+    /// Enters what the gateway saw of one response, under the first of the model's names that has a price.
+    pub(super) fn meter(&mut self, place: Option<usize>, names: [&str; 2], usage: Usage, replayed: bool) -> usize {
+        let models = names.map(|name| self.model_or_main(name));
+        let model = models.into_iter().find(|&model| !self.pricer.tiers(model, true).is_empty()).unwrap_or(models[0]);
+        let place = self.metered.enter(place, model, usage, &mut self.pricer);
+        self.replayed = replayed;
+        if !usage.provisional {
+            self.check_budgets(Ordering::is_gt);
+        }
+        place
+    }
+
+    pub fn distrust_costs(&mut self) {
+        self.pricer.distrusts_reports = true;
+        self.streamed.reprice(&mut self.pricer);
+    }
+}
+
+fn question(parameters: &str) -> String {
+    let mut parser = Parser::default();
+    let asked = parser.parse(parameters).unwrap_or_default();
+    let texts = asked.get("questions").items().chain([asked]).filter_map(|one| one.get("question").or(one).nonempty());
+    let text = super::json::join(texts);
+    if text.is_empty() { parameters.into() } else { unescape(&text).into_owned() }
+}

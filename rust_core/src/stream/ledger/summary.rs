@@ -1,0 +1,92 @@
+//! What the ledger has to say of a process as a whole.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use serde_json::{Map, Value, json};
+
+use super::Ledger;
+use super::book::{Book, Charge, Sum};
+use crate::stream::json::unescape;
+
+impl Ledger {
+    /// The two books tell of the same requests, so only one counts. The gateway's does unless it was bypassed.
+    fn is_metered(&self) -> bool {
+        self.metered.tokens.total() > 0 && self.metered.tokens.prompt() >= self.streamed.tokens.prompt()
+    }
+
+    pub(super) fn book(&self) -> &Book {
+        if self.is_metered() { &self.metered } else { &self.streamed }
+    }
+
+    /// What the requests cost, or would have if they were not replayed. The harness may know a price that we lack.
+    pub(super) fn list_usd(&self) -> f64 {
+        if self.book().usd > 0.0 { self.book().usd } else { self.streamed.usd }
+    }
+
+    pub fn cost_usd(&self) -> f64 {
+        if self.replayed { 0.0 } else { self.list_usd() }
+    }
+
+    fn total(&self) -> Sum {
+        let streamed = Sum::of(&self.streamed.charges);
+        let streamed = Sum { incomplete: streamed.incomplete || (self.turns > 0 && !self.reply_settled), ..streamed };
+        if !self.is_metered() {
+            return streamed;
+        }
+        let metered = Sum::of(&self.metered.charges);
+        match metered.usd {
+            Some(_) => metered,
+            None => Sum {
+                tokens: metered.tokens,
+                incomplete: streamed.incomplete || streamed.tokens.total() < metered.tokens.total(),
+                ..streamed
+            },
+        }
+    }
+
+    fn report(&self, sum: Sum) -> Value {
+        let free = self.replayed && sum.tokens.total() > 0;
+        if free { Sum { usd: Some(0.0), incomplete: false, ..sum } } else { sum }.report()
+    }
+
+    pub fn summary(&mut self) -> io::Result<Value> {
+        let said = self.trajectory.last_said()?;
+        let (charges, counts) = (&self.book().charges, &self.trajectory.counts);
+        let mut by_model = BTreeMap::<usize, Sum>::new();
+        for charge in charges.iter().filter(|charge| charge.usage.tokens.total() > 0) {
+            let sum = by_model.entry(charge.model).or_default();
+            *sum = sum.with(charge);
+        }
+        let by_model = by_model.into_iter().map(|(model, sum)| (self.pricer.name(model), self.report(sum)));
+        // The gateway knows a side request by its lack of tools, which says nothing if the agent itself has none.
+        let is_aside = |charge: &&Charge| charge.usage.aside;
+        let aside =
+            if charges.iter().all(|charge| is_aside(&charge)) { &[] } else { &charges[..] }.iter().filter(is_aside);
+        Ok(json!({
+            "agent_output": said.as_deref().unwrap_or_default(),
+            "final_text": said.as_ref().filter(|_| !self.trajectory.called_since_speaking()),
+            "question": self.question,
+            "model_used": (!self.model.is_empty()).then(|| unescape(&self.model)),
+            "assistant_turn_count": self.turns,
+            "token_usage": self.report(self.total()),
+            "usage_source": if self.is_metered() { "gateway" } else { "stream" },
+            "usage_by_model": by_model.filter(|(name, _)| !name.is_empty()).collect::<Map<_, _>>(),
+            "side_request_usage": self.report(Sum::of(aside)),
+            "tool_calls": counts.started,
+            "failed_tool_calls": counts.failed,
+            "subagent_tool_calls": counts.by_subagents,
+            "blocked_tool_calls": counts.blocked,
+            "skills_offered": self.skills,
+            "plugins_loaded": self.plugins,
+            "stream_anomalies": self.anomalies,
+            "timing": self.clock.report(),
+            "complete": self.ended,
+            "error": self.failure,
+            "events": self.events,
+            "session_id": self.session,
+            "call_count": self.trajectory.call_count(),
+            "message_count": self.trajectory.message_count(),
+        }))
+    }
+}

@@ -1,0 +1,86 @@
+//! The way from an agent's bytes to its ledger: redact, record, frame, decode.
+
+use std::borrow::Cow;
+use std::fs::File;
+use std::io::{self, Write};
+
+use super::dialects::{Dialect, canonical};
+use super::framing::Framer;
+use super::json::Parser;
+use super::ledger::Ledger;
+
+/// How a hook or a bridge adds a canonical event to a stream of any dialect.
+const WRAPPED: &str = r#"{"coder_eval":"#;
+
+pub struct Reader {
+    pub ledger: Ledger,
+    dialect: Box<dyn Dialect>,
+    raw: Option<File>,
+    framer: Framer,
+    parser: Parser,
+}
+
+impl Reader {
+    pub fn new(dialect: Box<dyn Dialect>, mut ledger: Ledger, raw: Option<File>) -> Self {
+        ledger.gated = !dialect.is_plain();
+        Self { ledger, dialect, raw, framer: Framer::default(), parser: Parser::default() }
+    }
+
+    /// Gives the control lines that the chunk completes.
+    pub fn feed(&mut self, chunk: &[u8], now: Option<f64>) -> io::Result<Vec<String>> {
+        self.ledger.clock.advance(now);
+        let clean = self.ledger.redactor.push(chunk);
+        self.read(&clean)?;
+        Ok(std::mem::take(&mut self.ledger.controls))
+    }
+
+    pub fn finish(&mut self, now: Option<f64>) -> io::Result<()> {
+        self.ledger.clock.advance(now);
+        let held = self.ledger.redactor.finish();
+        self.read(&held)?;
+        let last = self.framer.take();
+        if !last.is_empty() {
+            self.line(&last, true)?;
+        }
+        self.ledger.count("long_lines", std::mem::take(&mut self.framer.long_lines));
+        self.ledger.ended |= self.dialect.is_plain();
+        self.ledger.finish();
+        (self.raw, self.parser) = (None, Parser::default());
+        Ok(())
+    }
+
+    fn read(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.raw.as_mut().map_or(Ok(()), |raw| raw.write_all(bytes))?;
+        let mut framer = std::mem::take(&mut self.framer);
+        let outcome = framer.push(bytes, |line| self.line(line, false));
+        self.framer = framer;
+        outcome
+    }
+
+    fn line(&mut self, line: &[u8], unterminated: bool) -> io::Result<()> {
+        let Self { ledger, dialect, parser, .. } = self;
+        if !unterminated && dialect.skim(line, ledger) {
+            ledger.events += 1;
+            return Ok(());
+        }
+        let text = str::from_utf8(line).map_or_else(|_| String::from_utf8_lossy(line), Cow::from);
+        ledger.count("bad_utf8_lines", u64::from(matches!(text, Cow::Owned(_))));
+        let is_event =
+            parser.parse(text.trim_start_matches('\u{feff}')).filter(|json| json.is_object()).is_some_and(|json| {
+                if text.starts_with(WRAPPED) {
+                    canonical::decode(json.get("coder_eval"), ledger)
+                } else {
+                    dialect.decode(json, ledger)
+                }
+            });
+        if is_event {
+            ledger.events += 1;
+        } else if dialect.is_plain() {
+            canonical::plain_text(&text, ledger);
+        } else if !text.trim().is_empty() {
+            let unparsed = if unterminated { "cut_lines" } else { "non_json_lines" };
+            ledger.count(if parser.parse(&text).is_some() { "unknown_events" } else { unparsed }, 1);
+        }
+        ledger.trajectory.store.spill()
+    }
+}
