@@ -246,8 +246,11 @@ class TrialResult:
     """The run that this trial was taken from. Its agent's spend is that run's, and adds nothing to this one's."""
     regraded: bool = False
     """Graded after the fact, so the judges' spend is new even if the trial was reused."""
+    evaluated_alone: bool = False
+    """`evaluate` graded this one trial by criteria that are not the plan's."""
     evidence_intact: bool = False
-    """The kept workspace is as the agent left it, so that it can be graded again."""
+    """Without `added_by_grading`, the kept workspace is as the agent left it, so it can be graded again."""
+    added_by_grading: tuple[str, ...] = ()
     started_at: str = ""
     completed_at: str = ""
     duration_seconds: float = 0.0
@@ -261,7 +264,11 @@ class TrialResult:
     expected_tool_calls: int | None = None
     expected_commands: int | None = None
     changes: tuple[FileChange, ...] = ()
+    agent_cwd: str | None = None
+    """The workspace's path as the agent saw it, which is how its tool calls name files."""
     sandbox_path: str | None = None
+    artifacts_subfolder: str = ""
+    """Set when the trial's artifacts folder already held files, which are never replaced."""
     pre_run_results: tuple[CommandResult, ...] = ()
     post_run_results: tuple[CommandResult, ...] = ()
     iteration_count: int = 0
@@ -289,6 +296,10 @@ class Execution:
     shard: tuple[int, int] | None = None
     stop_reason: str | None = None
     """Why some trials did not run: an interrupt, the spending cap, a full disk or a broken provider."""
-    abandoned_usage: Usage | None = None
-    """Spent on attempts that left no `task.json`, or whose `task.json` a later attempt replaced."""
+    abandoned: Mapping[str, Usage] = Factory(dict)
+    """The spend of each attempt that left no `task.json`, or whose `task.json` a later attempt replaced."""
     environment_info: Mapping[str, Any] = Factory(dict)
+
+    @property
+    def abandoned_usage(self) -> Usage | None:
+        return Usage.total(self.abandoned.values())

@@ -14,15 +14,20 @@ import orjson
 from cattrs.gen import make_dict_unstructure_fn, override
 
 from coder_eval.errors import BadInput
-from coder_eval.plan import Plan, Trial
+from coder_eval.plan import Plan, Trial, fate
 from coder_eval.records import FORMAT_VERSION, Execution, Iteration, TrialResult, Usage
 
 PLAN = "plan.json"
 EXECUTION = "execution.json"
 RESULT = "task.json"
 DIFF = "changes.diff"
+TRAJECTORY = "trajectory.json"
 
 T = TypeVar("T")
+
+
+class Damaged(BadInput):
+    """A file of ours that cannot be read."""
 
 
 @runtime_checkable
@@ -75,35 +80,61 @@ def write_record(path: Path, record: object) -> None:
             file.write(piece)
 
 
-def read_json(path: Path) -> dict[str, Any]:
-    """One of our files as plain data. Raises `BadInput` if it is damaged or too new, `OSError` if it is absent."""
+def _parse(text: bytes, path: Path) -> dict[str, Any]:
     try:
-        data: dict[str, Any] = orjson.loads(path.read_bytes())
+        data: dict[str, Any] = orjson.loads(text)
         if data["format_version"] > FORMAT_VERSION:
             raise BadInput(f"{path} was written by a newer coder-eval; upgrade to read it")
     except (ValueError, KeyError, TypeError) as error:
-        raise BadInput(f"{path} is damaged, or is not a file of coder-eval's: {error}") from None
+        raise Damaged(f"{path} is damaged, or is not a file of coder-eval's: {error}") from None
     return data
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """One of our files as plain data. Raises `BadInput` if it is damaged or too new, `OSError` if it is absent."""
+    return _parse(path.read_bytes(), path)
 
 
 def structure(data: dict[str, Any], kind: type[T], path: Path) -> T:
     try:
         return _converter().structure(data, kind)
     except cattrs.BaseValidationError as error:
-        raise BadInput(f"{path} is damaged: {cattrs.transform_error(error)[0]}") from None
+        raise Damaged(f"{path} is damaged: {cattrs.transform_error(error)[0]}") from None
 
 
-def read_result(folder: Path, *, transcript: bool = True) -> TrialResult | None:
-    """The result in a trial's logging folder, or None if the trial has not finished."""
+def _shortened(file: BinaryIO, keep: int) -> Iterator[bytes]:
+    """A record's lines without the later items of its spooled lists, each of which is a line that starts so."""
+    seen = 0
+    for line in file:
+        seen = seen + 1 if line.startswith((b'\t{"', b'\t,{"')) else 0
+        if seen <= keep:
+            yield line
+
+
+def read_result(folder: Path, *, transcript: bool | int = True) -> TrialResult | None:
+    """The result in a trial's logging folder, or None if the trial has not finished.
+
+    `transcript` says whether to read each iteration's calls and messages, or how many of them.
+    """
     path = folder / RESULT
+    keep = None if transcript is True else int(transcript)
     try:
-        data = read_json(path)
+        with open(path, "rb", buffering=1 << 16) as file:
+            whole = keep is None or os.fstat(file.fileno()).st_size < 1 << 20
+            data = _parse(file.read() if whole else b"".join(_shortened(file, keep or 0)), path)
     except FileNotFoundError:
         return None
-    if not transcript:
-        for iteration in data.get("iterations", ()):
-            iteration["commands"] = iteration["messages"] = ()
+    for iteration in data.get("iterations", ()):
+        for key in ("commands", "messages"):
+            iteration[key] = iteration.get(key, ())[:keep]
     return structure(data, TrialResult, path)
+
+
+def read_execution(run_dir: Path) -> Execution:
+    path = run_dir / EXECUTION
+    if not path.is_file():
+        raise BadInput(f"{run_dir} is not a run directory: it has no {EXECUTION}")
+    return structure(read_json(path), Execution, path)
 
 
 @attrs.frozen
@@ -115,9 +146,7 @@ class RunDir:
     @staticmethod
     def open(path: Path) -> "RunDir":
         path = path.resolve()
-        if not (path / EXECUTION).is_file():
-            raise BadInput(f"{path} is not a run directory: it has no {EXECUTION}")
-        execution = structure(read_json(path / EXECUTION), Execution, path / EXECUTION)
+        execution = read_execution(path)
         return RunDir(path, Plan.read(path / PLAN), execution)
 
     @property
@@ -129,3 +158,16 @@ class RunDir:
         index, count = self.execution.shard
         mine = set(sorted({cell.task_id for cell in self.plan.cells})[index - 1 :: count])
         return [trial for trial in self.plan.trials if trial.cell.task_id in mine]
+
+    def result(self, trial: Trial, *, transcript: bool | int = True) -> TrialResult | None:
+        """None unless the trial has finished under this plan: a resume may leave older results to regrade."""
+        result = read_result(trial.folders(self.path)[0], transcript=transcript)
+        if result is None or (verdict := fate(result, trial.cell)) == "rerun":
+            return None
+        ungraded = result.final_status.category in ("error", "ungraded")
+        return result if verdict == "keep" or ungraded or result.evaluated_alone else None
+
+    def workspace(self, trial: Trial, result: TrialResult) -> Path | None:
+        """Where the kept workspace is now, even if the run directory has moved."""
+        folder = trial.folders(self.path)[1] / result.artifacts_subfolder
+        return folder if result.sandbox_path and folder.is_dir() else None

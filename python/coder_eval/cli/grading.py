@@ -1,3 +1,85 @@
+"""`evaluate`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
 import typer
+from typer import Option
+
+from coder_eval.cli.compiling import CompileFlags, plan_from
+from coder_eval.cli.running import BackendFlag, Parallel, Verbose, conclude
+from coder_eval.errors import BadInput
 
 commands = typer.Typer()
+
+
+@commands.command()
+def evaluate(
+    paths: Annotated[
+        list[str],
+        typer.Argument(metavar="[TASKS]... FOLDER", help="A run, one of its trials or any folder, after any tasks."),
+    ],
+    experiment: Annotated[Path | None, Option("-e", "--experiment", help="Compile TASKS with this experiment.")] = None,
+    workspace: Annotated[Path | None, Option(help="For one trial: grade this folder as its workspace.")] = None,
+    force: Annotated[bool, Option("--force", help="Also grade workspaces that graders or post_run changed.")] = False,
+    in_place: Annotated[bool, Option("--in-place/--copy", help="For a plain folder: grade it, not a copy.")] = False,
+    preserve: Annotated[bool, Option("-p/-P", "--preserve/--no-preserve", help="Keep that copy.")] = True,
+    run_dir: Annotated[Path | None, Option(help="For a plain folder: where the result goes.")] = None,
+    trajectory: Annotated[Path | None, Option(help="For a plain folder: the agent's tool calls, as ATIF.")] = None,
+    format: Annotated[Literal["harbor"] | None, Option(hidden=True)] = None,
+    allow_recorded_commands: Annotated[
+        bool, Option("--allow-recorded-commands", help="Let recorded criteria act outside the sandbox.")
+    ] = False,
+    allow_host_grading: Annotated[bool, Option("--allow-host-grading", hidden=True)] = False,
+    max_parallel: Parallel = None,
+    max_usd: Annotated[float | None, Option(min=0, help="The most that judges may spend.")] = None,
+    backend: BackendFlag = None,
+    junit_xml: Annotated[Path | None, Option(help="Also write a JUnit report here.")] = None,
+    verbose: Verbose = False,
+) -> None:
+    """Grade a run, a trial or a folder, with no agent spend.
+
+    With TASKS, a run or a trial is graded by their criteria as they now are; without, by the recorded ones.
+    """
+    from coder_eval.cli.progress import Progress
+    from coder_eval.executor.options import Options
+    from coder_eval.rundir import EXECUTION, RESULT
+
+    *tasks, last = paths
+    folder = Path(last)
+    plan = plan_from(CompileFlags(tasks=tasks, experiment=experiment), graded=True) if tasks else None
+    options = Options(
+        run_dir=run_dir,
+        max_parallel=max_parallel,
+        max_usd=max_usd,
+        backend=backend,
+        preservation="MOVE_ON_WRITE" if preserve else "NONE",
+    )
+    trial = None
+    with Progress(verbose=verbose) as progress:
+        if (folder / EXECUTION).is_file() or (folder / RESULT).is_file():
+            from coder_eval.executor.evaluate import evaluate_run
+
+            if run_dir or trajectory:
+                raise BadInput("--run-dir and --trajectory are for a plain folder; a run is graded where it is")
+            done, trial = evaluate_run(
+                folder,
+                options,
+                progress,
+                edited=plan,
+                workspace=workspace,
+                force=force,
+                trust_recorded=allow_recorded_commands,
+            )
+        elif plan:
+            from coder_eval.executor.evaluate_folder import evaluate_folder
+            from coder_eval.harbor.atif import read_trajectory
+
+            iterations = read_trajectory(trajectory) if trajectory else ()
+            done = evaluate_folder(plan, folder, options, progress, in_place=in_place, iterations=iterations)
+        else:
+            raise BadInput(
+                f"{folder} is neither a run nor a trial; to grade a plain folder, name a task file before it"
+            )
+    result = done.result(trial, transcript=False) if trial else None
+    conclude(done, junit_xml, exit_code=int(result.final_status.category != "succeeded") if result else None)

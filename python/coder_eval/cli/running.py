@@ -1,3 +1,144 @@
+"""`run`, `exec` and `execute`."""
+
+import re
+import shlex
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
 import typer
+from typer import Option
+
+from coder_eval.cli.compiling import CompileFlags, plan_from
+from coder_eval.cli.flags import with_flags
+from coder_eval.errors import BadInput
+
+if TYPE_CHECKING:
+    from coder_eval.executor.options import Options
+    from coder_eval.plan import Plan
+    from coder_eval.rundir import RunDir
 
 commands = typer.Typer()
+
+Parallel = Annotated[
+    int | None,
+    Option("-j", "--max-parallel", min=1, metavar="N", help="Trials at once. The default suits the machine."),
+]
+BackendFlag = Annotated[
+    Literal["direct", "bedrock", "litellm"] | None, Option("-b", "--backend", help="How Claude models are reached.")
+]
+Verbose = Annotated[bool, Option("-v", "--verbose", help="Show each criterion as its trial ends.")]
+
+
+@dataclass
+class ExecFlags:
+    """Every flag that leaves the plan as it is."""
+
+    run_dir: Annotated[Path | None, Option(help="Where results go. By default a new folder in runs/.")] = None
+    max_parallel: Parallel = None
+    model_limit: Annotated[list[str] | None, Option(metavar="MODEL=N", help="Trials at once for one model.")] = None
+    resume: Annotated[bool, Option("--resume", help="Finish the run in --run-dir.")] = False
+    reuse: Annotated[Path | None, Option(metavar="RUN", help="Take unchanged trials from an earlier run.")] = None
+    shard: Annotated[str | None, Option(metavar="I/N", help="Run the I-th of N parts, counting from 1.")] = None
+    max_usd: Annotated[float | None, Option(min=0, help="The most that the whole run may spend.")] = None
+    backend: BackendFlag = None
+    preservation_mode: Annotated[
+        Literal["NONE", "MOVE_ON_WRITE", "DIRECT_WRITE"],
+        Option(case_sensitive=False, help="Delete each workspace, move it to artifacts/, or work there."),
+    ] = "MOVE_ON_WRITE"
+    workspace_dir: Annotated[Path | None, Option(help="Work in this folder. For a single trial.")] = None
+    gateway: Annotated[bool, Option(help="Keep API keys out of the sandbox, and meter every request.")] = True
+    record: Annotated[bool, Option("--record", help="Store the model's replies, for --replay.")] = False
+    replay: Annotated[Path | None, Option(metavar="RUN", help="Answer from a recorded run, at no cost.")] = None
+    ray: Annotated[str | None, Option(metavar="ADDRESS", help="Run the trials on this Ray cluster.")] = None
+    format: Annotated[Literal["harbor"] | None, Option(help="Also write each trial's ATIF trajectory.json.")] = None
+    junit_xml: Annotated[Path | None, Option(help="Also write a JUnit report here.")] = None
+    stream: Annotated[Literal["full", "minimal"] | None, Option("-s", "--stream", help="Show live events.")] = None
+    verbose: Verbose = False
+    log_file: Annotated[Path | None, Option(help="Also append the progress lines to this file.")] = None
+    # Grading is confined, so there is nothing to allow; upstream's scripts pass it all the same.
+    allow_host_grading: Annotated[bool, Option("--allow-host-grading", hidden=True)] = False
+
+    def options(self, *, graded: bool) -> "Options":
+        from coder_eval.executor.options import Options
+
+        limits = [_match(r"(.+)=([1-9]\d*)", text, "--model-limit takes MODEL=N") for text in self.model_limit or ()]
+        shard = _match(r"([1-9]\d*)/([1-9]\d*)", self.shard, "--shard takes I/N, such as 1/4") if self.shard else None
+        if shard and int(shard[1]) > int(shard[2]):
+            raise BadInput(f"--shard {self.shard}: there are only {shard[2]} parts")
+        return Options(
+            run_dir=self.run_dir,
+            max_parallel=self.max_parallel,
+            model_limits={limit[1]: int(limit[2]) for limit in limits},
+            resume=self.resume,
+            reuse=self.reuse,
+            shard=(int(shard[1]), int(shard[2])) if shard else None,
+            max_usd=self.max_usd,
+            backend=self.backend,
+            preservation=self.preservation_mode,
+            workspace_dir=self.workspace_dir,
+            graded=graded,
+            trajectories=self.format == "harbor",
+            gateway=self.gateway,
+            record=self.record,
+            replay=self.replay,
+            ray=self.ray,
+        )
+
+
+def _match(pattern: str, text: str, expected: str) -> re.Match[str]:
+    if found := re.fullmatch(pattern, text):
+        return found
+    raise BadInput(f"{expected}, not `{text}`")
+
+
+@commands.command()
+@with_flags
+def run(tasks: CompileFlags, flags: ExecFlags) -> None:
+    """Compile tasks and run them."""
+    _run(plan_from(tasks, graded=True), flags)
+
+
+@commands.command("exec")
+@with_flags
+def exec_(plan: Annotated[Path, typer.Argument(help="A plan from `compile`.")], flags: ExecFlags) -> None:
+    """Run a plan."""
+    from coder_eval.plan import Plan
+
+    _run(Plan.read(plan), flags, plan_file=plan)
+
+
+@commands.command()
+@with_flags
+def execute(tasks: CompileFlags, flags: ExecFlags) -> None:
+    """Compile tasks and run them, without grading."""
+    _run(plan_from(tasks, graded=False), flags, graded=False)
+
+
+def _run(plan: "Plan", flags: ExecFlags, *, graded: bool = True, plan_file: Path | None = None) -> None:
+    from coder_eval.cli.progress import Progress
+    from coder_eval.executor.run import execute
+
+    with Progress(stream=flags.stream, verbose=flags.verbose, log_file=flags.log_file) as progress:
+        finished = execute(plan, flags.options(graded=graded), progress, plan_file=plan_file)
+    if finished.execution.stop_reason:
+        again = [*sys.argv[1:], *([] if flags.resume else ["--resume"])]
+        again += [] if flags.run_dir else ["--run-dir", str(finished.path)]
+        print(f"To finish this run: coder-eval {shlex.join(again)}", file=sys.stderr)
+    conclude(finished, flags.junit_xml)
+
+
+def conclude(finished: "RunDir", junit: Path | None = None, *, exit_code: int | None = None) -> None:
+    """Writes the reports, prints the summary, and exits by the verdict."""
+    from coder_eval.executor.run import INTERRUPTED
+    from coder_eval.reports import print_summary, write_reports
+
+    try:
+        report = write_reports(finished, junit=junit)
+        print_summary(report)
+        code = report.exit_code if exit_code is None else exit_code
+    except OSError as error:
+        print(f"error: the trials' results are saved, but the reports are not: {error}", file=sys.stderr)
+        code = 1
+    raise typer.Exit(130 if finished.execution.stop_reason == INTERRUPTED else code)

@@ -1,0 +1,1 @@
+"""Runs a plan. It reads no YAML and decides nothing about configuration."""

@@ -1,6 +1,7 @@
 """What all the trials of a run share when they talk to models."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from attrs import frozen
@@ -21,6 +22,8 @@ class Providers:
     backend: Backend
     secrets: tuple[str, ...]
     """Values that must appear in nothing that is stored."""
+    scratch: Path
+    """A private folder that lasts for the run."""
     prices: "Prices"
     spending: Spending
     gateway: "Gateway | None"

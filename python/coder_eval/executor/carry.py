@@ -1,0 +1,140 @@
+"""Decides, by fingerprint, what earlier work a run can keep, regrade or take over."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+from typing import Literal
+
+from attrs import Factory, define, evolve
+
+from coder_eval.errors import BadInput
+from coder_eval.executor.folders import attempt_key, streams
+from coder_eval.executor.job import Earlier, Job, Setting, trial_name
+from coder_eval.executor.station import Station
+from coder_eval.harnesses import HARNESSES
+from coder_eval.plan import Cell, Trial, fate
+from coder_eval.records import Status, TrialResult, Usage
+from coder_eval.rundir import Damaged, RunDir, read_result
+
+
+@define
+class Backlog:
+    jobs: list[Job] = Factory(list)
+    kept: int = 0
+    spent_usd: float = 0.0
+    """By the results that stay."""
+    abandoned: dict[str, Usage] = Factory(dict)
+    """By those that do not."""
+
+
+def backlog(run: RunDir, station: Station, setting: Callable[[Cell], Setting]) -> Backlog:
+    options, found = station.options, Backlog()
+    lender = _Lender(RunDir.open(options.reuse), run) if options.reuse else None
+    recordings = _recordings(options.replay) if options.replay else None
+    for trial in run.trials:
+        job = Job(trial=trial, setting=setting(trial.cell))
+        if options.resume:
+            result = _result(run, trial)
+            verdict = _verdict(result, run, trial, job, graded=options.graded)
+            if result and verdict != "rerun":
+                found.spent_usd += (result.spend and result.spend.total_cost_usd) or 0.0
+                if verdict == "keep":
+                    found.kept += 1
+                else:
+                    found.jobs.append(evolve(job, action="regrade", earlier=_earlier(run, trial, result, None)))
+                continue
+            logs = trial.folders(run.path)[0]
+            if (key := attempt_key(logs)) and (spend := result.spend if result else _streamed(job, run, station)):
+                found.abandoned[key] = spend
+        if lender:
+            job = lender.lend(job, graded=options.graded)
+        if recordings and job.action == "run":
+            if trial_name(trial) not in recordings:
+                raise BadInput(f"{options.replay} has no recording of {trial_name(trial)}")
+            job = evolve(job, earlier=recordings[trial_name(trial)])
+        found.jobs.append(job)
+    return found
+
+
+def _result(run: RunDir, trial: Trial) -> TrialResult | None:
+    try:
+        return read_result(trial.folders(run.path)[0], transcript=False)
+    except Damaged:  # as a power cut can leave it
+        return None
+
+
+def _earlier(run: RunDir, trial: Trial, result: TrialResult, run_id: str | None) -> Earlier:
+    return Earlier(run_id=run_id, logs=trial.folders(run.path)[0], workspace=run.workspace(trial, result))
+
+
+def _verdict(
+    result: TrialResult | None, run: RunDir, trial: Trial, job: Job, *, graded: bool
+) -> Literal["keep", "regrade", "rerun"]:
+    """What to do for `job`, given the result that `trial` has in `run`."""
+    cell = job.trial.cell
+    if result is None or (by_fingerprint := fate(result, cell)) == "rerun":
+        return "rerun"
+    if (result.harness_version, result.isolation) != (job.setting.versions[cell.agent_type], job.setting.isolation):
+        return "rerun"
+    unscored = result.final_status.category == "error" or (graded and result.final_status is Status.NOT_GRADED)
+    if by_fingerprint == "keep" and not unscored:
+        return "keep"
+    return "regrade" if result.evidence_intact and run.workspace(trial, result) else "rerun"
+
+
+def _streamed(job: Job, run: RunDir, station: Station) -> Usage | None:
+    """What an attempt had spent when its executor was killed, as far as its streams tell."""
+    from coder_eval.harnesses.spool import usage_in_file
+
+    cell = job.trial.cell
+    dialect = HARNESSES[cell.agent_type].dialect
+    files = streams(job.trial.folders(run.path)[0])
+    usage = Usage.total(usage_in_file(file, dialect, cell.model, station.providers.prices) for file in files)
+    return usage and evolve(usage, cost_complete=False)
+
+
+class _Lender:
+    """Another run's trials, each given out once: two variants that are alike must not share a sample."""
+
+    def __init__(self, other: RunDir, run: RunDir) -> None:
+        self._run = other
+        self._comparable = all(
+            other.execution.environment_info.get(key) == run.execution.environment_info.get(key)
+            for key in ("api_routing", "replay_of")
+        )
+        self._trials: dict[tuple[str, str, int], list[Trial]] = defaultdict(list)
+        for trial in other.trials:
+            self._trials[self._key(trial)].append(trial)
+
+    @staticmethod
+    def _key(trial: Trial) -> tuple[str, str, int]:
+        return trial.cell.task_id, trial.cell.agent_fingerprint, trial.repeat
+
+    def _take(self, wanted: Trial) -> Trial | None:
+        offers = self._trials.get(self._key(wanted))
+        if not offers:
+            return None
+        offers.sort(key=lambda offer: offer.cell.variant_id == wanted.cell.variant_id)
+        return offers.pop()
+
+    def lend(self, job: Job, *, graded: bool) -> Job:
+        trial = self._take(job.trial) if self._comparable else None
+        result = trial and _result(self._run, trial)
+        if trial is None or result is None:
+            return job
+        verdict = _verdict(result, self._run, trial, job, graded=graded)
+        if verdict == "rerun":
+            return job
+        earlier = _earlier(self._run, trial, result, self._run.path.name)
+        return evolve(job, action="reuse" if verdict == "keep" else "regrade", earlier=earlier)
+
+
+def _recordings(path: Path) -> dict[str, Earlier]:
+    """By name, not by fingerprint: whether a changed trial still follows its recording is what a replay asks."""
+    other = RunDir.open(path)
+    if not other.execution.environment_info.get("recorded"):
+        raise BadInput(f"{path} has no recordings to replay; make the run with --record")
+    return {
+        trial_name(trial): Earlier(run_id=other.path.name, logs=trial.folders(other.path)[0], workspace=None)
+        for trial in other.trials
+    }

@@ -1,0 +1,86 @@
+"""Takes a run directory for one executor, without overwriting anything."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+
+from coder_eval.errors import BadInput
+from coder_eval.executor.options import Options
+from coder_eval.executor.scratch import locked
+from coder_eval.plan import Plan
+from coder_eval.rundir import EXECUTION, RESULT
+
+
+def runs_folder(env: Mapping[str, str]) -> Path:
+    return Path(env.get("RUNS_DIR") or "runs").resolve()
+
+
+@contextmanager
+def claim(options: Options, env: Mapping[str, str]) -> Iterator[Path]:
+    """Holds the run directory. If nothing is written in it, it is as if it had never been made."""
+    if options.resume and not options.run_dir:
+        raise BadInput("--resume needs --run-dir, to say which run")
+    path = options.run_dir.resolve() if options.run_dir else _dated(runs_folder(env))
+    made = [folder for folder in (path, *path.parents) if not folder.exists()]
+    path.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as held:
+        try:
+            held.enter_context(locked(path))
+        except BlockingIOError:
+            raise BadInput(f"another coder-eval is working in {path}") from None
+        held.callback(_remove_if_empty, made)
+        ours = (path / EXECUTION).exists()
+        if ours and not options.resume:
+            raise BadInput(f"{path} already holds a run; add --resume to finish it, or name another --run-dir")
+        if not ours and (path / "run.json").exists():
+            raise BadInput(f"{path} holds results that coder-eval cannot resume; name another --run-dir")
+        yield path
+
+
+def _dated(parent: Path) -> Path:
+    name = datetime.now().strftime("%Y-%m-%d_%H-%M-%S")
+    return next(path for n in count(1) if not (path := parent / (name if n == 1 else f"{name}-{n}")).exists())
+
+
+def _remove_if_empty(folders: list[Path]) -> None:
+    with suppress(OSError):
+        for folder in folders:
+            folder.rmdir()
+
+
+def link_latest(run_dir: Path, env: Mapping[str, str]) -> None:
+    link = run_dir.with_name("latest")
+    if run_dir.parent == runs_folder(env) and (link.is_symlink() or not link.exists()):
+        fresh = link.with_name(f".latest-{os.getpid()}")
+        fresh.symlink_to(run_dir.name)
+        fresh.replace(link)
+
+
+def outside_folders(plan: Plan, run_dir: Path, *, resume: bool) -> list[Path]:
+    """Checks the trials' folders now that `${run_dir}` is known, and returns those that lie elsewhere."""
+    trials = [
+        t
+        for t in plan.trials
+        if not (t.logging_dir.startswith("${run_dir}/") and t.artifacts_dir.startswith("${run_dir}/"))
+    ]
+    if not trials:
+        return []
+    owners: dict[Path, int] = {}
+    for number, trial in enumerate(plan.trials):
+        logs, artifacts = (folder.resolve() for folder in trial.folders(run_dir))
+        if not resume and (logs / RESULT).exists():
+            raise BadInput(f"{logs} already holds a result; name another --logging-dir")
+        if logs.is_relative_to(artifacts) or run_dir.is_relative_to(artifacts):
+            raise BadInput(f"the artifacts folder {artifacts} would hold the run's own files; name another")
+        for folder in (logs, artifacts):
+            if owners.setdefault(folder, number) != number:
+                raise BadInput(
+                    f"two trials would share {folder}; put ${{variant}}, ${{task}} and ${{repeat}} in its template"
+                )
+    for folder, number in owners.items():
+        if outer := next((parent for parent in folder.parents if owners.get(parent, number) != number), None):
+            raise BadInput(f"{folder} lies inside {outer}, which is another trial's")
+    return [folder for folder in owners if not folder.is_relative_to(run_dir)]

@@ -1,0 +1,42 @@
+"""One piece of work for the scheduler."""
+
+from pathlib import Path
+from typing import Literal
+
+from attrs import Factory, frozen
+
+from coder_eval.plan import Trial
+
+
+@frozen(kw_only=True)
+class Setting:
+    """What the preflight found out about where a trial will run."""
+
+    isolation: str
+    versions: dict[str, str | None] = Factory(dict)
+    """By agent type: the trial's own, and its judges'."""
+
+
+@frozen(kw_only=True)
+class Earlier:
+    """A finished trial, in this run or another."""
+
+    run_id: str | None
+    """None for this run."""
+    logs: Path
+    workspace: Path | None
+
+
+@frozen(kw_only=True)
+class Job:
+    trial: Trial
+    setting: Setting
+    action: Literal["run", "regrade", "reuse"] = "run"
+    earlier: Earlier | None = None
+    """What to regrade, reuse or replay."""
+    alone: bool = False
+    """A regrade by criteria that the run's plan does not have."""
+
+
+def trial_name(trial: Trial) -> str:
+    return f"{trial.cell.variant_id}/{trial.cell.task_id}/{trial.repeat:02}"

@@ -1,0 +1,106 @@
+"""Checks once, before anything is spent, what only this machine can tell."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from coder_eval.criteria.base import Criterion
+from coder_eval.errors import BadInput, Fault
+from coder_eval.executor.job import Setting
+from coder_eval.executor.station import Station
+from coder_eval.harnesses import HARNESSES
+from coder_eval.harnesses.base import Agent
+from coder_eval.harnesses.preflight import check_credentials, check_limits
+from coder_eval.plan import Cell
+from coder_eval.spec.sandbox import Sandbox
+from coder_eval.task import Task
+
+
+def _distinct(cells: Iterable[Cell], *keys: str) -> dict[tuple[int | None, ...], Cell]:
+    """One cell for each combination of these keys' values: a thousand tasks mostly share them."""
+    return {tuple(map(cell.task.get, keys)): cell for cell in cells}
+
+
+def _criteria(task: Task) -> Iterator[Criterion]:
+    yield from task.success_criteria
+    for step in task.steps:
+        yield from step.success_criteria
+
+
+class Preflight:
+    def __init__(self, station: Station) -> None:
+        self._station = station
+        self._settings: dict[tuple[int | None, str], Setting] = {}
+        self._versions: dict[tuple[str, str], str | None] = {}
+
+    def setting(self, cell: Cell) -> Setting:
+        return self._settings[cell.task.get("sandbox"), cell.agent_type]
+
+    async def survey(self, cells: Iterable[Cell], *, agents: bool = True) -> None:
+        """Proves each kind of isolation, and asks each agent CLI for its version."""
+        for key, cell in {(cell.task.get("sandbox"), cell.agent_type): cell for cell in cells}.items():
+            task = self._station.snapshot.task(cell)
+            isolation = await self._station.driver(task.sandbox).preflight(task.sandbox)
+            versions = {cell.agent_type: await self._version(task.agent, task.sandbox)} if agents else {}
+            self._settings[key] = Setting(isolation=isolation, versions=versions)
+
+    async def check(self, running: Sequence[Cell], grading: Sequence[Cell]) -> None:
+        """The credentials and prices that these cells' agents, judges and simulators need."""
+        station, providers = self._station, self._station.providers
+        env, backend = providers.env, providers.backend
+        for cell in _distinct(running, "agent", "simulation", "run_limits", "sandbox").values():
+            task = station.snapshot.task(cell)
+            if not station.options.replay:
+                self._check_agent(task.agent)
+                check_limits(task.agent, task.run_limits, env, backend, gateway=providers.gateway is not None)
+                if (
+                    task.sandbox.network == "model"
+                    and task.agent.provider()
+                    and not (providers.gateway and task.agent.route(backend, env))
+                ):
+                    raise BadInput(
+                        "`sandbox.network: model` leads through the gateway, so it needs an API key, not a login"
+                    )
+            if task.simulation and task.simulation.enabled:
+                providers.models.check()
+        for cell in _distinct(grading, "success_criteria", "steps", "checker_context", "sandbox").values():
+            task = station.snapshot.task(cell)
+            for criterion in _criteria(task):
+                criterion.preflight(providers, task.checker_context)
+                for judge in criterion.agents():
+                    self._check_agent(judge)
+                    self.setting(cell).versions[judge.type] = await self._version(judge, task.sandbox)
+
+    @staticmethod
+    def default_parallel(cells: Iterable[Cell]) -> int:
+        """Agents mostly wait for a model, so four a core, as far as half the machine's memory holds them."""
+        heaviest = max((HARNESSES[kind].memory_mb for kind in {cell.agent_type for cell in cells}), default=1)
+        memory_mb = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") >> 20
+        return max(1, min(4 * (os.cpu_count() or 1), memory_mb // 2 // max(heaviest, 1), 32))
+
+    def _check_agent(self, agent: Agent) -> None:
+        providers = self._station.providers
+        check_credentials(agent, providers.env, providers.backend)
+        capped = providers.spending.cap_usd is not None
+        model = agent.model_id(providers.backend, providers.env)
+        if capped and agent.provider() and model and not providers.prices.knows(model):
+            raise BadInput(f"--max-usd cannot hold, as `{model}` has no price; add it to the experiment's `prices`")
+
+    async def _version(self, agent: Agent, sandbox: Sandbox) -> str | None:
+        if agent.program is None:
+            return agent.library_version()
+        key = (agent.program, "" if sandbox.driver == "tempdir" else repr(sandbox.docker))
+        if key not in self._versions:
+            try:
+                output = await self._station.driver(sandbox).probe(sandbox, (agent.program, "--version"))
+            except Fault:  # an image that does not build is its own trials' result, and stops no others
+                return None
+            if output.exit_code != 0:
+                cause = self._station.redact(output.stderr or output.stdout).strip()[-500:]
+                raise BadInput(
+                    f"the `{agent.type}` agent needs `{agent.program}` on PATH, and it did not start: {cause}\n"
+                    "`coder-eval doctor` says how to install it."
+                )
+            number = re.search(r"\d+\.\d+[\w.+-]*", output.stdout)
+            self._versions[key] = number[0] if number else output.stdout.strip()
+        return self._versions[key]

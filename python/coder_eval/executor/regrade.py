@@ -1,0 +1,84 @@
+"""Grades a finished trial again, or takes it over from another run, with no agent spend."""
+
+import shutil
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+
+import anyio
+from attrs import evolve
+
+from coder_eval._core import TreeFilter, copy_tree, remove_tree
+from coder_eval.errors import Fault
+from coder_eval.executor.attempt import Attempt
+from coder_eval.executor.folders import agent_files, judge_files
+from coder_eval.executor.job import Earlier
+from coder_eval.records import CriterionResult, TrialResult, Usage
+
+
+async def regrade(attempt: Attempt, before: TrialResult, workspace: Path) -> TrialResult:
+    """Works on a copy, so the kept artifacts never change. Steps were graded as they happened, and stand."""
+    task = attempt.task
+    attempt.iterations, attempt.changes = before.iterations, before.changes
+    attempt.early_stop, attempt.dialog = before.early_stop, before.simulation
+    attempt.agent_cwd = Path(before.agent_cwd) if before.agent_cwd else None
+    attempt.answer_follows = before.simulation is not None
+    by_step: dict[int | None, list[CriterionResult]] = defaultdict(list)
+    for result in before.success_criteria_results:
+        if result.step is not None and result.evaluation_status != "not_evaluated":
+            by_step[result.step].append(result)
+    attempt.graded.update(by_step)
+
+    copy = tempfile.mkdtemp(dir=attempt.station.host.scratch)
+    try:
+        await anyio.to_thread.run_sync(_restore, workspace, Path(copy), before.added_by_grading)
+        site = attempt.site(Path(copy), populate=False)
+        async with attempt.station.driver(task.sandbox).open(task.sandbox, site) as box:
+            await attempt.grade(box)
+    except Fault as fault:
+        attempt.fault = fault
+    finally:
+        with anyio.CancelScope(shield=True):
+            await anyio.to_thread.run_sync(remove_tree, copy)
+
+    after = attempt.result()
+    paid_here = before.judge_usage if before.regraded or not before.reused_from else None
+    return evolve(
+        before,
+        final_status=after.final_status,
+        weighted_score=after.weighted_score,
+        success_criteria_results=after.success_criteria_results,
+        error_message=after.error_message,
+        error_details=after.error_details,
+        task_description=after.task_description,
+        grading_fingerprint=after.grading_fingerprint,
+        grading_ms=after.grading_ms,
+        judge_usage=Usage.total((paid_here, after.judge_usage)),
+        regraded=True,
+        evaluated_alone=attempt.job.alone,
+        completed_at=after.completed_at,
+    )
+
+
+def _restore(workspace: Path, copy: Path, added_by_grading: tuple[str, ...]) -> None:
+    copy_tree(workspace, copy, TreeFilter())
+    for path in (copy / name for name in added_by_grading):
+        if path.parent.resolve().is_relative_to(copy) and path.name != "..":  # a record may come from anywhere
+            remove_tree(path)
+
+
+def take_over(before: TrialResult, earlier: Earlier, logs: Path, artifacts: Path | None) -> TrialResult:
+    """Copies a trial of another run into this one, which must stay whole when the other is deleted."""
+    for file in (*agent_files(earlier.logs), *judge_files(earlier.logs)):
+        shutil.copyfile(file, logs / file.name)
+    if earlier.workspace and artifacts:
+        artifacts.mkdir(parents=True, exist_ok=True)
+        copy_tree(str(earlier.workspace), str(artifacts), TreeFilter())
+    kept = bool(earlier.workspace and artifacts)
+    return evolve(
+        before,
+        reused_from=before.reused_from or earlier.run_id,
+        regraded=False,
+        sandbox_path=str(artifacts) if kept else None,
+        evidence_intact=before.evidence_intact and kept,
+    )

@@ -1,0 +1,185 @@
+"""A whole run: claim a directory, check the machine, work out what is left to do, and do it."""
+
+import platform
+import signal
+import threading
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, get_args
+
+import anyio
+from attrs import evolve
+
+from coder_eval import __version__
+from coder_eval.environment import load_environment
+from coder_eval.errors import BadInput
+from coder_eval.executor.attempt import now
+from coder_eval.executor.carry import Backlog, backlog
+from coder_eval.executor.claim import claim, link_latest, outside_folders, runs_folder
+from coder_eval.executor.folders import set_aside
+from coder_eval.executor.job import Job
+from coder_eval.executor.observer import Observer
+from coder_eval.executor.options import Options
+from coder_eval.executor.schedule import Scheduler
+from coder_eval.executor.station import Station, open_station
+from coder_eval.executor.worker import LocalCrew
+from coder_eval.plan import Plan
+from coder_eval.records import Execution, TrialResult
+from coder_eval.rundir import EXECUTION, PLAN, RunDir, read_execution, write_record
+from coder_eval.spec.judging import Backend
+
+if TYPE_CHECKING:
+    from coder_eval.executor.cluster import Cluster
+
+INTERRUPTED = "interrupted"
+
+_ROUTING = {"direct": "anthropic_direct", "bedrock": "aws_bedrock", "litellm": "litellm"}
+
+
+def execute(plan: Plan, options: Options, observer: Observer | None = None, *, plan_file: Path | None = None) -> RunDir:
+    """Raises `BadInput` if nothing could run. Why some trials did not is in the run's `execution.stop_reason`."""
+    env = load_environment()
+    options = checked(options, plan, env)
+    with claim(options, env) as path:
+        hidden = [path, runs_folder(env), Path(".env").resolve(), *outside_folders(plan, path, resume=options.resume)]
+        hidden += [other.resolve() for other in (plan_file, options.reuse, options.replay) if other]
+        run = RunDir(path, plan, opening_record(path, options))
+        return anyio.run(_execute, run, options, env, tuple(hidden), observer or Observer())
+
+
+async def _execute(
+    run: RunDir, options: Options, env: Mapping[str, str], hidden: tuple[Path, ...], observer: Observer
+) -> RunDir:
+    began = time.monotonic()
+    cells = list({id(trial.cell): trial.cell for trial in run.trials}.values())
+    async with open_station(run.plan, options, env, hidden, observer) as station:
+        station.snapshot.take(cells)
+        async with _crew(station, run.path) as crew:
+            await crew.survey(cells)
+            todo = backlog(run, station, crew.setting)
+            await crew.check(
+                running=[job.trial.cell for job in todo.jobs if job.action == "run"],
+                grading=[job.trial.cell for job in todo.jobs if job.action != "reuse" and options.graded],
+            )
+            run = begin(run, station, todo, options.max_parallel or crew.default_parallel(cells))
+            link_latest(run.path, env)
+            stop_reason = await work_through(run, station, todo, crew.work)
+        return end(run, station, stop_reason, began)
+
+
+def _crew(station: Station, run_dir: Path) -> "AbstractAsyncContextManager[LocalCrew | Cluster]":
+    if not station.options.ray:
+        return nullcontext(LocalCrew(station, run_dir))
+    if not find_spec("ray"):
+        raise BadInput("--ray needs Ray; install coder-eval with its `ray` extra")
+    from coder_eval.executor.cluster import join_cluster
+
+    return join_cluster(station, run_dir)
+
+
+def begin(run: RunDir, station: Station, todo: Backlog, parallel: int) -> RunDir:
+    """Each step leaves a directory that can be resumed, and counts nothing twice if it is taken again."""
+    abandoned = {**todo.abandoned, **run.execution.abandoned}
+    execution = evolve(run.execution, max_parallel=parallel, abandoned=abandoned)
+    run.plan.write(run.path / PLAN)
+    write_record(run.path / EXECUTION, execution)
+    for job in todo.jobs if station.options.resume else ():
+        if job.action == "run" or (job.earlier and job.earlier.run_id):
+            set_aside(*job.trial.folders(run.path))
+    station.providers.spending.charge(todo.spent_usd + sum(usage.total_cost_usd or 0 for usage in abandoned.values()))
+    return evolve(run, execution=execution)
+
+
+async def work_through(
+    run: RunDir, station: Station, todo: Backlog, work: Callable[[Job], Awaitable[TrialResult]]
+) -> str | None:
+    """Returns why some jobs were not done."""
+    observer, spending, parallel = station.observer, station.providers.spending, run.execution.max_parallel
+    observer.began(run.path, kept=todo.kept, pending=len(todo.jobs), parallel=parallel, spending=spending)
+    scheduler = Scheduler(todo.jobs, parallel, station.options, spending, observer)
+    async with _until_signalled(observer) as signalled:
+        await scheduler.run(work)
+    return INTERRUPTED if signalled.is_set() else "; ".join(scheduler.stop_reasons) or None
+
+
+def end(run: RunDir, station: Station, stop_reason: str | None, began: float) -> RunDir:
+    execution = evolve(
+        run.execution,
+        end_time=now(),
+        total_duration_seconds=run.execution.total_duration_seconds + time.monotonic() - began,
+        stop_reason=stop_reason,
+        abandoned={**run.execution.abandoned, **station.abandoned},
+        environment_info={**run.execution.environment_info, "prices": station.providers.prices.info()},
+    )
+    with suppress(OSError):  # on a full disk, a resume works this out again from the trials' folders
+        write_record(run.path / EXECUTION, execution)
+    return evolve(run, execution=execution)
+
+
+@asynccontextmanager
+async def _until_signalled(observer: Observer) -> AsyncIterator[anyio.Event]:
+    """The first signal cancels the body, which ends the trials cleanly. A second one ends the process."""
+    signalled = anyio.Event()
+    stops = [s for s in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(s) != signal.SIG_IGN]
+
+    async def listen(receiver: AsyncIterator[signal.Signals], body: anyio.CancelScope) -> None:
+        async for number in receiver:
+            if signalled.is_set():
+                signal.signal(number, signal.SIG_DFL)
+                signal.raise_signal(number)
+            signalled.set()
+            observer.note("stopping; press Ctrl-C again to quit at once")
+            body.cancel()
+
+    if threading.current_thread() is not threading.main_thread():
+        yield signalled
+        return
+    with anyio.open_signal_receiver(*stops) as receiver:
+        async with anyio.create_task_group() as group:
+            with anyio.CancelScope() as body:
+                group.start_soon(listen, receiver, body)
+                yield signalled
+            group.cancel_scope.cancel()
+
+
+def checked(options: Options, plan: Plan, env: Mapping[str, str]) -> Options:
+    backend: Any = options.backend or env.get("API_BACKEND") or "direct"
+    models = {cell.model or cell.agent_type for cell in plan.cells}
+    problems = {
+        f"API_BACKEND is `{backend}`; it can be direct, bedrock or litellm": backend not in get_args(Backend),
+        "--workspace-dir takes exactly one trial": options.workspace_dir and len(plan.trials) != 1,
+        "--workspace-dir cannot be resumed: the folder holds the earlier attempt": options.workspace_dir
+        and options.resume,
+        "--record and --replay need the gateway": (options.record or options.replay) and not options.gateway,
+        f"--model-limit names a model that is not in the plan, which has {', '.join(sorted(models))}": (
+            options.model_limits.keys() - models
+        ),
+        "--ray takes neither --workspace-dir nor DIRECT_WRITE, as the workers have their own disks": (
+            options.ray and (options.workspace_dir or options.preservation == "DIRECT_WRITE")
+        ),
+    }
+    if problem := next((text for text, present in problems.items() if present), None):
+        raise BadInput(problem)
+    return evolve(options, backend=backend, workspace_dir=options.workspace_dir and options.workspace_dir.resolve())
+
+
+def opening_record(path: Path, options: Options) -> Execution:
+    info = {
+        "coder_eval": __version__,
+        "python": platform.python_version(),
+        "platform": f"{platform.system()} {platform.release()}",
+        "api_routing": _ROUTING[options.backend or "direct"],
+        "recorded": options.record,
+        "replay_of": options.replay and options.replay.resolve().name,
+    }
+    if not (path / EXECUTION).exists():
+        return Execution(start_time=now(), graded=options.graded, shard=options.shard, environment_info=info)
+    earlier = read_execution(path)
+    for key, flag in (("api_routing", "--backend"), ("replay_of", "--replay")):
+        if earlier.environment_info.get(key) != info[key]:
+            raise BadInput(f"{path} was begun with another {flag}; resume it with the same, or name another --run-dir")
+    shard = options.shard or earlier.shard
+    return evolve(earlier, end_time=None, stop_reason=None, graded=options.graded, shard=shard, environment_info=info)
