@@ -29,7 +29,7 @@ class Antigravity(Agent):
             "Glob": ("find_file",),
             "Grep": ("search_directory",),
             "LS": ("list_directory",),
-            "Skill": ("skills",),
+            "Skill": (),
             "Agent": ("invoke_subagent", "run_workflow"),
             "WebFetch": ("read_url_content",),
             "WebSearch": ("search_web",),
@@ -46,6 +46,11 @@ class Antigravity(Agent):
     def model_id(self, backend: Backend, env: Mapping[str, str]) -> str | None:
         return super().model_id(backend, env) or env.get("ANTIGRAVITY_MODEL")
 
+    def refusals(self) -> list[tuple[str, str]]:
+        unreadable = self.plugins and not self.permits("Read")
+        reason = ("plugins", "harness `antigravity` reads skills as files; allow `Read`")
+        return super().refusals() + ([reason] if unreadable else [])
+
     def library_version(self) -> str:
         from importlib.metadata import PackageNotFoundError, version
 
@@ -56,14 +61,13 @@ class Antigravity(Agent):
 
     def launch(self, turn: Turn) -> Launch:
         assert turn.route, "Antigravity has no login, so the preflight demands a key"
-        allowed = [tool for tool in self.native_tools(self.allowed_tools) if tool != "skills"]
         orders = {
             "prompt": turn.prompt,
             "model": turn.model,
             "base_url": turn.route.base_url,
             "key": turn.route.key,
             "thinking_level": self.thinking_level,
-            "allowed": None if self.allowed_tools is None else allowed,
+            "allowed": None if self.allowed_tools is None else self.native_tools(self.allowed_tools),
             "disallowed": self.native_tools(self.disallowed_tools),
             "max_tool_calls": turn.max_tool_calls,
             "cap_message": CAP_MESSAGE,
@@ -81,7 +85,7 @@ class Antigravity(Agent):
         replace = self.system_prompt_mode == "replace"
         return {
             "system_instructions": {"text": self.system_prompt} if replace else self.system_prompt,
-            "skills_paths": [str(turn.skills)] if turn.skills else [],
+            "skills_paths": [str(turn.skills)] if turn.skills and self.permits("Skill") else [],
             "mcp_servers": [{"name": name, **server.model_dump()} for name, server in turn.mcp_servers.items()],
             "conversation_id": turn.session_id or uuid4().hex,
             "session_continuation_mode": "create_or_resume",

@@ -48,7 +48,7 @@ class Bridge:
         self.calls = 0
 
     async def run(self) -> int:
-        emit("init", model=self.orders["model"])
+        emit("init", model=self.orders["model"], conversation_id=self.session)
         async with Agent(configure(self.orders, self.gate)) as agent:
             self.conversation = agent.conversation
             self.report_usage()  # What a resumed conversation had already spent.

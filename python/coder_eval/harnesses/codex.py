@@ -34,10 +34,9 @@ class Codex(Agent):
             "Edit": ("apply_patch",),
             "Glob": (),
             "Grep": (),
-            "Skill": ("skills",),
+            "Skill": (),
             "Agent": ("spawn_agent",),
             "WebSearch": ("web_search",),
-            "AskUserQuestion": ("request_user_input",),
         },
     )
     dialect: ClassVar[str] = "codex"
@@ -53,9 +52,14 @@ class Codex(Agent):
     def model_id(self, backend: Backend, env: Mapping[str, str]) -> str | None:
         return super().model_id(backend, env) or env.get("CODEX_MODEL")
 
-    def offers(self, tool: str) -> bool:
-        allowed = self.allowed_tools is None or tool in self.native_tools(self.allowed_tools)
-        return allowed and tool not in self.native_tools(self.disallowed_tools)
+    def refusals(self) -> list[tuple[str, str]]:
+        by_shell = [name for name in self.allowed_tools or () if name in ("Read", "Glob", "Grep", "LS")]
+        found = super().refusals()
+        if by_shell and not self.permits("Bash"):
+            found.append(("allowed_tools", f"harness `codex` has `{by_shell[0]}` only through its shell; allow `Bash`"))
+        if self.plugins and not self.permits("Bash"):
+            found.append(("plugins", "harness `codex` reads skills only through its shell; allow `Bash`"))
+        return found
 
     def launch(self, turn: Turn) -> Launch:
         session = Session(turn.prompt, turn.session_id, self._thread())
@@ -87,18 +91,18 @@ class Codex(Agent):
             "features": {
                 **dict.fromkeys(("plugins", "apps", "shell_snapshot", "unbounded_connection_retries"), False),
                 **dict.fromkeys(("goals", "image_generation", "sleep_tool"), self.allowed_tools is None),
-                "shell_tool": self.offers("exec_command"),
-                "view_image": self.offers("view_image"),
+                "shell_tool": self.permits("Bash"),
+                "view_image": self.permits("Read"),
             },
-            "agents": {"enabled": self.offers("spawn_agent")},
-            "skills": {"include_instructions": self.offers("skills")},
+            "agents": {"enabled": self.permits("Agent")},
+            "skills": {"include_instructions": self.permits("Skill")},
             "mcp_servers": {
                 name: {**server.model_dump(mode="json"), "required": True} for name, server in turn.mcp_servers.items()
             },
         }
         if turn.model:
             config["model"] = turn.model
-        if not self.offers("web_search"):
+        if not self.permits("WebSearch"):
             config["web_search"] = "disabled"
         if self.context_window:
             config["model_auto_compact_token_limit"] = self.context_window
@@ -142,7 +146,7 @@ class Session:
         return _line(id=INITIALIZE, method="initialize", params={"clientInfo": client, "capabilities": capabilities})
 
     def respond(self, message: Json) -> bytes:
-        if "method" in message:
+        if "method" in message:  # A notification, or a request for an approval or an answer.
             refusal = {"code": -32601, "message": "nobody is here to answer"}
             return _line(id=message["id"], error=refusal) if "id" in message else b""
         if "error" in message and message["id"] != INTERRUPT:

@@ -74,7 +74,7 @@ class Gemini(Agent):
     def _settings(self, turn: Turn) -> dict[str, Any]:
         tools = {"exclude": self.native_tools(self.disallowed_tools)}
         if self.allowed_tools is not None:
-            tools["core"] = self.native_tools(self.allowed_tools)
+            tools["core"] = self.native_tools(self.allowed)
         settings: dict[str, Any] = {
             "security": {"auth": {"selectedType": "gemini-api-key" if turn.route else "oauth-personal"}},
             "privacy": {"usageStatisticsEnabled": False},

@@ -15,6 +15,7 @@ from coder_eval.testing.script import (
     write,
 )
 from coder_eval.testing.server import ModelServer
+from coder_eval.testing.streams import replay
 
 __all__ = [
     "Call",
@@ -27,6 +28,7 @@ __all__ = [
     "bash",
     "mcp",
     "read",
+    "replay",
     "skill",
     "subagent",
     "write",

@@ -71,7 +71,7 @@ def _anthropic(reply: Reply, model: str) -> Json:
 
 def _anthropic_events(whole: Json) -> Iterator[Json]:
     # As with the real API, the first count of output tokens is a placeholder.
-    opening = {"content": [], "stop_reason": None, "usage": {**whole["usage"], "output_tokens": 1}}
+    opening: Json = {"content": [], "stop_reason": None, "usage": {**whole["usage"], "output_tokens": 1}}
     yield {"type": "message_start", "message": whole | opening}
     for index, block in enumerate(whole["content"]):
         if block["type"] == "tool_use":
@@ -111,7 +111,7 @@ def _openai_tools(tools: list[Json]) -> Iterator[str]:
 
 def _read_openai(body: Json) -> Contents:
     system, messages, tools = [body.get("instructions") or ""], [], list(body.get("tools") or [])
-    items = body.get("input", body.get("messages", []))
+    items: Any = body.get("input", body.get("messages", []))
     for item in [{"role": "user", "content": items}] if isinstance(items, str) else items:
         role, kind, text = item.get("role"), item.get("type", ""), _text(item.get("content", item.get("output")))
         tools += item.get("tools", [])
