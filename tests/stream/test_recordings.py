@@ -2,6 +2,7 @@
 
 import json
 import random
+from itertools import pairwise
 
 import pytest
 
@@ -55,7 +56,7 @@ def test_chunking_changes_nothing_and_every_line_is_understood(harness):
         data, truth = file.read_bytes(), json.loads(file.with_suffix(".truth.json").read_text())
         cuts = sorted({0, len(data), *rng.choices(range(len(data)), k=300)})
         summary, calls, _ = whole = record(harness, [data])
-        assert record(harness, (data[a:b] for a, b in zip(cuts, cuts[1:], strict=False))) == whole, file
+        assert record(harness, (data[a:b] for a, b in pairwise(cuts))) == whole, file
         assert summary["stream_anomalies"] == ({"cut_lines": 1} if file.stem.endswith("_cut") else {}), file
         if file.stem.removeprefix("v1_").startswith("api_error"):
             assert summary["error"]["status"] in (truth["failed_requests"][-1], None), file

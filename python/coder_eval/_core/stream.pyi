@@ -31,6 +31,7 @@ class Ledger:
         count_cached_input: bool = False,
         count_cache_creation: bool = False,
         max_usd: float | None = None,
+        ignore_reported_costs: bool = False,
     ) -> None:
         """Limits are what remains for this process. `rates` is `Prices.rates`, whose answers are remembered.
 
@@ -41,8 +42,6 @@ class Ledger:
     def feed_file(self, path: str) -> None:
         """Feeds a whole recorded stream, and finishes."""
     def finish(self, now_ms: float | None = None) -> None: ...
-    def distrust_costs(self) -> None:
-        """The harness does not know the model, so the costs that it has reported, or will, are guesses."""
     @property
     def stop_reason(self) -> str | None:
         """`max_turns`, `max_tool_calls`, `token_budget`, `cost_budget` or `question`: the agent must be stopped."""

@@ -34,13 +34,10 @@ def parse(
         raise BadInput(f"no stream format is known for `{harness}`; choose from {', '.join(_core.DIALECTS)}")
     prices = Prices({})
     for file in files:
-        ledger = _core.Ledger(dialect, model=model, rates=prices.rates)
+        # Pi gives a model that it does not know another's price, and says so only on stderr.
+        ledger = _core.Ledger(dialect, model=model, rates=prices.rates, ignore_reported_costs=dialect == "pi")
         ledger.feed_file(str(file))
         summary = json.loads(ledger.summary())
-        # Pi gives a model that it does not know another's price, and says so only on stderr.
-        if dialect == "pi" and summary["model_used"]:
-            ledger.distrust_costs()
-            summary = json.loads(ledger.summary())
         account = _account(summary)
         print(json.dumps(account) if as_json else _describe(file, account))
         for remark in _remarks(summary, harness):

@@ -84,7 +84,7 @@ impl Ledger {
     #[pyo3(signature = (
         dialect, *, model=None, rates=None, secrets=Vec::new(), raw_path=None, spill_dir=None, watch=false,
         max_turns=None, max_tool_calls=None, max_input_tokens=None, max_output_tokens=None, max_total_tokens=None,
-        count_cached_input=false, count_cache_creation=false, max_usd=None,
+        count_cached_input=false, count_cache_creation=false, max_usd=None, ignore_reported_costs=false,
     ))]
     #[allow(clippy::too_many_arguments)]
     fn new(
@@ -103,6 +103,7 @@ impl Ledger {
         count_cached_input: bool,
         count_cache_creation: bool,
         max_usd: Option<f64>,
+        ignore_reported_costs: bool,
     ) -> PyResult<Self> {
         let unknown =
             || PyValueError::new_err(format!("no dialect `{dialect}`; there are {}", dialects::NAMES.join(", ")));
@@ -117,7 +118,8 @@ impl Ledger {
             count_cache_creation,
             max_usd,
         };
-        let options = Options { model, rates: rates.map(rates_from), secrets, spill_dir, watch, limits };
+        let options =
+            Options { model, rates: rates.map(rates_from), ignore_reported_costs, secrets, spill_dir, watch, limits };
         let raw = raw_path.map(File::create).transpose()?;
         Ok(Self(Mutex::new(Reader::new(dialect, ledger::Ledger::new(options), raw))))
     }
@@ -141,10 +143,6 @@ impl Ledger {
     #[pyo3(signature = (now_ms=None))]
     fn finish(&self, py: Python<'_>, now_ms: Option<f64>) -> io::Result<()> {
         self.lock(py).finish(now_ms)
-    }
-
-    fn distrust_costs(&self, py: Python<'_>) {
-        self.lock(py).ledger.distrust_costs();
     }
 
     #[getter]

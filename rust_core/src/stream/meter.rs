@@ -72,6 +72,10 @@ impl Meter {
             Body::EventStream(_) => {}
             Body::Whole(bytes) => self.reading.document(&std::mem::take(bytes), ledger),
         }
+        if self.reading.place.is_none() {
+            // The reply never gave its usage, so the cost is not complete.
+            self.reading.enter(Tokens::default(), true, ledger);
+        }
         self.reading.failure.take()
     }
 }
@@ -119,8 +123,11 @@ impl Reading {
         let Some(tokens) = tokens(reply) else { return };
         let writing =
             reply.get("candidates").items().any(|candidate| candidate.get("finishReason").present().is_none());
-        let usage =
-            Usage { tokens, provisional: kind == "message_start" || writing, aside: self.aside, reported_usd: None };
+        self.enter(tokens, kind == "message_start" || writing, ledger);
+    }
+
+    fn enter(&mut self, tokens: Tokens, provisional: bool, ledger: &mut Ledger) {
+        let usage = Usage { tokens, provisional, aside: self.aside, reported_usd: None };
         let [asked, named] = &self.models;
         let names = [if asked.is_empty() { named } else { asked }, if named.is_empty() { asked } else { named }];
         self.place = Some(ledger.meter(self.place, names.map(String::as_str), usage, self.replayed));

@@ -167,7 +167,7 @@ impl Codex {
                 ledger.apply(Event::Start { session: line.get("thread_id").str(), model: "" })
             }
             kind @ ("item.started" | "item.completed") => {
-                drop(translate(line.get("item"), kind == "item.completed", "", ledger))
+                translate(line.get("item"), kind == "item.completed", "", ledger);
             }
             "turn.completed" => {
                 let keys = ["input_tokens", "output_tokens", "cache_write_input_tokens", "cached_input_tokens"];

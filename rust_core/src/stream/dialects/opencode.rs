@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashSet;
 
-use super::{Dialect, names, tools};
+use super::{Dialect, tools};
 use crate::stream::event::{Event, Failure, Outcome};
 use crate::stream::json::Json;
 use crate::stream::ledger::Ledger;
@@ -30,7 +30,6 @@ impl Dialect for OpenCode {
             kind @ ("text" | "reasoning") => {
                 ledger.apply(Event::Text { text: part.get("text").str().into(), thinking: kind != "text", parent });
             }
-            "skills_offered" => ledger.apply(Event::Offered { skills: names(line.get("skills")), plugins: None }),
             "tool_use" => self.tool(part, parent, ledger),
             "step_finish" => {
                 ledger.apply(reply(Some(usage(part))));

@@ -1,6 +1,6 @@
 //! Pi's `--mode json` and `--mode rpc`, before and after 1.0.
 
-use super::{Dialect, names, starts_with_any, tools};
+use super::{Dialect, starts_with_any, tools};
 use crate::stream::event::{Event, Failure, Outcome};
 use crate::stream::json::Json;
 use crate::stream::ledger::Ledger;
@@ -53,8 +53,12 @@ impl Dialect for Pi {
                     timed: true,
                 });
             }
-            "skills_offered" => ledger.apply(Event::Offered { skills: names(line.get("skills")), plugins: None }),
             "session" => ledger.apply(Event::Start { session: line.get("id").str(), model: "" }),
+            // A request that overflowed the context is tried again after compaction.
+            "compaction_start" if self.failure.is_some() => ledger.apply(Event::Start { session: "", model: "" }),
+            "compaction_end" if self.failure.is_some() && !line.get("willRetry").is_true() => {
+                ledger.apply(Event::End(self.failure.clone()));
+            }
             "agent_start" | "auto_retry_start" => ledger.apply(Event::Start { session: "", model: "" }),
             "agent_end" if line.get("willRetry").is_true() => {}
             "agent_end" | "agent_settled" => ledger.apply(Event::End(self.failure.clone())),

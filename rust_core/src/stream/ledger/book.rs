@@ -17,7 +17,7 @@ struct Model {
 #[derive(Default)]
 pub struct Pricer {
     pub rates: Option<Rates>,
-    pub distrusts_reports: bool,
+    pub ignores_reports: bool,
     models: Vec<Model>,
 }
 
@@ -44,7 +44,7 @@ impl Pricer {
         if charge.usage.tokens.total() == 0 && charge.usage.reported_usd.is_none() {
             return None;
         }
-        let reported = charge.usage.reported_usd.filter(|&usd| usd > 0.0 && !self.distrusts_reports);
+        let reported = charge.usage.reported_usd.filter(|&usd| usd > 0.0 && !self.ignores_reports);
         let tiers = self.tiers(charge.model, reported.is_none());
         // A sum of requests says nothing about the size of any one prompt.
         cost(&tiers[..if charge.summed { tiers.len().min(1) } else { tiers.len() }], charge.usage.tokens).or(reported)
@@ -148,10 +148,5 @@ impl Book {
             }
         }
         self.closed = self.charges.len();
-    }
-
-    pub fn reprice(&mut self, pricer: &mut Pricer) {
-        self.charges.iter_mut().for_each(|charge| charge.usd = pricer.price(charge));
-        self.usd = Sum::of(&self.charges).usd.unwrap_or(0.0);
     }
 }

@@ -34,6 +34,7 @@ const LONGEST_TEXT: usize = 1 << 20;
 pub struct Options {
     pub model: Option<String>,
     pub rates: Option<Rates>,
+    pub ignore_reported_costs: bool,
     pub secrets: Vec<String>,
     pub spill_dir: Option<PathBuf>,
     pub watch: bool,
@@ -85,6 +86,7 @@ impl Ledger {
             ..Self::default()
         };
         ledger.pricer.rates = options.rates;
+        ledger.pricer.ignores_reports = options.ignore_reported_costs;
         ledger.trajectory.store.folder = options.spill_dir;
         ledger.trajectory.updates = options.watch.then(Default::default);
         ledger
@@ -274,11 +276,6 @@ impl Ledger {
             self.check_budgets(Ordering::is_gt);
         }
         place
-    }
-
-    pub fn distrust_costs(&mut self) {
-        self.pricer.distrusts_reports = true;
-        self.streamed.reprice(&mut self.pricer);
     }
 }
 

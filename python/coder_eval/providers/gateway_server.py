@@ -1,0 +1,112 @@
+"""The gateway's listener: it knows each lease by its token."""
+
+import asyncio
+import logging
+import secrets
+import ssl
+from collections import defaultdict
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from urllib.parse import urlsplit
+from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
+
+import anyio
+import httpx
+from aiohttp import web
+from attrs import evolve
+
+from coder_eval._core import Ledger
+from coder_eval.errors import Fault
+from coder_eval.providers.gateway_calls import KEY_HEADERS, prefix, read_call
+from coder_eval.providers.gateway_lease import GRACE, Lease
+from coder_eval.providers.gateway_relay import Relay, refusal
+from coder_eval.providers.routes import Route
+from coder_eval.providers.spending import Spending
+from coder_eval.providers.tape import Tape
+from coder_eval.providers.throttle import Throttle
+
+_LARGEST_REQUEST = 100 << 20
+
+
+class Server:
+    def __init__(self, env: Mapping[str, str], spending: Spending) -> None:
+        self._spending = spending
+        self._relays: dict[str, Relay] = {}
+        self._throttles: defaultdict[tuple[str, str], Throttle] = defaultdict(Throttle)
+        self._tls = _trust(env)
+        # Sorted, so that the lower-case spelling wins.
+        named = sorted((name, value) for name, value in env.items() if name.lower().endswith("_proxy") and value)
+        self._proxies = {name.lower().removesuffix("_proxy"): value for name, value in named}
+
+    async def start(self) -> None:
+        app = web.Application(client_max_size=_LARGEST_REQUEST)
+        app.router.add_route("*", "/{path:.*}", self._handle)
+        # What an agent sends to the port is not for the user's terminal.
+        silent = logging.Logger("gateway", logging.CRITICAL)
+        self._runner = web.AppRunner(app, access_log=None, logger=silent, handler_cancellation=True, shutdown_timeout=1)
+        await self._runner.setup()
+        await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=4096).start()
+
+    async def stop(self) -> None:
+        await self._runner.cleanup()
+
+    @asynccontextmanager
+    async def lease(self, route: Route, ledger: Ledger, model: str | None, tape: Tape | None) -> AsyncIterator[Lease]:
+        port, token = self._runner.addresses[0][1], f"coder-eval-{secrets.token_hex(24)}"
+        local = evolve(route, base_url=f"http://127.0.0.1:{port}{prefix(route)}", key=token)
+        lease, client = Lease(route=local, port=port, ledger=ledger), self._client(route)
+        self._relays[token] = Relay(lease, route, model, client, self._throttles, self._spending, tape)
+        try:
+            yield lease
+        finally:
+            del self._relays[token]
+            with anyio.CancelScope(shield=True):
+                await lease.close()
+                await client.aclose()
+
+    def _client(self, route: Route) -> httpx.AsyncClient:
+        """One for each lease, since the cost of a request grows with the square of a pool's connections."""
+        url = urlsplit(route.base_url)
+        proxy = self._proxies.get(url.scheme) or self._proxies.get("all")
+        if proxy and proxy_bypass_environment(url.netloc.rpartition("@")[2], self._proxies):
+            proxy = None
+        try:
+            return httpx.AsyncClient(
+                verify=self._tls,
+                proxy=proxy and (proxy if "://" in proxy else f"http://{proxy}"),
+                trust_env=False,
+                timeout=httpx.Timeout(None, connect=15),
+            )
+        except (ValueError, ImportError, httpx.InvalidURL):
+            raise Fault("agent_config_error", "the gateway needs an http:// or https:// proxy; check *_PROXY") from None
+
+    async def _handle(self, request: web.Request) -> web.StreamResponse:
+        offered = [request.headers.get(name, "").rpartition(" ")[2] for name in KEY_HEADERS]
+        relay = next(filter(None, map(self._relays.get, (*offered, request.query.get("key", "")))), None)
+        body = await request.read() if relay else b""
+        if not relay or relay.lease.closed:
+            return refusal(401, "the token is not that of a running trial")
+        call = read_call(relay.route, request.raw_path, request.raw_headers, body) if request.method == "POST" else None
+        if not call:
+            return refusal(404, "only requests to the model are carried")
+        task = asyncio.create_task(relay.serve(call, request))
+        relay.lease.requests.add(task)
+        task.add_done_callback(relay.lease.requests.discard)
+        try:
+            return await asyncio.shield(task)
+        except asyncio.CancelledError:
+            asyncio.get_running_loop().call_later(GRACE, task.cancel)
+            raise
+
+
+def _trust(env: Mapping[str, str]) -> ssl.SSLContext:
+    """The authorities that any of the harnesses would trust by itself."""
+    context = httpx.create_ssl_context(trust_env=False)
+    context.load_default_certs()
+    for name in ("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"):
+        if env.get(name):
+            try:
+                context.load_verify_locations(env[name])
+            except OSError as error:
+                raise Fault("agent_config_error", f"{name} names no readable certificates: {error}") from None
+    return context
