@@ -6,9 +6,10 @@ from itertools import count
 from attrs import evolve
 
 from coder_eval import rundir
-from coder_eval.plan import Cell, Plan, Trial, Variant
+from coder_eval.plan import Cell, Plan, Skipped, Trial, Variant
 from coder_eval.records import (
     STALLED,
+    CommandResult,
     CriterionResult,
     ErrorDetails,
     Execution,
@@ -251,3 +252,69 @@ def realistic_run(folder, *, tasks=30, variants=4, repeats=5, seed=0, **options)
             cells[task] = [_realistic_trial(rng, topic, chance, price) for _ in range(repeats)]
     options.setdefault("total_duration_seconds", tasks * variants * repeats * 3.7)
     return write_run(folder, results, cell=lambda task, _: {"tags": (task.partition("-")[0],)}, **options)
+
+
+def each(*repeats, prefix="t"):
+    """`each("PF", "PP")` is two tasks with two repeats each."""
+    return {f"{prefix}{index}": letters for index, letters in enumerate(repeats)}
+
+
+def hostile_run(folder, text, name):
+    """`text` is in every field of free text, and `name` in every id."""
+    call = ToolCall(
+        tool_name=text,
+        parameters={text: text, "nested": [text]},
+        result_status="error",
+        result_summary=text,
+        tool_id=text,
+        parent_tool_id=text,
+    )
+    turn = Iteration(
+        iteration=1,
+        user_input=text,
+        agent_output=text + "!",
+        crash_reason=text,
+        question=text,
+        commands=(call, call),
+        tool_calls=2,
+        messages=(Message(kind="text", text=text),),
+    )
+    result = criterion(
+        0.0,
+        text,
+        criterion_type=text,
+        details=text,
+        error=text,
+        findings=(text,),
+        transcript_path=text,
+        expected_label=text,
+        observed_label=text,
+    )
+    command = CommandResult(command=text, exit_code=1, stdout=text, stderr=text)
+    shared = {
+        "task_description": text,
+        "model_used": text,
+        "reused_from": text,
+        "iterations": (turn,),
+        "changes": (FileChange(path=f"tests/{text}", kind="modified"),),
+        "post_run_results": (command,),
+        "total_token_usage": usage(0.1),
+        "diff": f"+{text}",
+    }
+    late = evolve(result, evaluation_status="evaluated_post_failure")
+    repeats = [
+        FAIL | {"success_criteria_results": (result,)},
+        error(text, text) | {"success_criteria_results": (late,)},
+        PASS,
+    ]
+    cells = {task: [fields | shared for fields in repeats] for task in (name, "__proto__")}
+    return write_run(
+        folder,
+        {name: cells, "constructor": cells},
+        gate={"rules": [{"tag": text, "min_pass_rate": 1}, {"task": text, "min_scored": 1}]},
+        cell=lambda *_: {"tags": (text,), "task_path": text, "suite_id": name},
+        criteria=[{"type": text, "description": text, "suite_thresholds": {text: 1}}],
+        axes={name: {text: text}},
+        plan={"experiment_id": text, "description": text, "skipped": (Skipped(path=text, reason=text),)},
+        stop_reason=text,
+    )

@@ -63,10 +63,10 @@ def triage(
     examples: Annotated[int, typer.Option(min=1, help="Trials to show for each cause.")] = 3,
 ) -> None:
     """Rank the trials by how much reading each is worth."""
-    from coder_eval.reports import load, sections, text
+    from coder_eval.reports import load, sections, wording
 
     findings = sections.findings(load(runs, baseline=baseline), limit, examples, paths=True)
-    print("\n".join(map(text.one_line, findings.lines)) or "Nothing stands out.")
+    print("\n".join(map(wording.one_line, findings.lines)) or "Nothing stands out.")
 
 
 @commands.command()

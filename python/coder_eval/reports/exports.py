@@ -13,6 +13,7 @@ import orjson
 from coder_eval.reports.report import Report
 from coder_eval.reports.results import RunSummary
 from coder_eval.reports.trials import Row, Trial
+from coder_eval.reports.wording import one_line
 
 
 @cache
@@ -42,21 +43,18 @@ def run_json(summary: RunSummary) -> Iterator[bytes]:
 def _spreadsheet_cell(value: object) -> object:
     if isinstance(value, tuple):
         value = " ".join(map(str, value))
+    if not isinstance(value, str):
+        return value
     # A spreadsheet would run such text as a formula.
-    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
-
-
-def _afterwards(trial: Trial) -> str:
-    late = (one for one in trial.criteria if one.evaluation_status == "evaluated_post_failure")
-    return "; ".join(f"{one.description}: {'met' if one.passed else 'not met'}" for one in late)
+    return f"'{one_line(value)}" if value.lstrip().startswith(("=", "+", "-", "@")) else one_line(value)
 
 
 def to_csv(report: Report) -> str:
     names, values = _fields(Row)
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(["run_id", *names, "failed_criteria", "post_failure_criteria"])
+    writer.writerow(["run_id", *names, "failed_criteria"])
     for trial in report.trials:
         missed = "; ".join(one.description for one in trial.missed)
-        writer.writerow(map(_spreadsheet_cell, (trial.run.path.name, *values(trial), missed, _afterwards(trial))))
+        writer.writerow(map(_spreadsheet_cell, (trial.run.path.name, *values(trial), missed)))
     return text.getvalue()

@@ -6,6 +6,8 @@ from typing import Literal
 
 from coder_eval.reports import exports, page, results, sections, text
 from coder_eval.reports.report import Report, report_of
+from coder_eval.reports.trials import in_bulk
+from coder_eval.reports.wording import one_line
 from coder_eval.rundir import RunDir, replacing
 
 Format = Literal["terminal", "md", "html", "junit", "json", "csv"]
@@ -32,25 +34,33 @@ def render(report: Report, format: Format) -> Iterable[bytes]:
 
 
 def save(path: Path, pieces: Iterable[bytes]) -> None:
+    """For a place that the user names. It may be a link or a device, so it is written to and not replaced."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as file:
+        file.writelines(pieces)
+
+
+def _replace(path: Path, pieces: Iterable[bytes]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as file:
         file.writelines(pieces)
 
 
+@in_bulk()
 def write_reports(run: RunDir, *, junit: Path | None = None) -> Report:
     """Derives every report in the run directory from the plan and the trials' records."""
     report = report_of([run])
-    save(run.path / "run.json", render(report, "json"))
+    _replace(run.path / "run.json", render(report, "json"))
     experiment = results.experiment_summary(report)
-    save(run.path / "experiment.json", [exports.to_json(experiment)])
+    _replace(run.path / "experiment.json", [exports.to_json(experiment)])
     for variant, summary in experiment.variant_aggregates.items():
-        save(run.path / variant / "variant.json", [exports.to_json(summary)])
+        _replace(run.path / variant / "variant.json", [exports.to_json(summary)])
     for suite in report.suites:
-        save(run.path / suite.variant_id / suite.suite_id / "suite.json", [exports.to_json(suite)])
+        _replace(run.path / suite.variant_id / suite.suite_id / "suite.json", [exports.to_json(suite)])
     markdown = list(render(report, "md"))
-    save(run.path / "run.md", markdown)
-    save(run.path / "experiment.md", markdown)
-    save(run.path / PAGE, render(report, "html"))
+    _replace(run.path / "run.md", markdown)
+    _replace(run.path / "experiment.md", markdown)
+    _replace(run.path / PAGE, render(report, "html"))
     if junit:
         save(junit, render(report, "junit"))
     return report
@@ -59,4 +69,4 @@ def write_reports(run: RunDir, *, junit: Path | None = None) -> Report:
 def print_summary(report: Report) -> None:
     print(text.terminal(report, sections.summary(report), colour=text.wants_colour()), end="")
     if len(report.runs) == 1:
-        print(text.one_line(f"Report: {report.runs[0].path / PAGE}"))
+        print(one_line(f"Report: {report.runs[0].path / PAGE}"))

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from attrs import evolve, frozen
 
 from coder_eval.reports import wording
-from coder_eval.reports.statistics import Comparison, Tallies, compare, rate_of
+from coder_eval.reports.statistics import Comparison, Tallies, Tally, compare, rate_of
 from coder_eval.reports.suites import Decision, Suite, at_least
 from coder_eval.reports.trials import Cells
 from coder_eval.spec.gate import Gate, GateRule
@@ -41,13 +41,22 @@ class Baseline:
     tallies: Tallies
 
 
+_Covering = tuple[Check, str, Iterable[str]]
+"""A check, with the variant and the tasks or suite that it looked at."""
+
+
+def _nothing_to_check(subject: str) -> Check:
+    return Check(subject, "some trials", "undecided", "no gated trial matches")
+
+
 def worst(decisions: Iterable[Decision]) -> Decision:
     seen = set(decisions)
     return "failed" if "failed" in seen else "undecided" if "undecided" in seen else "passed"
 
 
 def _matches(name: str, *patterns: str) -> bool:
-    return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)
+    """A dataset's id stands for all its rows."""
+    return any(fnmatchcase(name, pattern) or name.startswith(f"{pattern}/") for pattern in patterns)
 
 
 def _thresholds(rule: GateRule, subject: str, tallies: Tallies) -> Iterator[Check]:
@@ -74,18 +83,25 @@ def _fall(comparison: Comparison, margin: float | None) -> Decision:
     return "undecided" if comparison.difference < -_TOO_LARGE_TO_IGNORE - 1e-9 else "passed"
 
 
+def _filled(tallies: Tallies, passing: bool) -> Tallies:
+    """As if every unscored and aborted trial had passed, or failed."""
+
+    def fill(one: Tally, missing: int) -> Tally:
+        return evolve(one, passed=one.passed + missing * passing, scored=one.scored + missing, score=one.score or 0.0)
+
+    return {task: fill(one, one.unscored + one.aborted) for task, one in tallies.items()}
+
+
 def _regression(variant: str, tallies: Tallies, baseline: Baseline, margin: float | None, comparisons: int) -> Check:
     seen = compare(baseline.name, baseline.tallies, variant, tallies, comparisons)
     decision = _fall(seen, margin)
     facts = [wording.movement(seen), *(wording.task_change(c) for c in seen.changed_tasks if c.verdict == "worse")]
-    if decision == "passed" and any(one.unscored or one.aborted for one in tallies.values()):
-        as_failures = {
-            task: evolve(one, scored=one.scored + one.unscored + one.aborted, score=one.score or 0.0)
-            for task, one in tallies.items()
-        }
-        if _fall(compare(baseline.name, baseline.tallies, variant, as_failures, comparisons), margin) != "passed":
+    if decision == "passed":
+        before, after = _filled(baseline.tallies, passing=True), _filled(tallies, passing=False)
+        at_worst = compare(baseline.name, before, variant, after, comparisons)
+        if _fall(at_worst, margin) != "passed":
             decision = "undecided"
-            facts.append("but the unscored and aborted trials could hide a regression")
+            facts.append("the unscored and aborted trials could hide a regression")
     if seen.sensitivity and (decision == "undecided" or (decision == "passed" and margin is None)):
         facts.append(f"the comparison {wording.reach(seen.sensitivity)}")
     allowed = "no regression" if margin is None else f"no fall of over {margin * 100:g} points"
@@ -138,46 +154,48 @@ class Judge:
         gate, rules = self.gate, list(self.gate.rules)
         if gate.min_pass_rate is not None or gate.min_scored is not None:
             return [GateRule(min_pass_rate=gate.min_pass_rate, min_scored=gate.min_scored), *rules]
-        if rules or self.baselines or any(True for suite in self.suites for _ in suite_checks(suite)):
+        if rules or self.baselines:
             return rules
         # A gate that required nothing would pass anything.
         return [GateRule(min_pass_rate=1.0, min_scored=None)]
 
-    def decide(self) -> GateResult:
-        checks: list[Check] = []
-        covered: set[tuple[str, str]] = set()
+    def _rule_checks(self) -> Iterator[_Covering]:
         for rule in self._rules():
             groups = list(self._groups(rule))
+            for variant, subject, tasks in groups:
+                yield from ((check, variant, tasks) for check in _thresholds(rule, subject, tasks))
             if not groups and not self.is_shard:
                 selectors = [f"{key} {value}" for key in ("variant", "tag", "task") if (value := getattr(rule, key))]
-                checks.append(
-                    Check(", ".join(selectors) or "gate", "some trials", "undecided", "no gated trial matches")
-                )
-            for variant, subject, tasks in groups:
-                checks += _thresholds(rule, subject, tasks)
-                covered.update((variant, task) for task in tasks)
-        held = {variant: one for variant, one in self.baselines.items() if _matches(variant, *self.gate.variants)}
-        for variant, baseline in held.items():
-            tasks = self._gated(variant)
-            checks.append(_regression(variant, tasks, baseline, self.gate.max_regression, len(self.baselines)))
-            covered.update((variant, task) for task in tasks if task in baseline.tallies)
+                yield _nothing_to_check(", ".join(selectors) or "the gate"), "", ()
+
+    def _regression_checks(self) -> Iterator[_Covering]:
+        for variant, baseline in self.baselines.items():
+            if _matches(variant, *self.gate.variants):
+                tasks = self._gated(variant)
+                check = _regression(variant, tasks, baseline, self.gate.max_regression, len(self.baselines))
+                yield check, variant, tasks.keys() & baseline.tallies.keys()
+
+    def _suite_checks(self) -> Iterator[_Covering]:
         for suite in self.suites:
             if _matches(suite.variant_id, *self.gate.variants) and not _matches(suite.suite_id, *self.gate.ungated):
-                checks += (found := list(suite_checks(suite)))
-                rows = self.cells[suite.variant_id].items() if found else ()
-                covered.update(
-                    (suite.variant_id, task)
-                    for task, trials in rows
-                    if trials[0].planned.cell.suite_id == suite.suite_id
-                )
-        if mixed := ["/".join(cell) for cell in self.mixed if cell in covered]:
-            checks.append(Check("merged runs", "the same set-up and criteria", "undecided", wording.some(mixed)))
+                yield from ((check, suite.variant_id, [suite.suite_id]) for check in suite_checks(suite))
+
+    def decide(self) -> GateResult:
+        found = [*self._rule_checks(), *self._regression_checks(), *self._suite_checks()]
+        checks = [check for check, _, _ in found]
+        covered = {(variant, task) for _, variant, tasks in found for task in tasks}
+        if mixed := [f"{variant}/{task}" for variant, task in self.mixed if self._among(covered, variant, task)]:
+            evidence = f"they changed between runs for {wording.some(mixed)}"
+            checks.append(Check("the merge", "the same set-up and criteria", "undecided", evidence))
         if not checks and not self.is_shard:
-            checks.append(Check("gate", "some trials", "undecided", "no gated trial matches"))
+            checks.append(_nothing_to_check("the gate"))
         decision = worst(check.decision for check in checks)
         return GateResult(decision=decision, checks=tuple(checks), ungated=tuple(self._ungated(covered)))
 
+    def _among(self, covered: set[tuple[str, str]], variant: str, task: str) -> bool:
+        return (variant, task) in covered or (variant, self.cells[variant][task][0].planned.cell.suite_id) in covered
+
     def _ungated(self, covered: set[tuple[str, str]]) -> Iterator[str]:
         for variant, tasks in self.tallies.items():
-            left = [f"{variant}/{task}" for task in tasks if (variant, task) not in covered]
+            left = [f"{variant}/{task}" for task in tasks if not self._among(covered, variant, task)]
             yield from [f"{variant}/*"] if len(left) == len(tasks) > 1 else left

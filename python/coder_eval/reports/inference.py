@@ -10,9 +10,10 @@ from attrs import frozen
 from coder_eval import _core
 
 ALPHA = 0.05
+TASK_ALPHA = 0.01
+"""For the tests of single tasks, all together. It is low since their false alarms add to those of the verdict."""
 POWER = 0.8
 _NORMAL_QUANTILE = 1.959963984540054
-_NEGLIGIBLE = 1e-6
 
 Interval = tuple[float, float]
 
@@ -105,6 +106,21 @@ def fisher(passed: int, scored: int, other_passed: int, other_scored: int) -> fl
     return min(1.0, 2 * min(tails))
 
 
+def single_task_tests(tables: Sequence[tuple[int, int, int, int]], comparisons: int = 1) -> list[float]:
+    """Fisher's test of each task, corrected for those whose totals would let them reach significance (Tarone)."""
+    floors = sorted(
+        _least_p(passed + other_passed, n, other_n) * comparisons for passed, n, other_passed, other_n in tables
+    )
+    family = next((size for size in range(1, len(floors)) if floors[size] * size >= TASK_ALPHA), len(floors))
+    return [min(1.0, fisher(*table) * family * comparisons) for table in tables]
+
+
+@cache
+def _least_p(passes: int, scored: int, other_scored: int) -> float:
+    splits = (min(passes, scored), max(passes - other_scored, 0))
+    return min(fisher(passed, scored, passes - passed, other_scored) for passed in splits)
+
+
 def pass_at_k(passed: int, scored: int, k: int) -> float:
     """The chance that at least one of k attempts passes, estimated without bias."""
     return 1 - comb(scored - passed, k) / comb(scored, k)
@@ -136,13 +152,13 @@ def sensitivity(before: Sequence[float], after: Sequence[float], repeats: int, c
     """For two or more pairs of pass rates, each over about `repeats` trials."""
     tasks, unseen = len(before), _unseen_pair(before, after)
     seen = _scatter([new - old for old, new in zip(before, after, strict=True)]) / (tasks - 1)
-    luck = min(seen, (_mixing(before) + _mixing(after)) / tasks / (repeats - 1)) if repeats > 1 else 0.0
+    luck = (_mixing(before) + _mixing(after)) / tasks / (repeats - 1) if repeats > 1 else 0.0
 
     def detects(effect: float, n: int = tasks, r: int = repeats) -> bool:
         # An effect brings noise of its own, even where none was seen.
-        variance = max(seen - luck + luck * repeats / r, effect * (1 - effect) / r) + unseen / (n - 1)
+        variance = max(max(seen - luck, 0) + luck * repeats / r, effect * (1 - effect) / r) + unseen / (n - 1)
         quantiles = _t_quantile(1 - ALPHA / 2 / comparisons, n - 1) + _t_quantile(POWER, n - 1)
-        return effect + _NEGLIGIBLE >= quantiles * sqrt(variance / n)
+        return effect >= quantiles * sqrt(variance / n)
 
     permille = _least(range(1, 1001), lambda size: detects(size / 1000))
     target = next((size for size in (200, 100, 50, 20, 10) if size <= 0.6 * (permille or 1000)), 5) / 1000

@@ -25,29 +25,24 @@ _LETTERS = {"passed": "P", "failed": "F", "unscored": "U", "aborted": "A"}
 
 
 def _text(text: str | None) -> str | None:
-    return text and clip(text, TEXT)
+    return clip(text, TEXT) if text and len(text) > TEXT else text
 
 
-def _criterion(one: CriterionResult) -> tuple[Any, ...]:
-    state = "passed" if one.passed else "failed"
-    return (
-        *(one.description, one.criterion_type, one.evaluation_status, state, one.score, one.pass_threshold),
-        *(one.weight, _text(one.details), _text(one.error), [_text(finding) for finding in one.findings[:20]]),
-        *(one.step, one.transcript_path),
-    )
-
-
-def _facts(trial: Trial) -> tuple[Any, ...]:
+def _criterion(one: CriterionResult) -> list[Any]:
     """Lists, not mappings, as there are many. `trial.js` names the places."""
-    return (
-        *(trial.status, trial.weighted_score, trial.duration, trial.agent_cost_usd, trial.total_tokens),
-        *(trial.actual_commands, trial.model_used, trial.isolation, trial.reused_from, trial.early_stop_reason),
-        *(trial.error_category, trial.error_message, trial.question),
-        trial.planned.logging_dir.replace("${run_dir}", trial.run.path.name),
-        (trial.setup_ms, trial.startup_ms, trial.generation_ms, trial.tool_ms, trial.teardown_ms, trial.grading_ms),
-        [_criterion(one) for one in trial.criteria],
-        trial.abridged,
-    )
+    marks = [one.description, one.criterion_type, one.evaluation_status, one.passed, one.score, one.pass_threshold]
+    findings = list(map(_text, one.findings[:20]))
+    return [*marks, one.weight, _text(one.details), _text(one.error), findings, one.step, one.transcript_path]
+
+
+def _facts(trial: Trial) -> list[Any]:
+    figures = [trial.weighted_score, trial.duration, trial.agent_cost_usd, trial.total_tokens, trial.actual_commands]
+    setting = [trial.model_used, trial.isolation, trial.reused_from, trial.early_stop_reason]
+    trouble = [trial.error_category, trial.error_message, trial.question]
+    folder = trial.planned.logging_dir.replace("${run_dir}", trial.run.path.name)
+    phases = [trial.setup_ms, trial.startup_ms, trial.generation_ms, trial.tool_ms, trial.teardown_ms, trial.grading_ms]
+    criteria = list(map(_criterion, trial.criteria))
+    return [trial.status, *figures, *setting, *trouble, folder, phases, criteria, trial.abridged]
 
 
 def _call(call: ToolCall) -> tuple[Any, ...]:
@@ -55,10 +50,8 @@ def _call(call: ToolCall) -> tuple[Any, ...]:
         (clip(key, 100), _text(value if isinstance(value, str) else to_json(value, pretty=False).decode()))
         for key, value in islice(call.parameters.items(), 20)
     ]
-    return (
-        *(clip(call.tool_name, 100), parameters, call.result_status, _text(call.result_summary)),
-        *(call.tool_id, call.parent_tool_id, call.started_ms, call.duration_ms),
-    )
+    place = (call.tool_id, call.parent_tool_id, call.started_ms, call.duration_ms)
+    return clip(call.tool_name, 100), parameters, call.result_status, _text(call.result_summary), *place
 
 
 def _turn(turn: Iteration) -> dict[str, Any]:
@@ -129,7 +122,7 @@ class Packer:
 
     def _seal(self, batch: bytearray) -> bytes:
         self._made += 1
-        return b64encode(zlib.compress(b"[%b]" % batch[:-1], 1))
+        return b64encode(zlib.compress(b"[" + batch[:-1] + b"]", 1))
 
     def _in_reading_order(self) -> Iterator[Trial]:
         """Each finding's examples with a counterpart under every variant, then the other leads, then the rest."""

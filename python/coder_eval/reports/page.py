@@ -96,7 +96,7 @@ def _data(report: Report, packer: Packer) -> dict[str, Any]:
         "intervals": _intervals(report),
         "trend": [
             {"run": run.path.name, "marks": [_rate_mark(name, rate) for name, rate in rates.items() if rate.scored]}
-            for run, rates in (zip(report.runs, report.trend, strict=True) if len(report.runs) > 1 else ())
+            for run, rates in report.trend
         ],
         "findings": [
             {

@@ -81,10 +81,12 @@ class Report:
         return " ".join(wording.headlines(self.statistics))
 
     @cached_property
-    def trend(self) -> Sequence[Mapping[str, Rate]]:
-        """The pass rate of each variant in each of `runs`."""
-        own = (tally(by_cell(trial for trial in trials if trial.status)) for trials in self._unmerged)
-        return [{variant: rate_of(tasks.values()) for variant, tasks in one.items()} for one in own]
+    def trend(self) -> Sequence[tuple[RunDir, Mapping[str, Rate]]]:
+        """The pass rate of each variant in each run. Empty for one run, and for shards, whose tasks differ."""
+        if len(self.runs) == 1 or any(run.execution.shard for run in self.runs):
+            return ()
+        own = zip(self.runs, (tally(by_cell(trials)) for trials in self._unmerged), strict=True)
+        return [(run, {variant: rate_of(tasks.values()) for variant, tasks in one.items()}) for run, one in own]
 
     @cached_property
     def spend(self) -> merging.Spend:
@@ -149,7 +151,7 @@ def report_of(runs: Sequence[RunDir], *, gate: Gate | None = None, baseline: Rep
     return Report(
         runs=tuple(runs),
         unmerged=[read_trials(run, other_shards=whole) for run in runs],
-        requirements=gate or planned or (baseline and Gate.model_construct()),
+        requirements=gate or planned or (Gate.model_construct() if baseline else None),
         baseline=baseline,
         is_shard=not whole and runs[0].execution.shard is not None,
     )

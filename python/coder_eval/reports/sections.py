@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
+from operator import attrgetter
 
 from attrs import frozen
 
@@ -14,6 +15,7 @@ from coder_eval.reports.triage import Finding
 from coder_eval.reports.trials import Trial, clip
 from coder_eval.reports.wording import UNKNOWN, count, dollars, percent, some
 
+_gating = attrgetter("gating")
 _WORST_FIRST = {"failed": 0, "undecided": 1, "passed": 2}
 
 
@@ -70,7 +72,9 @@ def variants(report: Report) -> Section:
             variant,
             wording.rate(one),
             f"{one.passed:,} of {one.scored:,}",
-            "{:.2f} ({:.2f} to {:.2f})".format(one.mean_score, *one.score_interval) if one.scored else UNKNOWN,
+            "{} ({} to {})".format(*map(wording.score, (one.mean_score, *one.score_interval)))
+            if one.scored
+            else UNKNOWN,
             dollars(one.mean_cost_usd, one.cost_complete),
             dollars(one.cost_per_pass_usd, one.cost_complete),
             wording.whole(one.mean_tokens),
@@ -110,13 +114,6 @@ def checks(report: Report, limit: int = 30) -> Section:
     return _table("Gate" if report.gate else "Suite thresholds", ("Result", "Of", "Requires", "Seen"), rows, lines)
 
 
-def _after_failure(trial: Trial) -> str:
-    """What the free criteria found after a crash, a timeout or a blown budget."""
-    late = [one for one in trial.criteria if one.evaluation_status == "evaluated_post_failure"]
-    found = some((f"{clip(one.description, 80)} ({'met' if one.passed else 'not met'})" for one in late), 3)
-    return f"Checked afterwards: {found}" if late else ""
-
-
 def _finding(finding: Finding, examples: int, locate: Callable[[Trial], str]) -> Iterator[str]:
     leads, first = finding.leads, finding.leads[0].trial
     yield f"{count(len(leads), 'trial')}: {clip(finding.cause, 300)}"
@@ -127,8 +124,8 @@ def _finding(finding: Finding, examples: int, locate: Callable[[Trial], str]) ->
         yield f"  and {some((lead.trial.name for lead in leads if lead not in shown), 3)}"
     if details := next((one.details or one.error for one in first.missed), None):
         yield f"  Details: {clip(details, 200)}"
-    if late := _after_failure(first):
-        yield f"  {late}"
+    if late := first.post_failure_criteria:
+        yield f"  Checked after the failure: {clip(late, 400)}"
 
 
 def findings(report: Report, limit: int = 10, examples: int = 2, *, paths: bool = False) -> Section:
@@ -151,7 +148,7 @@ def _notes(report: Report) -> Iterator[str]:
         yield f"{count(bare, 'trial')} ran with isolation: none, so the agent could have read the answers."
     for command, number in Counter(command for trial in trials for command in trial.failed_post_runs).most_common(5):
         yield f"post_run failed in {count(number, 'trial')}: {clip(command, 200)}"
-    free = (one for one in trials if one.outcome == "passed" and not any(result.gating for result in one.criteria))
+    free = (one for one in trials if one.outcome == "passed" and not any(map(_gating, one.criteria)))
     if ungated := dict.fromkeys(trial.task_id for trial in free):
         yield f"Ungated, as no criterion has weight, and so always passing: {some(ungated)}."
     if over := [one.name for one in trials if one.expected_turns_overage or one.expected_tool_calls_overage]:
@@ -203,8 +200,13 @@ def breakdowns(report: Report, limit: int = 40) -> list[Section]:
         for tag, rates in statistics.by_tag.items()
     )
     runs = (
-        (run.path.name, run.execution.start_time[:19], *(_rate(rates.get(name)) for name in names))
-        for run, rates in (zip(report.runs, report.trend, strict=True) if len(report.runs) > 1 else ())
+        (
+            run.path.name,
+            run.execution.start_time[:19],
+            f"{len(run.trials):,}",
+            *(_rate(rates.get(name)) for name in names),
+        )
+        for run, rates in report.trend
     )
     metrics = [
         (
@@ -220,7 +222,7 @@ def breakdowns(report: Report, limit: int = 40) -> list[Section]:
     return [
         _table("By axis", ("Axis", "Value", "Pass rate", "Passes"), axes),
         _table("By tag", ("Tag", "Tasks", *names), islice(tags, limit), _rest(len(statistics.by_tag), limit, "tag")),
-        _table("By run", ("Run", "Started", *names), runs),
+        _table("By run", ("Run", "Started", "Trials", *names), runs),
         _table("Suites", suite_header, metrics[:limit], _rest(len(metrics), limit, "row")),
     ]
 

@@ -2,13 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from math import fsum
 from typing import Literal
 
 from attrs import asdict, frozen
 
 from coder_eval.plan import Variant
 from coder_eval.reports import inference
-from coder_eval.reports.inference import ALPHA, Estimate, Interval, Sensitivity, mean
+from coder_eval.reports.inference import TASK_ALPHA, Estimate, Interval, Sensitivity, mean
 from coder_eval.reports.trials import Cells, Trial
 
 Verdict = Literal["better", "worse", "undecided"]
@@ -142,7 +143,7 @@ class Statistics:
 
 def known_mean(values: Iterable[float | None]) -> float | None:
     known = [value for value in values if value is not None]
-    return mean(known) if known else None
+    return fsum(known) / len(known) if known else None
 
 
 def tally(cells: Cells) -> dict[str, Tallies]:
@@ -209,10 +210,12 @@ def _change(before: list[float], after: list[float], comparisons: int) -> Change
     return Change(baseline=old, variant=new, difference=new - old, ratio=ratio)
 
 
-def _changed_tasks(pairs: Mapping[str, tuple[Tally, Tally]], comparisons: int) -> Iterable[TaskChange]:
-    for task, (old, new) in pairs.items():
-        p_value = inference.fisher(old.passed, old.scored, new.passed, new.scored) * len(pairs) * comparisons
-        if p_value < ALPHA:
+def changed_tasks(pairs: Mapping[str, tuple[Tally, Tally]], comparisons: int) -> Iterable[TaskChange]:
+    tables = [(old.passed, old.scored, new.passed, new.scored) for old, new in pairs.values()]
+    for (task, (old, new)), p_value in zip(
+        pairs.items(), inference.single_task_tests(tables, comparisons), strict=True
+    ):
+        if p_value < TASK_ALPHA:
             yield TaskChange(
                 task_id=task,
                 baseline=(old.passed, old.scored),
@@ -241,7 +244,7 @@ def compare(baseline: str, before: Tallies, variant: str, after: Tallies, compar
         cost_usd=_change(*_known_pairs(both, "cost"), comparisons),
         tokens=_change(*_known_pairs(both, "tokens"), comparisons),
         seconds=_change(*_known_pairs(both, "seconds"), comparisons),
-        changed_tasks=tuple(_changed_tasks(pairs, comparisons)),
+        changed_tasks=tuple(changed_tasks(pairs, comparisons)),
         sensitivity=inference.sensitivity(*rates, repeats, comparisons) if len(pairs) > 1 else None,
     )
 

@@ -8,22 +8,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from coder_eval.reports import sections
 from coder_eval.reports.report import Report
 from coder_eval.reports.sections import Section
+from coder_eval.reports.wording import one_line
 
-_LINE_BREAKS = re.compile(r"\s*[\n\r\t\u2028\u2029]\s*")
-_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_MARKUP = re.compile(
-    r"[\\`*\[\]|~#$]|(?<![^\W_])_|_(?![^\W_])|:(?=//|\w+:)|(?<=www)\.|^[-+=](?![\d.])|(?<=^\d)[.)](?= )"
-)
+_MARKUP = re.compile(r"[\\`*\[\]|~#$]|(?<![^\W_])_|_(?![^\W_])|:(?=//|\w+:)|(?<=www)\.")
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 _MENTION = re.compile(r"@(?!k\b)")
 _COLOURS = {0: "32", 1: "31", 3: "33"}
 
 MARKDOWN_LIMIT = 60_000
 """Characters. A comment on a pull request holds 65,536."""
-
-
-def one_line(text: str) -> str:
-    return _CONTROLS.sub("\ufffd", _LINE_BREAKS.sub(" ", text))
 
 
 def _style(text: str, code: str, colour: bool) -> str:

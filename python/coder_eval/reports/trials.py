@@ -1,7 +1,9 @@
 """One flat record for each planned trial: all that reports keep of a `task.json`."""
 
+import gc
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
@@ -19,7 +21,7 @@ _TEST_FILE = re.compile(
 )
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, eq=False)
 class Row:
     """A trial in `run.json` and in the CSV. Times in milliseconds and counts are summed over its iterations."""
 
@@ -39,6 +41,8 @@ class Row:
     """What this run paid for agent, judges and simulator. A reused trial's agent is free."""
     error_message: str | None = None
     error_category: str | None = None
+    post_failure_criteria: str | None = None
+    """What the free criteria found after a crash, a timeout or a blown budget."""
     input_tokens: int | None = None
     """Uncached only, so that this and the next three add up to `total_tokens`."""
     output_tokens: int | None = None
@@ -136,10 +140,16 @@ def _overage(actual: int, expected: int | None) -> tuple[int, int] | None:
 
 
 def _brief(criterion: CriterionResult) -> CriterionResult:
-    limit = _DETAILS_KEPT // 5 if criterion.passed else _DETAILS_KEPT
-    if len(criterion.details or "") <= limit and not criterion.findings:
+    details, findings = criterion.details or "", criterion.findings
+    limit = _DETAILS_KEPT // 4 if criterion.passed else _DETAILS_KEPT
+    if len(details) + sum(map(len, findings)) <= limit:
         return criterion
-    return evolve(criterion, details=clip(criterion.details or "", limit), findings=())
+    return evolve(criterion, details=clip(details, limit), findings=())
+
+
+def _afterwards(criteria: Iterable[CriterionResult]) -> str | None:
+    late = [one for one in criteria if one.evaluation_status == "evaluated_post_failure"]
+    return "; ".join(f"{one.description} ({'met' if one.passed else 'not met'})" for one in late) if late else None
 
 
 def _outcome(status: Status, category: str | None) -> Outcome:
@@ -173,17 +183,18 @@ def _summarise(run: RunDir, planned: plan.Trial, result: TrialResult) -> Trial:
         weighted_score=result.weighted_score,
         duration=result.duration_seconds,
         model_used=result.model_used,
-        total_tokens=usage and usage.total_tokens,
+        total_tokens=usage.total_tokens if usage else None,
         total_cost_usd=0.0 if result.reused_from and not spend else _cost(spend),
         error_message=result.error_message and clip(result.error_message, 400),
         error_category=category,
-        input_tokens=usage and usage.uncached_input_tokens,
-        output_tokens=usage and usage.output_tokens,
-        cache_creation_input_tokens=usage and usage.cache_creation_input_tokens,
-        cache_read_input_tokens=usage and usage.cache_read_input_tokens,
+        post_failure_criteria=_afterwards(criteria),
+        input_tokens=usage.uncached_input_tokens if usage else None,
+        output_tokens=usage.output_tokens if usage else None,
+        cache_creation_input_tokens=usage.cache_creation_input_tokens if usage else None,
+        cache_read_input_tokens=usage.cache_read_input_tokens if usage else None,
         agent_cost_usd=_cost(usage),
         judge_cost_usd=_cost(result.judge_usage),
-        simulator_cost_usd=_cost(result.simulation and result.simulation.simulator_usage),
+        simulator_cost_usd=_cost(result.simulation.simulator_usage) if result.simulation else None,
         cost_complete=not spend or spend.cost_complete,
         iteration_count=result.iteration_count,
         total_turns=sum(turn.assistant_turn_count for turn in turns),
@@ -196,7 +207,7 @@ def _summarise(run: RunDir, planned: plan.Trial, result: TrialResult) -> Trial:
         expected_commands=expected,
         commands_efficiency=expected / max(calls, expected) if expected and calls else None,
         stopped_early=result.early_stop is not None,
-        early_stop_reason=result.early_stop and result.early_stop.reason,
+        early_stop_reason=result.early_stop.reason if result.early_stop else None,
         setup_ms=result.setup_ms,
         startup_ms=known_sum([turn.timing.startup_ms for turn in turns]),
         generation_ms=known_sum([turn.timing.generation_ms for turn in turns]),
@@ -232,6 +243,19 @@ def _not_run(run: RunDir, planned: plan.Trial) -> Trial:
     )
 
 
+@contextmanager
+def in_bulk() -> Iterator[None]:
+    """Pauses the cycle collector, which would scan the growing heap of records again and again for nothing."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@in_bulk()
 def read_trials(run: RunDir, *, other_shards: bool = False) -> list[Trial]:
     """In the plan's order of results. With `other_shards`, their trials are there too, as not run."""
     trials = []

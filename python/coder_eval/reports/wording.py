@@ -1,11 +1,20 @@
 """How figures are put into words, so that every report says the same."""
 
+import re
 from collections.abc import Iterable
 
 from coder_eval.reports.inference import Estimate, Interval, Sensitivity
 from coder_eval.reports.statistics import Change, Comparison, Rate, Statistics, TaskChange, VariantStatistics
 
 UNKNOWN = "–"
+
+_LINE_BREAKS = re.compile(r"\s*[\n\r\t\u2028\u2029]\s*")
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def one_line(text: str) -> str:
+    """With nothing left that a terminal would obey."""
+    return _CONTROLS.sub("\ufffd", _LINE_BREAKS.sub(" ", text))
 
 
 def count(number: int, noun: str) -> str:
@@ -71,7 +80,7 @@ def shift(comparison: Comparison) -> str:
 
 
 def score_shift(change: Estimate | None) -> str:
-    return "{:+z.2f} ({:+z.2f} to {:+z.2f})".format(change.value, *change.interval) if change else UNKNOWN
+    return f"{change.value:+z.2f} ({change.interval[0]:+z.2f} to {change.interval[1]:+z.2f})" if change else UNKNOWN
 
 
 def ratio(change: Change | None) -> str:
@@ -109,7 +118,8 @@ def _sentence(comparison: Comparison, statistics: Statistics) -> str:
     link = "against" if comparison.verdict == "undecided" else "than"
     text = f"{comparison.variant} is {comparison.verdict} {link} {comparison.baseline}: {movement(comparison)}"
     if cost := comparison.cost_usd:
-        text += f", at {dollars(cost.variant, new.cost_complete)} a trial against {dollars(cost.baseline, old.cost_complete)}"
+        text += f", at {dollars(cost.variant, new.cost_complete)} a trial"
+        text += f" against {dollars(cost.baseline, old.cost_complete)}"
     if changed := sorted(comparison.changed_tasks, key=lambda change: change.verdict != "worse"):
         text += f". On its own repeats, {some(map(task_change, changed), 3)}"
     if missing := old.unscored + old.aborted + new.unscored + new.aborted:

@@ -28,10 +28,11 @@ const part = (title, ...content) => content.flat(Infinity).some(Boolean) && [htm
 const notice = (tone, text) => text && html("p", { class: `notice ${tone}` }, text);
 const block = (text) => text && html("pre", { tabindex: 0 }, text);
 
-function criterion([description, type, status, state, score, threshold, weight, details, error, findings, step, transcript]) {
+function criterion([description, type, status, met, score, threshold, weight, details, error, findings, step, transcript]) {
+  const state = met ? "passed" : "failed";
   const mark = {
     evaluated: weight > 0 ? badge(state, state) : badge("neutral", "informs"),
-    evaluated_post_failure: badge("undecided", `${state === "passed" ? "met" : "not met"}, checked after the failure`),
+    evaluated_post_failure: badge("undecided", `${met ? "met" : "not met"}, checked after the failure`),
     not_evaluated: badge("neutral", "not evaluated"),
   }[status];
   const figures = [type, step !== null && `step ${step}`, score !== null && `${score.toFixed(2)}, needs ${threshold}`, weight !== 1 && `weight ${weight}`];

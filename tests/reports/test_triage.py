@@ -1,0 +1,48 @@
+from coder_eval import reports
+from coder_eval.records import FileChange
+from tests.reports.synthetic import FAIL, PASS, criterion, each, error, usage
+
+
+def failure(name, score=0.0):
+    return FAIL | {"weighted_score": score, "success_criteria_results": (criterion(0.0, name),)}
+
+
+def test_trials_are_ranked_with_a_reason_each(project, make):
+    cheap = PASS | {"total_token_usage": usage(0.1)}
+    cells = {
+        "known": [failure("known")],
+        "close": [failure("close", 0.85)],
+        "dear": [PASS | {"total_token_usage": usage(5.0)}],
+        "flaky": [cheap, cheap, failure("flaky")],
+        "stuck": "S",
+        "cheat": [cheap | {"changes": (FileChange(path="tests/test_a.py", kind="modified"),)}],
+        "honest": [cheap | {"changes": (FileChange(path="tests/test_b.py", kind="added"),)}],
+        "broke": [failure("broke")],
+    }
+    new, old = make({"a": cells}), make({"a": {"broke": "P", "known": "F"}})
+    leads = [finding.leads[0] for finding in reports.load(new, baseline=old).findings]
+    assert [(lead.trial.task_id, lead.reasons[0].partition(":")[0]) for lead in leads] == [
+        ("broke", "regression"),
+        ("cheat", "touched tests"),
+        ("stuck", "stalled in a tool call"),
+        ("flaky", "flips between repeats"),
+        ("dear", "cost outlier"),
+        ("close", "near miss"),
+        ("known", "failed"),
+    ]
+    lines = project.cli("triage", new, "--baseline", old).stdout.splitlines()
+    assert lines[1] == f"  {new}/a/broke/00: regression: 1/1 under a in {old.name}, 0/1 here"
+
+
+def test_like_failures_are_grouped(make):
+    messages = [
+        "HTTP 529 on req_81ab3 after 3 tries in /tmp/x",
+        "HTTP 529 on req_7fe02 after 12 tries in /tmp/y",
+        "HTTP 401",
+    ]
+    report = reports.load(make({"a": each(*([error("agent_api_error", text)] for text in messages), "F", "F", "F")}))
+    assert [len(finding.leads) for finding in report.findings] == [2, 1, 3]
+
+
+def test_a_clean_run_has_nothing_to_read(project, make):
+    assert project.cli("triage", make({"a": each("PP")})).stdout == "Nothing stands out.\n"
