@@ -1,0 +1,20 @@
+"""Prints how often each word occurs in standard input, most frequent first, and ties in alphabetical order."""
+
+import argparse
+import re
+import sys
+from collections import Counter
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--min-length", type=int, default=1, help="skip shorter words")
+    options = parser.parse_args()
+    words = [word for word in re.findall(r"\w+", sys.stdin.read().lower()) if len(word) >= options.min_length]
+    rows = sorted(Counter(words).items(), key=lambda row: (-row[1], row[0]))
+    for word, count in rows:
+        print(count, word)
+
+
+if __name__ == "__main__":
+    main()

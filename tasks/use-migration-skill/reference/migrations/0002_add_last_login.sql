@@ -1,0 +1,1 @@
+ALTER TABLE users ADD COLUMN last_login_at_ms INTEGER;

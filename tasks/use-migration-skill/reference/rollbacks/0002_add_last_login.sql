@@ -1,0 +1,1 @@
+ALTER TABLE users DROP COLUMN last_login_at_ms;
