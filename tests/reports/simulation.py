@@ -29,6 +29,11 @@ class Case:
     shape: str
     variants: int
 
+    @property
+    def is_middling(self):
+        """Neither the suite nor its every task is at an extreme, where a t interval is too narrow to compare with."""
+        return self.rate == 0.5 and self.shape != "all or nothing"
+
     def chances(self, draws):
         rng = np.random.default_rng([self.tasks, self.repeats, round(self.rate * 100), len(self.shape)])
         return rng, SHAPES[self.shape](rng, self.rate, (draws, self.tasks))
@@ -106,7 +111,7 @@ def main(draws=4000):
             max(false_alarms(case, draws) for case in cases),
         ]
         widths = [
-            max(width for case, (_, width) in zip(cases, results, strict=True) if case.rate == 0.5)
+            max(width for case, (_, width) in zip(cases, results, strict=True) if case.is_middling)
             for results in (rates, spread)
         ]
         cells = [str(tasks), *(f"{share:.1%}" for share in shares), *(f"{width:.2f}×" for width in widths)]

@@ -89,7 +89,7 @@ def test_intervals_cover_the_truth_and_are_not_needlessly_wide(tasks):
     for case in simulation.grid([tasks], (1, 10), shapes=("alike", "easy or hard")):
         for coverage, width in (simulation.pass_rate(case, 1500), simulation.difference(case, 1500)):
             assert coverage >= 0.93, case
-            assert width <= 1.2 or tasks < 30 or case.rate != 0.5, case
+            assert width <= 1.2 or tasks < 30 or not case.is_middling, case
 
 
 def test_identical_variants_are_seldom_called_different():

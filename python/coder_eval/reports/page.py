@@ -23,25 +23,24 @@ _SCRIPTS = ("dom.js", "plots.js", "matrix.js", "trial.js", "main.js")
 _TONES = ("better", "worse", "undecided", "passed", "failed")
 
 
-def _badge(word: str) -> str:
-    return f'<span class="badge {word}">{word}</span>'
+def _cell(column: str, text: str) -> str:
+    badged = column in ("Verdict", "Result") and text in _TONES
+    return f'<td><span class="badge {text}">{text}</span></td>' if badged else f"<td>{escape(text)}</td>"
 
 
-def _section(section: Section) -> str:
+def _table(section: Section) -> str:
     head = "".join(f'<th scope="col">{escape(name)}</th>' for name in section.header)
-    badged = [name in ("Verdict", "Result") for name in section.header]
-    body = "".join(
-        "<tr>{}</tr>".format(
-            "".join(
-                f"<td>{_badge(cell) if badge and cell in _TONES else escape(cell)}</td>"
-                for cell, badge in zip(row, badged, strict=True)
-            )
-        )
-        for row in section.rows
-    )
-    table = f'<div class="scroll" tabindex="0"><table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>'
-    lines = "".join(f"<li>{escape(line)}</li>" for line in section.lines)
-    return f'<section class="card"><h2>{escape(section.title)}</h2>{table if body else ""}<ul>{lines}</ul></section>'
+    body = "".join(f"<tr>{''.join(map(_cell, section.header, row))}</tr>" for row in section.rows)
+    return f'<div class="scroll"><table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>'
+
+
+def _cards(*parts: Section) -> str:
+    cards = []
+    for part in filter(None, parts):
+        lines = "".join(f"<li>{escape(line)}</li>" for line in part.lines)
+        table = _table(part) if part.rows else ""
+        cards.append(f'<section class="card"><h2>{escape(part.title)}</h2>{table}<ul>{lines}</ul></section>')
+    return "".join(cards)
 
 
 def _verdict(report: Report) -> str:
@@ -117,7 +116,6 @@ def _digest(text: str) -> str:
 def render(report: Report) -> Iterator[bytes]:
     style = (_ASSETS / "page.css").read_text("utf-8")
     script = "\n".join((_ASSETS / name).read_text("utf-8") for name in _SCRIPTS)
-    summary = (sections.variants(report), sections.comparisons(report), sections.checks(report), sections.notes(report))
     slots = {
         "policy": f"default-src 'none'; img-src data:; style-src {_digest(style)}; script-src {_digest(script)}",
         "style": style,
@@ -127,8 +125,9 @@ def render(report: Report) -> Iterator[bytes]:
         "description": escape(report.runs[-1].plan.description),
         "overview": escape(sections.overview(report)),
         "verdict": _verdict(report),
-        "summary": "".join(map(_section, filter(None, summary))),
-        "details": "".join(map(_section, filter(None, (sections.reliability(report), *sections.breakdowns(report))))),
+        "notes": _cards(sections.notes(report)),
+        "summary": _cards(sections.variants(report), sections.comparisons(report), sections.checks(report)),
+        "details": _cards(sections.reliability(report), *sections.breakdowns(report)),
     }
     before, after = (
         re.sub(r"\{\{(\w+)\}\}", lambda slot: slots[slot[1]], half).encode()

@@ -115,21 +115,20 @@ def checks(report: Report, limit: int = 30) -> Section:
 
 
 def _finding(finding: Finding, examples: int, locate: Callable[[Trial], str]) -> Iterator[str]:
-    leads, first = finding.leads, finding.leads[0].trial
+    leads, shown = finding.leads, finding.examples(examples)
     yield f"{count(len(leads), 'trial')}: {clip(finding.cause, 300)}"
-    shown = finding.examples(examples)
     for lead in shown:
         yield f"  {locate(lead.trial)}: {'; '.join(lead.reasons)}"
+        if details := next((one.details or one.error for one in lead.trial.missed), None):
+            yield f"    {clip(details.strip(), 160)}"
+        if late := lead.trial.post_failure_criteria:
+            yield f"    checked after the failure: {clip(late, 400)}"
     if len(leads) > len(shown):
         yield f"  and {some((lead.trial.name for lead in leads if lead not in shown), 3)}"
-    if details := next((one.details or one.error for one in first.missed), None):
-        yield f"  Details: {clip(details, 200)}"
-    if late := first.post_failure_criteria:
-        yield f"  Checked after the failure: {clip(late, 400)}"
 
 
 def findings(report: Report, limit: int = 10, examples: int = 2, *, paths: bool = False) -> Section:
-    """Lines that start with two spaces belong to the line above."""
+    """Lines are indented under those that they belong to."""
     locate: Callable[[Trial], str] = (lambda trial: str(trial.folder)) if paths else (lambda trial: trial.name)
     lines = [line for finding in report.findings[:limit] for line in _finding(finding, examples, locate)]
     return Section("Read first", lines=lines + _rest(len(report.findings), limit, "cause"))

@@ -56,7 +56,7 @@ def _markdown_body(section: Section) -> str:
     rows = [[_escape(cell) for cell in row] for row in (section.header, *section.rows)]
     rows.insert(1, ["---"] * len(section.header))
     table = "".join(f"| {' | '.join(row)} |\n" for row in rows) if section.rows else ""
-    items = "".join(f"{'  ' if line.startswith('  ') else ''}- {_escape(line)}\n" for line in section.lines)
+    items = "".join(f"{' ' * (len(line) - len(line.lstrip(' ')))}- {_escape(line)}\n" for line in section.lines)
     return "\n".join(filter(None, (table, items)))
 
 

@@ -1,0 +1,69 @@
+import re
+import subprocess
+from pathlib import Path
+
+import yaml
+
+from coder_eval.spec.gate import Gate
+from coder_eval.testing import ModelServer, write
+from tests.agents import agent_path
+from tests.project import CODER_EVAL, REPO, scripted
+from tests.reports.synthetic import realistic_run
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (REPO / "docs" / page).read_text(), re.S)
+
+
+def test_the_example_gate_is_valid():
+    assert len(Gate.model_validate(yaml.safe_load(blocks("ci.md", "yaml")[0])["gate"]).rules) == 2
+
+
+def test_the_python_example_runs(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for name, shard in {"shard-1": (1, 2), "shard-2": (2, 2), "last-release": None}.items():
+        realistic_run(tmp_path / "runs" / name, tasks=4, variants=2, repeats=2, shard=shard)
+    exec(blocks("reports.md", "python")[0], {})
+    assert "no longer dropped" in capsys.readouterr().out
+
+
+def test_the_three_tiers_run_as_written(project):
+    jobs = yaml.safe_load(blocks("ci.md", "yaml")[1])["jobs"]
+    summary = project.root / "summary.md"
+    path = f"{Path(CODER_EVAL).parent}:{agent_path('claude-code')}"
+
+    def job(name, **env):
+        """As GitHub runs it, but for installing. What the jobs cache or upload stays where it is."""
+        summary.write_text("")
+        for step in jobs[name]["steps"]:
+            if "coder-eval" in step.get("run", ""):
+                secrets = server.env if "env" in step else {}
+                env_of_step = {**project.env, "PATH": path, "GITHUB_STEP_SUMMARY": str(summary), **secrets, **env}
+                code = subprocess.run(["bash", "-e", "-c", step["run"]], cwd=project.root, env=env_of_step).returncode
+                if code and not step.get("continue-on-error"):
+                    return code, summary.read_text()
+        return 0, summary.read_text()
+
+    def night():
+        for shard in jobs["nightly"]["strategy"]["matrix"]["shard"]:
+            job("nightly", SHARD=str(shard))
+        return job("verdict")
+
+    project.write(
+        "experiment.yaml", {"experiment_id": "ci", "variants": [{"variant_id": "main"}], "gate": {"min_pass_rate": 0.5}}
+    )
+    project.task("hello", agent={"type": "claude-code"}, tags=["smoke"])
+    project.task("steady", agent=scripted("touch out.txt"))
+    with ModelServer([write("out.txt", "hello\n"), "Done"]) as server:
+        for tier in ("smoke", "free"):
+            code, text = job(tier)
+            assert (code, "Gate passed" in text) == (0, True), tier
+        assert len(server.requests()) == 2
+
+        project.task("hello", agent=scripted("touch out.txt"))
+        code, text = night()
+        assert (code, "10 of 10" in text) == (0, True)
+        project.task("steady", agent=scripted("true"))
+        code, text = night()
+        assert (code, "steady fell from 5/5 to 0/5" in text) == (1, True)
+        assert "Gate failed" in (project.root / "report.html").read_text()
