@@ -1,5 +1,6 @@
 """What an adapter is: a spec, a contract, and a function from a turn to a launch. It does no I/O."""
 
+import re
 import signal
 from collections.abc import Callable, Mapping
 from difflib import get_close_matches
@@ -10,6 +11,7 @@ from typing import Any, ClassVar, Literal
 from attrs import Factory, frozen
 from pydantic import AliasChoices, Field
 
+from coder_eval.errors import BadInput
 from coder_eval.providers.routes import Route, find_route, model_id
 from coder_eval.records import ToolCall
 from coder_eval.spec.base import InputPath, Spec
@@ -17,8 +19,6 @@ from coder_eval.spec.judging import Backend
 
 CAP_MESSAGE = "coder-eval: tool call cap reached"
 """What a gate tells a call that it blocks. The ledger knows a blocked call by it."""
-
-TURN_CAP_MESSAGE = "coder-eval: turn cap reached"
 
 TOOLS = (
     *("Bash", "Read", "Write", "Edit", "Glob", "Grep", "LS", "Skill", "Agent"),
@@ -67,6 +67,15 @@ class McpServer(Spec):
     command: str = Field(description="The program.")
     args: tuple[str, ...] = Field((), description="Its arguments.")
     env: dict[str, str] = Field({}, description="Its variables. `${NAME}` is read from the host at run time.")
+
+    def filled(self, host: Mapping[str, str]) -> "McpServer":
+        def value(match: re.Match[str]) -> str:
+            if match[1] not in host:
+                raise BadInput(f"an MCP server needs the variable {match[1]}; set it in the shell or in .env")
+            return host[match[1]]
+
+        env = {name: re.sub(r"\$\{(\w+)\}", value, text) for name, text in self.env.items()}
+        return self.model_copy(update={"env": env})
 
 
 @frozen(kw_only=True)
@@ -187,10 +196,28 @@ class Agent(Spec):
         """The host variables that let the harness reach its model by itself, when there is no route."""
         return {name: env[name] for name in self.login_variables if env.get(name)}
 
+    def library_version(self) -> str | None:
+        """For a harness that is a library and not a program. Raises `BadInput` when it is not installed."""
+        return None
+
+    @property
+    def allowed(self) -> tuple[str, ...] | None:
+        """`allowed_tools`, and `Skill` if there are plugins: a skill that cannot be used would seem to do nothing."""
+        return (*self.allowed_tools, "Skill") if self.plugins and self.allowed_tools is not None else self.allowed_tools
+
     def permits(self, tool: str) -> bool:
         """Whether the two tool lists leave this capability on offer."""
-        allowed = self.allowed_tools is None or tool in self.allowed_tools
-        return allowed and tool not in (self.disallowed_tools or ())
+        return (self.allowed is None or tool in self.allowed) and tool not in (self.disallowed_tools or ())
+
+    def offers(self, own_tool: str) -> bool:
+        """Likewise for one of the harness's own tools."""
+        allowed = self.allowed is None or own_tool in self.native_tools(self.allowed)
+        return allowed and own_tool not in self.native_tools(self.disallowed_tools)
+
+    def unlisted_servers(self) -> list[str]:
+        """The MCP servers that `allowed_tools` names no single tool of. All their tools are on offer."""
+        listed = {name.split("__")[1] for name in self.allowed_tools or () if name.count("__") > 1}
+        return [server for server in self.mcp_servers if server not in listed]
 
     def native_tools(self, names: tuple[str, ...] | None) -> list[str]:
         """The harness's own tools that give these capabilities."""

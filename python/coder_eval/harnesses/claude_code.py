@@ -21,9 +21,15 @@ _OWN_TOOLS = (
 _SIDE_DOORS = {"Bash": "Monitor", "Agent": "Workflow"}
 """Tools that give the same capability under another name, and so go when it is denied."""
 
+_DEFAULT_SETTINGS: dict[str, Any] = {
+    "skipWebFetchPreflight": True,  # it would tell Anthropic each domain that WebFetch visits
+    "useAutoModeDuringPlan": False,  # it would fail a plan in which a command was refused
+}
 _FIXED_VARIABLES = {
     "IS_SANDBOX": "1",  # without it, root may not run unattended
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    "CLAUDE_CODE_DISABLE_MODEL_ACCESS_FALLBACK": "1",  # a model that is refused must fail, and not be swapped
+    "ENABLE_CLAUDEAI_MCP_SERVERS": "false",  # a login would bring the account's connectors
     "CLAUDE_CODE_MAX_RETRIES": "4",  # the usual 10 spend three minutes on a bad key
 }
 
@@ -47,6 +53,9 @@ class SdkOptions(Spec):
     strict_mcp_config: bool = Field(False, description="Ignore the workspace's `.mcp.json` and plugins' servers.")
     max_buffer_size: int | None = Field(None, description="Accepted; lines of any length are read.")
 
+    def variables(self) -> dict[str, str]:
+        return variables({"ANTHROPIC_BETAS": ",".join(self.betas) or None})  # its flag takes only a few of them
+
     def flags(self) -> Iterator[str]:
         thinking = self.thinking or Thinking()
         tokens = thinking.budget_tokens or self.max_thinking_tokens if thinking.type == "enabled" else None
@@ -60,7 +69,6 @@ class SdkOptions(Spec):
                 "--json-schema": None if schema is None else orjson.dumps(schema).decode(),
             }
         )
-        yield from (f"--betas={beta}" for beta in self.betas)
         if self.strict_mcp_config:
             yield "--strict-mcp-config"
 
@@ -140,7 +148,7 @@ class ClaudeCode(Agent):
                 *self._tool_flags(),
                 *self.sdk_options.flags(),
             ),
-            env=_FIXED_VARIABLES | _route_variables(turn),
+            env=_FIXED_VARIABLES | _route_variables(turn) | self.sdk_options.variables(),
             files={f".coder-eval/{name}": text for name, text in files.items()},
             stdin=gate.greeting() + _line({"type": "user", "message": {"role": "user", "content": turn.prompt}}),
             respond=gate.respond,
@@ -156,12 +164,12 @@ class ClaudeCode(Agent):
         return "dontAsk" if narrowed else "bypassPermissions"
 
     def _tool_flags(self) -> Iterator[str]:
-        if self.allowed_tools is not None:
-            whole = tuple(name.partition("(")[0] for name in self.allowed_tools)
+        if self.allowed is not None:
+            whole = tuple(name.partition("(")[0] for name in self.allowed)
             yield "--tools=" + ",".join(self.native_tools(whole))
-        if self.allowed_tools and self.permission_mode != "plan" and self._mode() != "bypassPermissions":
-            unnamed = [f"mcp__{name}" for name in self.mcp_servers if f"mcp__{name}__" not in str(self.allowed_tools)]
-            yield from (f"--allowedTools={rule}" for rule in (*self._rules(self.allowed_tools), *unnamed))
+        if self.allowed and self._mode() in ("dontAsk", "default"):
+            servers = [f"mcp__{server}" for server in self.unlisted_servers()]
+            yield from (f"--allowedTools={rule}" for rule in (*self._rules(self.allowed), *servers))
         denied = self._rules(self.disallowed_tools or ())
         # Without ToolSearch, every tool is in the first request, as on the other harnesses.
         for rule in (*denied, *filter(None, map(_SIDE_DOORS.get, denied)), "ToolSearch"):
@@ -179,8 +187,7 @@ class ClaudeCode(Agent):
         return settings
 
     def _settings(self, turn: Turn) -> dict[str, Any]:
-        # WebFetch would otherwise tell Anthropic each domain that it visits.
-        settings = {"skipWebFetchPreflight": True, **self._authored_settings()}
+        settings = _DEFAULT_SETTINGS | self._authored_settings()
         memories = ("CLAUDE.md", "CLAUDE.local.md", "AGENTS.md", ".claude/**")
         above = [str(parent / name) for parent in turn.workspace.parents for name in memories]
         settings["claudeMdExcludes"] = [*settings.get("claudeMdExcludes", ()), *above]
@@ -230,22 +237,22 @@ def _route_variables(turn: Turn) -> dict[str, str]:
     if route is None:
         return {}
     if route.protocol == "bedrock":
-        small = model_id(turn.env.get("BEDROCK_SMALL_MODEL") or turn.model, "anthropic", "bedrock", turn.env)
-        values = {
+        access = {
             "CLAUDE_CODE_USE_BEDROCK": "1",
             "ANTHROPIC_BEDROCK_BASE_URL": route.base_url,
             "AWS_BEARER_TOKEN_BEDROCK": route.key,
             "AWS_REGION": route.region,
-            "ANTHROPIC_DEFAULT_HAIKU_MODEL": small,
+            "CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST": "1",  # or it probes for newer models, and a refusal looks like ours
         }
     else:
-        small = turn.env.get("LITELLM_SMALL_MODEL") or turn.model
-        values = {
-            "ANTHROPIC_BASE_URL": route.base_url,
-            "ANTHROPIC_AUTH_TOKEN" if route.bearer else "ANTHROPIC_API_KEY": route.key,
-            "ANTHROPIC_DEFAULT_HAIKU_MODEL": small if turn.backend == "litellm" else None,
-        }
-    return variables(values)
+        key = "ANTHROPIC_AUTH_TOKEN" if route.bearer else "ANTHROPIC_API_KEY"
+        access = {"ANTHROPIC_BASE_URL": route.base_url, key: route.key}
+    if turn.backend != "direct":
+        # The backend may serve no other model, and the CLI would try its own favourites.
+        small = turn.env.get(f"{turn.backend.upper()}_SMALL_MODEL") or turn.model
+        access["ANTHROPIC_DEFAULT_HAIKU_MODEL"] = model_id(small, "anthropic", turn.backend, turn.env)
+        access["ANTHROPIC_DEFAULT_SONNET_MODEL"] = access["ANTHROPIC_DEFAULT_OPUS_MODEL"] = turn.model
+    return variables(access)
 
 
 def _line(message: object) -> bytes:

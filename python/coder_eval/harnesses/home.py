@@ -15,10 +15,7 @@ def _parent(home: Path, relative: str, *, create: bool) -> Iterator[tuple[int, s
     parent = os.open(home, os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
         for folder in folders:
-            if create:
-                with suppress(FileExistsError):
-                    os.mkdir(folder, dir_fd=parent)
-            child = os.open(folder, os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
+            child = _folder(parent, folder, create=create)
             os.close(parent)
             parent = child
         if create:
@@ -27,6 +24,18 @@ def _parent(home: Path, relative: str, *, create: bool) -> Iterator[tuple[int, s
         yield parent, name
     finally:
         os.close(parent)
+
+
+def _folder(parent: int, name: str, *, create: bool) -> int:
+    try:
+        return os.open(name, os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
+    except OSError:
+        if not create:
+            raise
+    with suppress(FileNotFoundError):
+        os.unlink(name, dir_fd=parent)
+    os.mkdir(name, dir_fd=parent)
+    return _folder(parent, name, create=False)
 
 
 def put_file(home: Path, relative: str, content: bytes) -> None:

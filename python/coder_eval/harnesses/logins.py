@@ -4,10 +4,12 @@ import fcntl
 import os
 import re
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
 
+import anyio
 import orjson
 from attrs import frozen
 
@@ -29,6 +31,18 @@ def find_logins(agent: Agent, env: Mapping[str, str]) -> dict[str, Path]:
         if path.is_file():
             found[relative] = path.resolve()
     return found
+
+
+@asynccontextmanager
+async def lending(logins: Mapping[str, Path], home: Path) -> AsyncIterator[None]:
+    loans = [Loan.make(source, home, relative) for relative, source in logins.items()]
+    try:
+        yield
+    finally:
+        for loan in loans:
+            # A rotated token that is not merged back logs the user out, so this outlasts a cancellation.
+            with anyio.CancelScope(shield=True):
+                await anyio.to_thread.run_sync(loan.settle)
 
 
 @frozen

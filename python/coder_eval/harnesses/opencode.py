@@ -65,7 +65,7 @@ class OpenCode(AnyProvider):
         return Launch(
             argv=(
                 # Without a title it pays another model for one.
-                *(turn.program, "run", "--format", "json", "--auto", "--thinking", "--title", "coder-eval"),
+                *(turn.program, "run", "--format", "json", "--auto", "--title", "coder-eval"),
                 *flags({"--model": turn.model, "--session": turn.session_id, "--variant": self.variant}),
             ),
             env={
@@ -106,9 +106,9 @@ class OpenCode(AnyProvider):
     def _permissions(self) -> dict[str, str]:
         """The last rule that matches decides."""
         rules = {}
-        if self.allowed_tools is not None:
-            unnamed = [f"{name}_*" for name in self.mcp_servers if f"mcp__{name}__" not in str(self.allowed_tools)]
-            allowed = ("external_directory", "doom_loop", *self._own_names(self.allowed_tools), *unnamed)
+        if self.allowed is not None:
+            servers = [f"{server}_*" for server in self.unlisted_servers()]
+            allowed = ("external_directory", "doom_loop", *self._own_names(self.allowed), *servers)
             rules = {"*": "deny"} | dict.fromkeys(allowed, "allow")
         denied = dict.fromkeys(self._own_names(self.disallowed_tools or ()), "deny")
         return {name: rule for name, rule in rules.items() if name not in denied} | denied

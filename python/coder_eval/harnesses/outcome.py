@@ -5,11 +5,16 @@ import signal
 from collections.abc import Mapping
 from typing import Any
 
+import orjson
+from attrs import evolve
+
+from coder_eval._core import redact
 from coder_eval.errors import Aborted, Fault
+from coder_eval.harnesses.base import Agent
 from coder_eval.harnesses.plugins import Staged
+from coder_eval.harnesses.spool import account
 from coder_eval.harnesses.transport import Transport
-from coder_eval.records import Ending
-from coder_eval.spec.limits import RunLimits
+from coder_eval.records import STALLED, Ending, Iteration
 
 CRASH = "agent_crash"
 API_ERROR = "agent_api_error"
@@ -20,27 +25,69 @@ _AUTH = re.compile(r"api[ _-]?key|not logged in|/login|authenticat|unauthori[sz]
 _UNREACHABLE = re.compile(r"connect|timed? ?out|network|fetch failed|overloaded|socket|API error", re.IGNORECASE)
 _STDERR_SHOWN = 2000
 
+Outcome = Ending | Fault | Aborted
+"""An `Ending` is the agent's doing, a `Fault` leaves the trial unscored, and `Aborted` leaves no result."""
 
-def decide(transport: Transport, summary: Mapping[str, Any], staged: Staged) -> Ending | Fault | Aborted:
-    """An `Ending` is the agent's doing, a `Fault` leaves the trial unscored, and `Aborted` leaves no result."""
-    reason = transport.ledger.stop_reason
-    stop = transport.stop or (Ending(reason) if reason else None)
-    if isinstance(stop, Aborted | Fault):
-        return stop
-    if not stop and (fault := _failure(transport, summary)):
-        return fault
-    if absent := staged.missing(summary["skills_offered"], summary["plugins_loaded"]):
-        return Fault("agent_config_error", f"the harness did not load {', '.join(absent)}; check its front matter")
-    if not stop and transport.agent.must_report_usage() and not summary["token_usage"]:
+
+def conclude(
+    transport: Transport, staged: Staged, secrets: tuple[str, ...], number: int, prompt: str
+) -> tuple[Outcome, Iteration, str | None]:
+    """The outcome of a process that has ended, its record, and the id of its session."""
+
+    def scrubbed(text: str) -> str:
+        return redact(text.encode(errors="replace"), secrets).decode() if text and secrets else text
+
+    summary = orjson.loads(transport.ledger.summary())
+    outcome = _decide(transport, summary, staged, scrubbed(transport.stderr))
+    fields = account(transport.ledger, summary)
+    if transport.lease:
+        fields["timing"] = evolve(fields["timing"], throttled_ms=transport.throttled_seconds * 1000)
+    category = outcome.category if isinstance(outcome, Fault) else None
+    iteration = Iteration(
+        iteration=number,
+        user_input=scrubbed(prompt),
+        ending=outcome if isinstance(outcome, Ending) else Ending.STALL if category == STALLED else Ending.ERROR,
+        crashed=category not in (None, STALLED),
+        crash_reason=_limit_named(outcome, transport) if isinstance(outcome, Ending) else scrubbed(str(outcome)),
+        error_category=category,
+        exit_code=transport.exit_code,
+        timestamp=transport.started_at.isoformat(),
+        duration_seconds=transport.duration_ms / 1000,
+        **fields,
+    )
+    return outcome, iteration, summary["session_id"]
+
+
+def _decide(transport: Transport, summary: Mapping[str, Any], staged: Staged, stderr: str) -> Outcome:
+    # Once we have stopped it, its own complaints are about that.
+    outcome = transport.stop or _failure(transport, summary, stderr) or Ending.COMPLETED
+    if not isinstance(outcome, Ending):
+        return outcome
+    if absent := _not_loaded(transport.agent, summary, staged):
+        return Fault("agent_config_error", f"the harness did not load {' or '.join(absent)}, so nothing was learned")
+    if outcome is Ending.COMPLETED and transport.agent.must_report_usage() and not summary["token_usage"]:
         return Fault("agent_invalid_output", "the harness reported no token counts")
-    return stop or Ending.COMPLETED
+    return outcome
 
 
-def explain(ending: Ending, limits: RunLimits, timeout: float | None) -> str | None:
-    """Names the limit that ended a turn."""
-    own_timeout = timeout == limits.turn_timeout
+def _not_loaded(agent: Agent, summary: Mapping[str, Any], staged: Staged) -> list[str]:
+    """What was declared and is missing, as far as the harness said what it had."""
+    skills, plugins, servers = summary["skills_offered"], summary["plugins_loaded"], summary.get("servers_loaded")
+    absent = [f"plugin `{name}`" for name in staged.plugin_names if plugins is not None and name not in plugins]
+    if servers is not None:
+        # One whose tools are all denied can look like one that failed.
+        denied = {tool.split("__")[1] for tool in agent.disallowed_tools or () if tool.startswith("mcp__")}
+        absent += [f"MCP server `{name}`" for name in agent.mcp_servers if name not in (*servers, *denied)]
+    if skills is not None and agent.permits("Skill"):
+        offered = {name.rpartition(":")[2] for name in skills}
+        absent += [f"skill `{folder}`" for folder, name in staged.skill_names.items() if not offered & {folder, name}]
+    return absent
+
+
+def _limit_named(ending: Ending, transport: Transport) -> str | None:
+    limits = transport.limits
     keys = {
-        Ending.TIMEOUT: ("turn_timeout" if own_timeout else "task_timeout",),
+        Ending.TIMEOUT: ("turn_timeout" if transport.timeout == limits.turn_timeout else "task_timeout",),
         Ending.MAX_TURNS: ("max_turns",),
         Ending.MAX_TOOL_CALLS: ("max_tool_calls",),
         Ending.TOKEN_BUDGET: ("max_input_tokens", "max_output_tokens", "max_total_tokens"),
@@ -50,20 +97,19 @@ def explain(ending: Ending, limits: RunLimits, timeout: float | None) -> str | N
     return f"the agent reached {' or '.join(named)}" if named else None
 
 
-def _failure(transport: Transport, summary: Mapping[str, Any]) -> Fault | None:
+def _failure(transport: Transport, summary: Mapping[str, Any], stderr: str) -> Fault | Aborted | None:
     if transport.lease and transport.lease.fault:
         return transport.lease.fault
     if error := summary["error"]:
         return _reported(error["message"], error["status"])
     code = 0 if transport.interrupted else transport.exit_code
-    if code == 0 and (summary["complete"] or transport.agent.may_be_silent):
+    finished = summary["complete"] and (summary["events"] or transport.agent.may_be_silent)
+    if finished and code == 0:
         return None
-    how = "ended" if summary["complete"] or transport.agent.may_be_silent else "ended before it had finished"
-    if not summary["events"] and not transport.agent.may_be_silent:
-        how = "printed no event and ended"
-    stderr = transport.stderr.strip()[-_STDERR_SHOWN:]
-    message = f"`{transport.agent.type}` {how}, {_exit(code)}" + (f": {stderr}" if stderr else "")
-    if not transport.agent.may_be_silent and not summary["assistant_turn_count"] and _AUTH.search(stderr):
+    how = "failed" if finished else "stopped before it had finished"
+    stderr = stderr.strip()[-_STDERR_SHOWN:]
+    message = f"the `{transport.agent.type}` agent {how}, {_exit(code)}" + (f": {stderr}" if stderr else "")
+    if transport.agent.program and not summary["assistant_turn_count"] and _AUTH.search(stderr):
         return Fault("agent_auth_error", message)
     return Fault(CRASH, message, retryable=True)
 

@@ -9,7 +9,6 @@ from pydantic import Field
 from coder_eval.errors import Fault
 from coder_eval.harnesses.any_provider import AnyProvider, caps, script
 from coder_eval.harnesses.base import Contract, Feature, Launch, Turn, flags, variables
-from coder_eval.providers.routes import Route
 from coder_eval.records import ToolCall
 
 _CONFIG = ".pi/agent"
@@ -58,52 +57,58 @@ class Pi(AnyProvider):
         if (turn.version or "").startswith("0.") and (turn.mcp_servers or self.thinking_level == "max"):
             lacks = "MCP servers" if turn.mcp_servers else "thinking level `max`"
             raise Fault("agent_config_error", f"Pi {turn.version} has no {lacks}; install Pi 1.11 or later")
-        config, skills = turn.home / _CONFIG, self.permits("Skill")
-        files = {"gate.js": script("pi_gate.js")}
-        if turn.route:
-            files["models.json"] = _provider(turn.route)
-        if self.system_prompt:
-            files["prompt.md"] = self.system_prompt
-        if turn.mcp_servers:
-            servers = {name: {**each.model_dump(), "exposure": "direct"} for name, each in turn.mcp_servers.items()}
-            files["mcp.json"] = orjson.dumps({"mcpServers": servers}).decode()
+        config, has_skills = turn.home / _CONFIG, self.permits("Skill")
         prompt_flag = "--system-prompt" if self.system_prompt_mode == "replace" else "--append-system-prompt"
+        options = {
+            "--model": turn.model,
+            "--session": turn.session_id,
+            "--skill": turn.skills if has_skills else None,
+            "--extension": "builtin:mcp" if turn.mcp_servers else None,
+            prompt_flag: config / "prompt.md" if self.system_prompt else None,
+        }
+        settings = {
+            "PI_OFFLINE": 1,
+            "PI_TELEMETRY": 0,
+            "CODER_EVAL_NO_SKILLS": None if has_skills else 1,
+            "CODER_EVAL_MCP_SERVERS": ",".join(turn.mcp_servers) or None,
+        }
+        key = {_KEYS[turn.route.protocol]: turn.route.key} if turn.route else {}
         return Launch(
             argv=(
                 *(turn.program, "--mode", "json", "--thinking", self.thinking_level, "-e", f"{config}/gate.js"),
                 *("--no-extensions", "--no-skills", "--no-context-files", "--no-prompt-templates"),
-                *flags(
-                    {"--model": turn.model, "--session": turn.session_id, "--skill": turn.skills if skills else None}
-                ),
-                *flags({prompt_flag: f"{config}/prompt.md" if self.system_prompt else None}),
-                *flags({"-e": "builtin:mcp" if turn.mcp_servers else None}),
+                *flags(options),
                 *self._tool_flags(),
             ),
-            env={
-                "PI_OFFLINE": "1",
-                "PI_TELEMETRY": "0",
-                **caps(turn),
-                **variables({"CODER_EVAL_NO_SKILLS": None if skills else 1}),
-                **({_KEYS[turn.route.protocol]: turn.route.key} if turn.route else {}),
-            },
-            files={f"{_CONFIG}/{name}": text for name, text in files.items()},
+            env=variables(settings) | caps(turn) | key,
+            files={f"{_CONFIG}/{name}": text for name, text in self._files(turn)},
             stdin=turn.prompt.encode(),
             holds_caps=True,
         )
+
+    def _files(self, turn: Turn) -> Iterator[tuple[str, str]]:
+        yield "gate.js", script("pi_gate.js")
+        if route := turn.route:
+            address = route.base_url + ("/v1beta" if route.protocol == "google" else "")
+            provider = {"baseUrl": address, "authHeader": route.bearer}
+            yield "models.json", orjson.dumps({"providers": {route.protocol: provider}}).decode()
+        if self.system_prompt:
+            yield "prompt.md", self.system_prompt
+        if turn.mcp_servers:
+            servers = {name: {**each.model_dump(), "exposure": "direct"} for name, each in turn.mcp_servers.items()}
+            yield "mcp.json", orjson.dumps({"mcpServers": servers}).decode()
 
     def _tool_flags(self) -> Iterator[str]:
         if self.allowed_tools is None and not self.disallowed_tools:
             return
         names = tuple(filter(self.permits, _DEFAULT_TOOLS if self.allowed_tools is None else self.allowed_tools))
-        offered = [*self.native_tools(names), *(name for name in names if name.startswith("mcp__"))]
-        offered += [f"mcp__{server}__*" for server in self.mcp_servers if f"mcp__{server}__" not in str(names)]
+        offered = [*self.native_tools(names), *_served((*names, *(f"mcp__{name}" for name in self.unlisted_servers())))]
         yield from ("--tools", ",".join(offered)) if offered else ("--no-tools",)
-        if self.mcp_servers and (denied := [name for name in self.disallowed_tools or () if name.startswith("mcp__")]):
+        if self.mcp_servers and (denied := _served(self.disallowed_tools or ())):
             yield from ("--exclude-tools", ",".join(denied))
 
 
-def _provider(route: Route) -> str:
-    settings: dict[str, object] = {"baseUrl": route.base_url + ("/v1beta" if route.protocol == "google" else "")}
-    if route.bearer:
-        settings["authHeader"] = True
-    return orjson.dumps({"providers": {route.protocol: settings}}).decode()
+def _served(names: tuple[str, ...]) -> list[str]:
+    """The MCP tools among these, as Pi spells them. A bare server stands for all its tools."""
+    tools = [name.replace("-", "_") for name in names if name.startswith("mcp__")]
+    return [tool if tool.count("__") > 1 else f"{tool}__*" for tool in tools]

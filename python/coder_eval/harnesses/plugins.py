@@ -1,11 +1,11 @@
-"""Makes a task's plugins ready for a harness, once a run, and checks that it loaded them."""
+"""Makes a task's plugins ready for a harness, once a run."""
 
 import re
 import tempfile
 import threading
-from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import orjson
 from attrs import Factory, frozen
@@ -13,7 +13,7 @@ from attrs import Factory, frozen
 from coder_eval._core import TreeFilter, copy_tree
 from coder_eval.errors import Fault
 
-_DECLARED_NAME = re.compile(r"---[ \t]*\n(?:(?!---).*\n)*?name:[ \t]*[\"']?([^\"'\n]*)")
+_FRONT_MATTER_LINE = re.compile(r"^([\w-]+):[ \t]*[\"']?([^\"'\s]+)", re.MULTILINE)
 _staging = threading.Lock()
 
 
@@ -27,17 +27,7 @@ class Staged:
 
     @property
     def readable(self) -> tuple[Path, ...]:
-        merged = self.skills and self.skills.parent not in self.plugins
-        return (*self.plugins, self.skills) if self.skills and merged else self.plugins
-
-    def missing(self, skills: Sequence[str] | None, plugins: Sequence[str] | None) -> list[str]:
-        """What was declared and not loaded, as far as the harness said what it loaded."""
-        absent = [f"plugin `{name}`" for name in self.plugin_names if plugins is not None and name not in plugins]
-        offered = {name.rpartition(":")[2] for name in skills or ()}
-        for folder, name in self.skill_names.items():
-            if skills is not None and not offered & {folder, name}:
-                absent.append(f"skill `{folder}`")
-        return absent
+        return (*self.plugins, self.skills) if self.skills and self.skills.parent not in self.plugins else self.plugins
 
 
 def stage(plugins: tuple[Path, ...], scratch: Path) -> Staged:
@@ -48,17 +38,17 @@ def stage(plugins: tuple[Path, ...], scratch: Path) -> Staged:
 
 @cache
 def _stage(plugins: tuple[Path, ...], scratch: Path) -> Staged:
-    files = [file for plugin in plugins for file in sorted(plugin.glob("skills/*/SKILL.md"))]
+    files = [file for plugin in plugins for file in _skill_files(plugin)]
     return Staged(
         plugins=plugins,
-        plugin_names=tuple(map(_plugin_name, plugins)),
+        plugin_names=tuple(_manifest(plugin).get("name", plugin.name) for plugin in plugins),
         skills=_one_folder([file.parent for file in files], scratch) if files else None,
-        skill_names={file.parent.name: _skill_name(file) for file in files},
+        skill_names={file.parent.name: name for file in files if (name := _listed_name(file))},
     )
 
 
 def _one_folder(skills: list[Path], scratch: Path) -> Path:
-    if len({skill.parent for skill in skills}) == 1:
+    if len({skill.parent for skill in skills}) == 1 and skills[0].parent.name == "skills":
         return skills[0].parent
     folder = Path(tempfile.mkdtemp(dir=scratch, prefix="plugins-"), "skills")
     folder.mkdir()
@@ -69,12 +59,21 @@ def _one_folder(skills: list[Path], scratch: Path) -> Path:
     return folder
 
 
-def _plugin_name(plugin: Path) -> str:
-    manifest = plugin / ".claude-plugin/plugin.json"
-    declared = orjson.loads(manifest.read_text(encoding="utf-8-sig")) if manifest.is_file() else {}
-    return str(declared.get("name", plugin.name))
+def _manifest(plugin: Path) -> dict[str, Any]:
+    file = plugin / ".claude-plugin/plugin.json"
+    return dict(orjson.loads(file.read_text(encoding="utf-8-sig"))) if file.is_file() else {}
 
 
-def _skill_name(file: Path) -> str:
-    declared = _DECLARED_NAME.match(file.read_text(encoding="utf-8-sig", errors="replace"))
-    return declared[1].strip() if declared else file.parent.name
+def _skill_files(plugin: Path) -> list[Path]:
+    """In `skills/`, and wherever else in the plugin its manifest says."""
+    declared = _manifest(plugin).get("skills") or []
+    homes = [plugin / home for home in ("skills", *([declared] if isinstance(declared, str) else declared))]
+    files = {file for home in homes for pattern in ("SKILL.md", "*/SKILL.md") for file in home.glob(pattern)}
+    return sorted(file for file in files if file.resolve().is_relative_to(plugin.resolve()))
+
+
+def _listed_name(file: Path) -> str | None:
+    """The name in its front matter. None for a skill that Claude Code loads and yet leaves out of its list."""
+    front_matter = file.read_text(encoding="utf-8-sig", errors="replace").partition("\n---")[0]
+    keys = dict(_FRONT_MATTER_LINE.findall(front_matter))
+    return None if keys.get("user-invocable") == "false" else keys.get("name", file.parent.name)

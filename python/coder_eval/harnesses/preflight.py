@@ -30,7 +30,9 @@ def has_login(agent: Agent, env: Mapping[str, str]) -> bool:
 
 
 def check_credentials(agent: Agent, env: Mapping[str, str], backend: Backend) -> None:
-    """Raises `BadInput` if the agent cannot reach its model."""
+    """Raises `BadInput` if the agent cannot reach its model, or an MCP server lacks a variable."""
+    for server in agent.mcp_servers.values():
+        server.filled(env)
     keys = KEY_VARIABLES.get(agent.provider() or "")
     if agent.route(backend, env):
         if backend != "direct" and agent.follows_backend and not agent.model_id(backend, env):

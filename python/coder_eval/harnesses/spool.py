@@ -68,18 +68,11 @@ def account(ledger: Ledger, summary: dict[str, Any] | None = None) -> dict[str, 
     }
 
 
-def read_stream(path: Path, dialect: str, model: str | None, prices: "Prices") -> Ledger:
-    """The finished ledger of a stream that was saved."""
-    ledger = Ledger(dialect, model=model, rates=prices.rates)
-    with path.open("rb", buffering=0) as file:
-        while chunk := file.read(1 << 20):
-            ledger.feed(chunk)
-    ledger.finish()
-    return ledger
-
-
 def usage_in_file(path: Path, dialect: str, model: str | None, prices: "Prices") -> Usage | None:
-    return _usage(orjson.loads(read_stream(path, dialect, model, prices).summary())["token_usage"])
+    """What a saved stream says was spent."""
+    ledger = Ledger(dialect, model=model, rates=prices.rates)
+    ledger.feed_file(str(path))
+    return _usage(orjson.loads(ledger.summary())["token_usage"])
 
 
 def _spool(count: int, item: Callable[[int], T], write: Callable[[int], None]) -> Sequence[T]:

@@ -5,7 +5,7 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from datetime import UTC, datetime
 
 import anyio
 import orjson
@@ -17,12 +17,11 @@ from coder_eval.errors import Aborted, Fault
 from coder_eval.harnesses.base import Agent, Launch
 from coder_eval.harnesses.clock import awake_seconds
 from coder_eval.harnesses.spool import call_at
+from coder_eval.providers.gateway import Lease
 from coder_eval.providers.spending import Spending
 from coder_eval.records import STALLED, Ending, ToolCall
 from coder_eval.sandboxes.base import Box, Command, Process
-
-if TYPE_CHECKING:
-    from coder_eval.providers.gateway import Lease
+from coder_eval.spec.limits import RunLimits
 
 LINGER = 5.0
 """Seconds of silence allowed to a process that should be exiting by itself."""
@@ -43,10 +42,10 @@ class Transport:
     agent: Agent
     launch: Launch
     ledger: Ledger
+    limits: RunLimits
     spending: Spending
-    lease: "Lease | None"
+    lease: Lease | None
     timeout: float | None
-    stall_timeout: float | None
     observe: Callable[[], bool] | None
     """Called after each chunk. True ends the turn early."""
 
@@ -55,7 +54,9 @@ class Transport:
     interrupted: bool = False
     """We ended the process, so its exit code says nothing about it."""
     exit_code: int | None = None
+    duration_ms: float = 0.0
     stderr: str = ""
+    started_at: datetime = Factory(lambda: datetime.now(UTC))
 
     _process: Process = field(init=False)
     _tasks: TaskGroup = field(init=False)
@@ -69,15 +70,25 @@ class Transport:
     _cost_seen: float = 0.0
 
     @property
-    def elapsed_ms(self) -> float:
-        return (time.monotonic() - self._started) * 1000
-
-    @property
     def throttled_seconds(self) -> float:
         return self.lease.throttled_seconds if self.lease else 0.0
 
     async def run(self, box: Box, command: Command) -> None:
         """When this returns or raises, the process and all that it started are gone."""
+        with self.spending.tracking(self.ledger):
+            try:
+                await self._run(box, command)
+            except BaseException as error:
+                self.stop = error if isinstance(error, Fault) else Aborted("the trial was interrupted")
+                raise
+            finally:
+                if self.lease:
+                    await self.lease.close()
+                self.duration_ms = self._elapsed_ms()
+                self.ledger.finish(self.duration_ms)
+        self.stop = self.stop or self._limit_reached()
+
+    async def _run(self, box: Box, command: Command) -> None:
         async with box.spawn(command) as self._process:
             self._active_at = self._now()
             self._deadline = math.inf if self.timeout is None else self._active_at + self.timeout
@@ -89,6 +100,9 @@ class Transport:
             except ExceptionGroup as group:
                 raise group.exceptions[0] from None
         self.stderr = self._process.stderr
+
+    def _elapsed_ms(self) -> float:
+        return (time.monotonic() - self._started) * 1000
 
     def _now(self) -> float:
         return awake_seconds() - self.throttled_seconds
@@ -105,9 +119,9 @@ class Transport:
     async def _take(self, chunk: bytes) -> None:
         self._active_at = self._now()
         if len(chunk) < BIG_CHUNK:
-            lines = self.ledger.feed(chunk, self.elapsed_ms)
+            lines = self.ledger.feed(chunk, self._elapsed_ms())
         else:
-            lines = await anyio.to_thread.run_sync(self.ledger.feed, chunk, self.elapsed_ms)
+            lines = await anyio.to_thread.run_sync(self.ledger.feed, chunk, self._elapsed_ms())
         if self.observe and self.observe() and not self.ledger.ended:
             self.stop = self.stop or self._limit_reached() or Ending.EARLY_STOP
         if respond := self.launch.respond:
@@ -124,10 +138,8 @@ class Transport:
         if self.lease and self.ledger.cost_usd != self._cost_seen:
             self._cost_seen, self._active_at = self.ledger.cost_usd, now
         self.stop = self.stop or self._limit_reached() or (None if self.ledger.ended else self._reason_to_stop(now))
-        if self.ledger.ended or (self.stop in _CAPS and self.launch.holds_caps and not self.ledger.open_calls()):
-            due = min(self._active_at + LINGER, self._deadline + LINGER)
-        elif self.stop in _CAPS and self.launch.holds_caps:
-            due = min(self._deadline, self._active_at + (self.stall_timeout or math.inf))
+        if self.ledger.ended or (self.stop in _CAPS and self.launch.holds_caps):
+            due = min(self._active_at, self._deadline) + LINGER
         elif self.stop:
             due = now
         else:
@@ -154,13 +166,13 @@ class Transport:
     def _next_look(self, now: float) -> float:
         if self.lease or self.spending.cap_usd is not None:
             return POLL
-        if self.stall_timeout is None:
+        if self.limits.stall_timeout is None:
             return math.inf
-        return max(self._active_at + self.stall_timeout - now, POLL)
+        return max(self._active_at + self.limits.stall_timeout - now, POLL)
 
     def _stalled_call(self, now: float) -> ToolCall | None:
         silence = now - self._active_at
-        if self.stall_timeout is None or silence < self.stall_timeout:
+        if self.limits.stall_timeout is None or silence < self.limits.stall_timeout:
             return None
         # A sub-agent's call is open while its model thinks. If it stalls, it does so in a call of its own.
         calls = [call_at(self.ledger, index) for index in self.ledger.open_calls()]

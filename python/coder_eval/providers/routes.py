@@ -23,7 +23,7 @@ _ADDRESSES: Mapping[str, tuple[Protocol, tuple[str, ...], str]] = {
     "google": ("google", ("GOOGLE_GEMINI_BASE_URL",), "https://generativelanguage.googleapis.com"),
 }
 _BEDROCK_PROFILES = {"eu": "eu.", "us": "us.", "ap": "apac."}
-_SECRET_NAME = re.compile(r"(^|_)(API_?KEY|KEY|TOKEN|SECRET|PASSWORD|PASSWD|PAT)($|_BEDROCK$)", re.IGNORECASE)
+_SECRET_NAME = re.compile(r"((^|_)(KEY|PAT)|APIKEY|TOKEN|TOKEN_BEDROCK|SECRET|PASSWORD|PASSWD)$", re.IGNORECASE)
 SHORTEST_SECRET = 8
 """A shorter value is no credential, and scrubbing it would mangle ordinary text."""
 

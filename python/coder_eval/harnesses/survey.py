@@ -1,0 +1,115 @@
+"""Finds out what this machine can run, by trying each thing as a run would."""
+
+import re
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from subprocess import DEVNULL
+from typing import get_args
+
+import anyio
+from attrs import frozen
+
+from coder_eval.errors import BadInput, Fault
+from coder_eval.harnesses import HARNESSES
+from coder_eval.harnesses.base import Agent
+from coder_eval.harnesses.preflight import login_files
+from coder_eval.providers.routes import KEY_VARIABLES, find_route
+from coder_eval.sandboxes import DRIVERS
+from coder_eval.sandboxes.base import Driver, Host
+from coder_eval.spec.judging import Backend
+from coder_eval.spec.sandbox import Sandbox
+
+_INSTALL = {
+    "claude-code": "npm install -g @anthropic-ai/claude-code",
+    "codex": "npm install -g @openai/codex",
+    "gemini": "npm install -g @google/gemini-cli",
+    "opencode": "npm install -g opencode-ai",
+    "pi": "npm install -g @earendil-works/pi-coding-agent",
+}
+_ENGINE_SECONDS = 20
+
+
+@frozen
+class Finding:
+    name: str
+    works: bool
+    detail: str
+    """What was found, or how to fix it. Never a credential's value."""
+
+
+async def survey(env: Mapping[str, str], scratch: Path) -> dict[str, list[Finding]]:
+    (snapshot := scratch / "inputs").mkdir()
+    driver = DRIVERS["tempdir"](Host(scratch=scratch, env=env, project=snapshot, snapshot=snapshot, hidden=()))
+    agents = [HARNESSES[name].model_construct(type=name) for name in HARNESSES.names()]
+    try:
+        isolation = await _isolation(driver)
+        sandbox = Sandbox(isolation="auto" if isolation.works else "none")
+        await driver.preflight(sandbox)
+        harnesses = [await _harness(agent, driver, sandbox, env) for agent in agents]
+    finally:
+        await driver.close()
+    return {
+        "Agents": harnesses,
+        "Credentials": [*_keys(env), *(found for agent in agents if (found := _login(agent, env)))],
+        "Sandboxes": [isolation, await _container_engine(env)],
+    }
+
+
+async def _isolation(driver: Driver) -> Finding:
+    try:
+        return Finding("isolation", True, await driver.preflight(Sandbox()))
+    except BadInput as error:
+        return Finding("isolation", False, str(error))
+
+
+async def _harness(agent: Agent, driver: Driver, sandbox: Sandbox, env: Mapping[str, str]) -> Finding:
+    if agent.program and not shutil.which(agent.program, path=env.get("PATH")):
+        way_out = f"run `{_INSTALL[agent.type]}`" if agent.type in _INSTALL else "install it"
+        return Finding(agent.type, False, f"`{agent.program}` is not on PATH; {way_out}")
+    try:
+        if not agent.program:
+            return Finding(agent.type, True, agent.library_version() or "needs no program")
+        output = await driver.probe(sandbox, (agent.program, "--version"))
+    except (BadInput, Fault) as error:
+        return Finding(agent.type, False, str(error))
+    if output.exit_code != 0:
+        cause = (output.stderr or output.stdout).strip()[-300:]
+        return Finding(agent.type, False, f"`{agent.program} --version` fails in the sandbox: {cause}")
+    number = re.search(r"\d+\.\d+[\w.+-]*", output.stdout)
+    return Finding(agent.type, True, number[0] if number else output.stdout.strip())
+
+
+def _keys(env: Mapping[str, str]) -> list[Finding]:
+    found = [_route(provider, provider, "direct", env) for provider in KEY_VARIABLES]
+    return found + [_route(backend, "anthropic", backend, env) for backend in get_args(Backend) if backend != "direct"]
+
+
+def _route(name: str, provider: str, backend: Backend, env: Mapping[str, str]) -> Finding:
+    try:
+        route = find_route(provider, backend, env)
+    except BadInput as error:
+        return Finding(name, False, str(error))
+    if not route:
+        return Finding(name, False, f"set {' or '.join(KEY_VARIABLES[provider])} in the shell or in .env")
+    variable = next((each for each in KEY_VARIABLES[provider] if env.get(each, "").strip()), None)
+    return Finding(name, True, f"{variable} is set" if backend == "direct" else f"use it with --backend {backend}")
+
+
+def _login(agent: Agent, env: Mapping[str, str]) -> Finding | None:
+    places = [*agent.own_credentials(env), *map(str, login_files(agent, env))]
+    return Finding(f"{agent.type} login", True, ", ".join(places)) if places else None
+
+
+async def _container_engine(env: Mapping[str, str]) -> Finding:
+    names = [chosen] if (chosen := env.get("CODER_EVAL_CONTAINER_ENGINE")) else ["docker", "podman"]
+    program = next(filter(None, (shutil.which(name, path=env.get("PATH")) for name in names)), None)
+    if not program:
+        return Finding("containers", False, f"install {' or '.join(names)} for `sandbox.driver: docker`")
+    with anyio.move_on_after(_ENGINE_SECONDS):
+        done = await anyio.run_process([program, "info"], env=env, check=False, stdin=DEVNULL)
+        cause = done.stderr.decode(errors="replace").strip()[-300:]
+        return Finding(
+            "containers", not done.returncode, f"`{program} info` fails: {cause}" if done.returncode else program
+        )
+    return Finding("containers", False, f"`{program} info` does not answer; start its service")
