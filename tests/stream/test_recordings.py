@@ -8,6 +8,7 @@ import pytest
 
 from coder_eval import _core
 from tests.project import SHARED, require
+from tests.stream import ledgers
 
 HARNESSES = ["claude-code", "pi", "codex", "opencode", "gemini", "antigravity"]
 COUNTS = ["tool_calls", "failed_tool_calls", "subagent_tool_calls", "model_turns", "final_text"]
@@ -24,9 +25,7 @@ def record(harness, chunks):
     for chunk in chunks:
         ledger.feed(chunk)
     ledger.finish()
-    calls = [json.loads(ledger.call(index)) for index in range(ledger.call_count)]
-    messages = [json.loads(ledger.message(index)) for index in range(ledger.message_count)]
-    return json.loads(ledger.summary()), calls, messages
+    return ledgers.summary(ledger), ledgers.calls(ledger), ledgers.messages(ledger)
 
 
 def flat(account):

@@ -12,10 +12,8 @@ pub enum Event<'a> {
         session: &'a str,
         model: &'a str,
     },
-    Offered {
-        skills: Option<Vec<&'a str>>,
-        plugins: Option<Vec<&'a str>>,
-    },
+    /// What the harness says that it has loaded, by the summary's name for the kind.
+    Loaded(&'static str, Vec<&'a str>),
     /// A model call. Said again under the same id, it is the same call, and its usage is a newer snapshot.
     Reply {
         id: &'a str,

@@ -12,3 +12,6 @@ pub mod usage;
 
 pub use reader::Reader;
 pub use redact::Redactor;
+
+#[cfg(test)]
+mod tests;

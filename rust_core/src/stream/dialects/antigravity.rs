@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Dialect, names, tools};
+use super::{Dialect, loaded, tools};
 use crate::stream::event::{Event, Failure, Outcome, Stop};
 use crate::stream::json::Json;
 use crate::stream::ledger::Ledger;
@@ -36,7 +36,7 @@ impl Dialect for Antigravity {
             "init" => {
                 ledger
                     .apply(Event::Start { session: line.get("conversation_id").str(), model: line.get("model").str() });
-                ledger.apply(Event::Offered { skills: names(line.get("skills")), plugins: None });
+                loaded(line, ledger);
             }
             "result" => self.result(line, ledger),
             "control" => ledger.apply(Event::Control(line.raw().into())),

@@ -1,6 +1,6 @@
 //! The canonical events as JSON lines, which any program can print.
 
-use super::{Dialect, names};
+use super::{Dialect, loaded};
 use crate::stream::event::{Event, Failure, Outcome};
 use crate::stream::json::Json;
 use crate::stream::ledger::Ledger;
@@ -27,7 +27,7 @@ pub fn decode(line: Json, ledger: &mut Ledger) -> bool {
     let field = |key| line.get(key).str();
     let event = match field("type") {
         "start" => {
-            ledger.apply(Event::Offered { skills: names(line.get("skills")), plugins: names(line.get("plugins")) });
+            loaded(line, ledger);
             Event::Start { session: field("session_id"), model: field("model") }
         }
         "reply" => {

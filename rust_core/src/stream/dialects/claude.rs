@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Dialect, names, starts_with_any};
+use super::{Dialect, loaded, starts_with_any};
 use crate::stream::event::{Event, Failure, Outcome, Stop};
 use crate::stream::json::Json;
 use crate::stream::ledger::Ledger;
@@ -97,7 +97,7 @@ impl Claude {
         match line.get("subtype").str() {
             "init" => {
                 ledger.apply(Event::Start { session: line.get("session_id").str(), model: line.get("model").str() });
-                ledger.apply(Event::Offered { skills: names(line.get("skills")), plugins: names(line.get("plugins")) });
+                loaded(line, ledger);
             }
             "background_tasks_changed" => {
                 self.agents_at_work =

@@ -236,6 +236,7 @@ fn translate(item: Json, completed: bool, parent: &str, ledger: &mut Ledger) -> 
 
 fn tool_name(item: Json) -> Option<&'static str> {
     Some(match item.get("type").str() {
+        "agentMessage" if item.get("questions").items().next().is_some() => "AskUserQuestion",
         "commandExecution" | "command_execution" => "Bash",
         "fileChange" | "file_change" => "Write",
         "collabAgentToolCall" | "collab_tool_call" => "Agent",
@@ -252,6 +253,7 @@ fn tool_name(item: Json) -> Option<&'static str> {
 fn parameters(name: &str, item: Json) -> Cow<'static, str> {
     match name {
         "Bash" => ["{\"command\":\"", &script(item.get("command").str()), "\"}"].concat().into(),
+        "AskUserQuestion" => tools::object([("question", item.get("text").raw())]),
         "Write" => {
             let touched = item
                 .get("changes")

@@ -9,6 +9,7 @@ mod opencode;
 mod pi;
 mod tools;
 
+use super::event::Event;
 use super::json::Json;
 use super::ledger::Ledger;
 
@@ -46,7 +47,12 @@ fn starts_with_any(line: &[u8], prefixes: &[&str]) -> bool {
     prefixes.iter().any(|prefix| line.starts_with(prefix.as_bytes()))
 }
 
-/// The names in a list of strings or of objects, or nothing if there is no list.
-fn names<'a>(list: Json<'a>) -> Option<Vec<&'a str>> {
-    Some(list.present()?.items().filter_map(|item| item.get("name").or(item).nonempty()).collect())
+/// Reads the lists, of names or of objects with one, in which a harness's first line tells what it has loaded.
+fn loaded(line: Json, ledger: &mut Ledger) {
+    for kind in ["skills", "plugins", "mcp_servers"] {
+        let Some(list) = line.get(kind).present() else { continue };
+        let working =
+            list.items().filter(|item| !matches!(item.get("status").str(), "failed" | "needs-auth" | "disabled"));
+        ledger.apply(Event::Loaded(kind, working.filter_map(|item| item.get("name").or(item).nonempty()).collect()));
+    }
 }

@@ -56,8 +56,7 @@ pub struct Ledger {
     anomalies: BTreeMap<&'static str, u64>,
     failure: Option<Failure>,
     session: Option<String>,
-    skills: Option<Vec<String>>,
-    plugins: Option<Vec<String>>,
+    loaded: BTreeMap<&'static str, Vec<String>>,
     question: Option<String>,
     pieces: String,
 
@@ -96,10 +95,8 @@ impl Ledger {
         match event {
             Event::Control(line) => return self.controls.push(line.into_owned()),
             Event::Start { session, model } => self.start(session, model),
-            Event::Offered { skills, plugins } => {
-                let owned = |names: Vec<&str>| names.into_iter().map(|name| unescape(name).into_owned()).collect();
-                self.skills = skills.map(owned).or(self.skills.take());
-                self.plugins = plugins.map(owned).or(self.plugins.take());
+            Event::Loaded(kind, names) => {
+                self.loaded.insert(kind, names.into_iter().map(|name| unescape(name).into_owned()).collect());
             }
             Event::Reply { id, parent, model, usage } => self.reply(id, parent, model, usage),
             Event::Spent { model, usage } => {

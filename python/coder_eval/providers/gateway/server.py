@@ -17,13 +17,13 @@ from attrs import evolve
 
 from coder_eval._core import Ledger
 from coder_eval.errors import Fault
-from coder_eval.providers.gateway_calls import KEY_HEADERS, prefix, read_call
-from coder_eval.providers.gateway_lease import GRACE, Lease
-from coder_eval.providers.gateway_relay import Relay, refusal
+from coder_eval.providers.gateway.calls import KEY_HEADERS, prefix, read_call
+from coder_eval.providers.gateway.lease import GRACE, Lease
+from coder_eval.providers.gateway.relay import Relay, refusal
+from coder_eval.providers.gateway.tape import Tape
+from coder_eval.providers.gateway.throttle import Throttle
 from coder_eval.providers.routes import Route
 from coder_eval.providers.spending import Spending
-from coder_eval.providers.tape import Tape
-from coder_eval.providers.throttle import Throttle
 
 _LARGEST_REQUEST = 100 << 20
 

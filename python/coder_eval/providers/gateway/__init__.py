@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Self
 import anyio
 
 from coder_eval._core import Ledger
-from coder_eval.providers.gateway_lease import Lease
+from coder_eval.providers.gateway.lease import Lease
 from coder_eval.providers.routes import Route, secrets_in
 from coder_eval.providers.spending import Spending
 
 if TYPE_CHECKING:
-    from coder_eval.providers.gateway_server import Server
+    from coder_eval.providers.gateway.server import Server
 
 __all__ = ["Gateway", "Lease"]
 
@@ -47,7 +47,7 @@ class Gateway:
         places: Mapping[str, Path] | None = None,
     ) -> AsyncIterator[Lease]:
         """`places` names the folders whose paths differ from run to run, which a recording must not depend on."""
-        from coder_eval.providers.tape import Tape
+        from coder_eval.providers.gateway.tape import Tape
 
         async with self._starting:
             if not self._server:
@@ -63,7 +63,7 @@ class Gateway:
 
     def _load(self) -> "Server":
         """The slow imports, which would otherwise stall every trial at the first request."""
-        from coder_eval.providers.gateway_server import Server
+        from coder_eval.providers.gateway.server import Server
         from coder_eval.providers.prices import price_table
 
         price_table()

@@ -11,12 +11,12 @@ from attrs import define
 
 from coder_eval._core import redact
 from coder_eval.errors import Aborted, Fault
-from coder_eval.providers.gateway_calls import Call, end_to_end
-from coder_eval.providers.gateway_lease import Lease
+from coder_eval.providers.gateway.calls import Call, end_to_end
+from coder_eval.providers.gateway.lease import Lease
+from coder_eval.providers.gateway.tape import Diverged, Take, Tape
+from coder_eval.providers.gateway.throttle import Throttle, retry_after
 from coder_eval.providers.routes import Route
 from coder_eval.providers.spending import Spending
-from coder_eval.providers.tape import Diverged, Take, Tape
-from coder_eval.providers.throttle import Throttle, retry_after
 
 _BUSY = (429, 503, 529)
 _OUT_OF_MONEY = re.compile(r"insufficient[_ ](quota|credit|funds)|credit balance", re.IGNORECASE)

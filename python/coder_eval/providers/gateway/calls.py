@@ -37,7 +37,8 @@ class Call:
 
     @property
     def has_tools(self) -> bool:
-        return bool(self.fields.get("tools") or self.fields.get("toolConfig"))
+        converse = self.fields.get("toolConfig")
+        return bool(self.fields.get("tools") or (isinstance(converse, dict) and converse.get("tools")))
 
 
 def prefix(route: Route) -> str:

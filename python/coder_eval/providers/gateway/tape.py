@@ -13,8 +13,8 @@ import orjson
 from attrs import Factory, define
 
 from coder_eval.errors import Fault
-from coder_eval.providers.gateway_calls import Call
-from coder_eval.providers.gateway_edits import is_binary, replace_in_reply, strings
+from coder_eval.providers.gateway.calls import Call
+from coder_eval.providers.gateway.edits import is_binary, replace_in_reply, strings
 from coder_eval.providers.routes import SHORTEST_SECRET
 from coder_eval.records import FORMAT_VERSION
 

@@ -1,0 +1,71 @@
+"""A gateway between a real HTTP client and a real server, both in the test's own process."""
+
+import json
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+import aiohttp
+from aiohttp import web
+
+from coder_eval._core import Ledger
+from coder_eval.providers.gateway import Gateway, Lease
+from coder_eval.providers.prices import Prices
+from coder_eval.providers.routes import Route
+from coder_eval.providers.spending import Spending
+
+KEY = "sk-the-real-key-0123"
+MODEL = "claude-sonnet-4-6"
+PRICES = Prices({})
+USAGE = {"usage": {"input_tokens": 1000, "output_tokens": 100}}
+
+
+def asking(text="go", **more):
+    return {"model": MODEL, "messages": [{"role": "user", "content": text}], "tools": [{"name": "Bash"}], **more}
+
+
+@dataclass
+class Agent:
+    lease: Lease
+    session: aiohttp.ClientSession
+
+    def post(self, path="/v1/messages", body=None, headers=None, method="POST"):
+        headers = {"x-api-key": self.lease.route.key} if headers is None else headers
+        url = aiohttp.client.URL(f"http://127.0.0.1:{self.lease.port}{path}", encoded=True)
+        return self.session.request(method, url, json=body or asking(), headers=headers)
+
+    async def ask(self, *args, **options):
+        async with self.post(*args, **options) as response:
+            return response.status, await response.read()
+
+    @property
+    def summary(self):
+        return json.loads(self.lease.ledger.summary())
+
+
+@asynccontextmanager
+async def gateway(env=None, spending=None):
+    """Gives a function that starts an agent with a lease of its own."""
+    spending = spending or Spending()
+    connector = aiohttp.TCPConnector(limit=0)
+    async with Gateway(env or {}, spending) as running, aiohttp.ClientSession(connector=connector) as session:
+
+        @asynccontextmanager
+        async def agent(url, protocol="anthropic", limits=None, **options):
+            route = Route(protocol=protocol, base_url=url + ("/v1" if protocol == "openai" else ""), key=KEY)
+            ledger = Ledger("canonical", rates=PRICES.rates, **limits or {})
+            with spending.tracking(ledger):
+                async with running.lease(route, ledger, **options) as lease:
+                    yield Agent(lease, session)
+
+        yield agent
+
+
+@asynccontextmanager
+async def provider(handler):
+    runner = web.ServerRunner(web.Server(handler, handler_cancellation=True), shutdown_timeout=0.1)
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", 0, backlog=1024).start()
+    try:
+        yield f"http://127.0.0.1:{runner.addresses[0][1]}"
+    finally:
+        await runner.cleanup()
