@@ -102,6 +102,7 @@ def test_every_report_shows_the_same_numbers(project, read):
         f"interval {round(one['interval'][0] * 100, 1):+g} to" for one in experiment["statistics"]["comparisons"]
     ]
     assert all(figure in text for figure in figures for text in shown)
+    assert experiment["statistics"] == read(run, "run.json")["statistics"]
     assert all(figure in str(experiment["gate"]) for figure in figures[4:])
 
 

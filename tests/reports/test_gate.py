@@ -146,6 +146,11 @@ def test_a_missing_shard_cannot_pass_the_gate(make):
     assert judged(shards).statistics.variants["a"].scored == 6
 
 
+def test_a_shard_with_no_tasks_passes_and_has_reports(make, read):
+    empty = make({"a": each("P")}, shard=(2, 2), gate={"min_pass_rate": 1})
+    assert (reports.load(empty).exit_code, read(empty, "run.json")["task_results"]) == (0, [])
+
+
 def test_passes_under_another_set_up_do_not_qualify_this_one(make):
     old = make({"a": each("PPPP")}, cell=lambda *_: {"agent_fingerprint": "old"})
     report = judged([old, make({"a": each("F")})], min_pass_rate=0.8)

@@ -26,7 +26,7 @@ def render(report: Report, format: Format) -> Iterable[bytes]:
         case "junit":
             from coder_eval.reports.junit import to_junit
 
-            return [to_junit(report).encode()]
+            return map(str.encode, to_junit(report))
         case "json":
             return exports.run_json(results.run_summary(report))
         case "csv":

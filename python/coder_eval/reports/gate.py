@@ -63,7 +63,7 @@ def _thresholds(rule: GateRule, subject: str, tallies: Tallies) -> Iterator[Chec
     if rule.min_pass_rate is not None:
         rate = rate_of(tallies.values())
         evidence = f"{wording.percent(rate.pass_rate)}: {wording.passes(rate)}"
-        requirement = f"pass rate at least {wording.percent(rule.min_pass_rate)}"
+        requirement = f"a pass rate of at least {wording.percent(rule.min_pass_rate)}"
         yield Check(subject, requirement, at_least(rule.min_pass_rate, *rate.bounds), evidence)
     if rule.min_scored is not None:
         short = [f"{task} has {one.scored}" for task, one in tallies.items() if one.scored < rule.min_scored]

@@ -29,7 +29,7 @@ class Counts:
     tasks_token_budget_exceeded: int
     tasks_cost_budget_exceeded: int
     pass_rate: float | None
-    """Succeeded over graded, so errors count against it. `statistics` in `experiment.json` keeps them apart."""
+    """Succeeded over graded, so errors count against it. `statistics` keeps them apart."""
 
 
 @frozen(kw_only=True)
@@ -54,6 +54,8 @@ class RunSummary(Counts):
     max_parallel: int
     framework_version: str = __version__
     environment_info: Mapping[str, Any]
+    statistics: Statistics
+    gate: GateResult | None
     task_results: Sequence[Row]
 
 
@@ -157,6 +159,8 @@ def run_summary(report: Report) -> RunSummary:
         tasks_cost_incomplete=sum(not row.cost_complete for row in rows),
         max_parallel=last.max_parallel,
         environment_info=last.environment_info,
+        statistics=report.statistics,
+        gate=report.gate,
         task_results=rows,
     )
 

@@ -24,24 +24,17 @@ fn beta_quantile(probability: f64, a: f64, b: f64) -> PyResult<f64> {
 
 #[pyfunction]
 fn t_quantile(probability: f64, freedom: f64) -> PyResult<f64> {
-    quantile(
-        &StudentsT::new(0.0, 1.0, freedom).map_err(invalid)?,
-        probability,
-    )
+    quantile(&StudentsT::new(0.0, 1.0, freedom).map_err(invalid)?, probability)
 }
 
 #[pyfunction]
 fn t_cdf(value: f64, freedom: f64) -> PyResult<f64> {
-    Ok(StudentsT::new(0.0, 1.0, freedom)
-        .map_err(invalid)?
-        .cdf(value))
+    Ok(StudentsT::new(0.0, 1.0, freedom).map_err(invalid)?.cdf(value))
 }
 
 #[pyfunction]
 fn hypergeometric_cdf(seen: u64, population: u64, successes: u64, draws: u64) -> PyResult<f64> {
-    Ok(Hypergeometric::new(population, successes, draws)
-        .map_err(invalid)?
-        .cdf(seen))
+    Ok(Hypergeometric::new(population, successes, draws).map_err(invalid)?.cdf(seen))
 }
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {

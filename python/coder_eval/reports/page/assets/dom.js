@@ -24,11 +24,13 @@ const badge = (tone, text) => html("span", { class: `badge ${tone}` }, text);
 const whole = (number) => number.toLocaleString("en-US");
 const short = (number) => String(Number(number.toPrecision(3)));
 const dollars = (amount) => `$${amount.toFixed(amount >= 1 || !amount ? 2 : amount >= 0.01 ? 3 : 5)}`;
-const duration = (ms) => (ms < 1000 ? `${Math.round(ms)} ms` : ms < 120e3 ? `${short(ms / 1e3)} s` : `${short(ms / 60e3)} min`);
+const duration = (ms) =>
+  ms < 1000 ? `${Math.round(ms)} ms` : ms < 120e3 ? `${short(ms / 1e3)} s` : `${short(ms / 60e3)} min`;
 const shorten = (text, limit) => (text.length > limit ? `${text.slice(0, limit - 1)}…` : text);
 
 const trialName = (variant, task, repeat) => `${variant}/${task}/${String(repeat).padStart(2, "0")}`;
-const trialLink = (...names) => `#${names.map((name) => `trial=${encodeURIComponent(name).replaceAll("%2F", "/")}`).join("&")}`;
+const trialLink = (...names) =>
+  `#${names.map((name) => `trial=${encodeURIComponent(name).replaceAll("%2F", "/")}`).join("&")}`;
 
 /** The repeat to open first: one that went wrong, if any did. */
 const mostTelling = (letters) => Math.max(letters.search(letters.includes("F") ? /F/ : /[UA]/), 0);

@@ -1,5 +1,6 @@
 // The interval plot, pass rate against cost, and the trend over runs.
 
+const NAME_LENGTH = 32;
 const signed = (number) => (number > 0 ? "+" : "") + short(number);
 const TICK_LABELS = {
   points: (value) => signed(value * 100),
@@ -33,11 +34,12 @@ function toneOf(plot, { interval: [low, high] }) {
 }
 
 function intervalFigure(plot) {
-  const row = Math.max(44, 216 / plot.marks.length);
+  const row = plot.even === undefined ? 60 : Math.max(44, 216 / plot.marks.length);
+  const left = 40 + 7 * Math.max(...plot.marks.map((mark) => shorten(mark.name, NAME_LENGTH).length));
   const bottom = plot.marks.length * row + 8;
   const ends = plot.marks.flatMap(({ value, interval: [low, high] }) => [low, Math.min(high, Math.abs(value) * 5 + 2)]);
   const range = plot.even === undefined ? [0, 1] : [Math.min(plot.even, ...ends), Math.max(plot.even, ...ends)];
-  const x = axis(...range, 140, 560);
+  const x = axis(...range, left, 560);
   const grid = x.ticks.map((tick) => [
     line("grid", x.at(tick), 8, x.at(tick), bottom),
     label(x.at(tick), bottom + 18, "middle", TICK_LABELS[plot.unit](tick)),
@@ -48,23 +50,38 @@ function intervalFigure(plot) {
       "g",
       { class: toneOf(plot, mark) },
       tip(mark),
-      label(0, y + 4, "start", shorten(mark.name, 18), "name"),
+      label(0, y + 4, "start", shorten(mark.name, NAME_LENGTH), "name"),
       line("whisker", x.at(mark.interval[0]), y, x.at(mark.interval[1]), y),
       svg("circle", { cx: x.at(mark.value), cy: y, r: 6.5 }),
-      label(Math.min(Math.max(x.at(mark.value), 200), 505), y - 13, "middle", mark.label, "figure"),
+      label(Math.min(Math.max(x.at(mark.value), left + 60), 505), y - 13, "middle", mark.label, "figure"),
     );
   });
   const even = plot.even !== undefined && line("even", x.at(plot.even), 8, x.at(plot.even), bottom);
-  const caption = { points: "Percentage points", score: "Difference in mean score", ratio: "Ratio on a typical task", percent: "Pass rate" };
-  const footer = label(350, bottom + 38, "middle", `${caption[plot.unit]}, with 95% intervals`);
-  return figure(580, bottom + 42, plot.marks.map((mark) => `${mark.name}: ${mark.label}`).join("; "), grid, even, marks, footer);
+  const caption = {
+    points: "Percentage points",
+    score: "Difference in mean score",
+    ratio: "Ratio on a typical task",
+    percent: "Pass rate",
+  };
+  const footer = label((left + 560) / 2, bottom + 38, "middle", `${caption[plot.unit]}, with 95% intervals`);
+  return figure(
+    580,
+    bottom + 42,
+    plot.marks.map((mark) => `${mark.name}: ${mark.label}`).join("; "),
+    grid,
+    even,
+    marks,
+    footer,
+  );
 }
 
 function intervalCard() {
   const [first] = data.intervals;
   if (!first.marks.length) return null;
   const holder = html("div");
-  const buttons = data.intervals.map((plot) => html("button", { type: "button", onclick: () => choose(plot) }, plot.title));
+  const buttons = data.intervals.map((plot) =>
+    html("button", { type: "button", onclick: () => choose(plot) }, plot.title),
+  );
   function choose(plot) {
     buttons.forEach((button, index) => button.setAttribute("aria-pressed", data.intervals[index] === plot));
     holder.replaceChildren(intervalFigure(plot));
@@ -72,12 +89,20 @@ function intervalCard() {
   choose(first);
   const title = first.even === undefined ? "Pass rate" : `Difference from ${data.baseline}`;
   const tabs = buttons.length > 1 && html("div", { class: "tabs" }, buttons);
-  return html("section", { class: "card", id: "intervals" }, html("div", { class: "heading" }, html("h2", {}, title), tabs), holder);
+  return html(
+    "section",
+    { class: "card", id: "intervals" },
+    html("div", { class: "heading" }, html("h2", {}, title), tabs),
+    holder,
+  );
 }
 
 function rateAxis(right) {
   const y = axis(0, 1, 224, 12);
-  const grid = y.ticks.map((tick) => [line("grid", 44, y.at(tick), right, y.at(tick)), label(36, y.at(tick) + 4, "end", TICK_LABELS.percent(tick))]);
+  const grid = y.ticks.map((tick) => [
+    line("grid", 44, y.at(tick), right, y.at(tick)),
+    label(36, y.at(tick) + 4, "end", TICK_LABELS.percent(tick)),
+  ]);
   return { y, grid };
 }
 
@@ -104,19 +129,45 @@ function labelPlacer() {
 function costCard() {
   const key = data.variants.some((variant) => variant.cost != null) ? "cost" : "seconds";
   const shown = data.variants.filter((variant) => variant.value != null && variant[key] != null);
-  if (!shown.length) return null;
+  if (shown.length < 2) return null;
   const x = axis(0, Math.max(...shown.map((variant) => variant[key])) * 1.15, 44, 560);
   const { y, grid } = rateAxis(560);
   const place = labelPlacer();
-  const points = shown.toSorted((a, b) => b.value - a.value).map((variant) => {
-    const at = x.at(variant[key]);
-    const [offset, anchor] = at > 460 ? [-12, "end"] : [12, "start"];
-    return ratePoint(variant, at, y, label(at + offset, place(at, y.at(variant.value) + 4), anchor, shorten(variant.name, 18), "name"));
-  });
-  const ticks = x.ticks.map((tick) => label(x.at(tick), 242, "middle", key === "cost" ? `$${short(tick)}` : `${short(tick)} s`));
+  const points = shown
+    .toSorted((a, b) => b.value - a.value)
+    .map((variant) => {
+      const at = x.at(variant[key]);
+      const [offset, anchor] = at + 7 * variant.name.length > 560 ? [-12, "end"] : [12, "start"];
+      return ratePoint(
+        variant,
+        at,
+        y,
+        label(at + offset, place(at, y.at(variant.value) + 4), anchor, shorten(variant.name, NAME_LENGTH), "name"),
+      );
+    });
+  const ticks = x.ticks.map((tick) =>
+    label(
+      x.at(tick),
+      242,
+      "middle",
+      key === "cost"
+        ? `$${tick.toLocaleString("en-US", { minimumFractionDigits: 2, maximumFractionDigits: 6 })}`
+        : `${short(tick)} s`,
+    ),
+  );
   const title = `Pass rate against ${key === "cost" ? "cost" : "time"}`;
-  const footer = label(302, 262, "middle", `Mean ${key === "cost" ? "cost" : "time"} of a trial. Up and left is better`);
-  return html("section", { class: "card", id: "cost" }, html("h2", {}, title), figure(580, 266, title, grid, ticks, points, footer));
+  const footer = label(
+    302,
+    262,
+    "middle",
+    `Mean ${key === "cost" ? "cost" : "time"} of a trial. Up and left is better`,
+  );
+  return html(
+    "section",
+    { class: "card", id: "cost" },
+    html("h2", {}, title),
+    figure(580, 266, title, grid, ticks, points, footer),
+  );
 }
 
 function trendCard() {
@@ -126,15 +177,31 @@ function trendCard() {
   const centre = (run) => 44 + width * (run + 0.5);
   const lines = variantNames.map((name, index) => {
     const nudge = (index - (variantNames.length - 1) / 2) * Math.min(10, width / variantNames.length / 2);
-    const marks = data.trend.flatMap(({ marks }, run) => marks.filter((mark) => mark.name === name).map((mark) => [mark, centre(run) + nudge]));
-    const path = svg("polyline", { class: `path ${series(name)}`, points: marks.map(([mark, x]) => `${x},${y.at(mark.value)}`).join(" ") });
+    const marks = data.trend.flatMap(({ marks }, run) =>
+      marks.filter((mark) => mark.name === name).map((mark) => [mark, centre(run) + nudge]),
+    );
+    const path = svg("polyline", {
+      class: `path ${series(name)}`,
+      points: marks.map(([mark, x]) => `${x},${y.at(mark.value)}`).join(" "),
+    });
     return [path, marks.map(([mark, x]) => ratePoint(mark, x, y))];
   });
   const every = Math.ceil(data.trend.length / 8);
-  const runs = data.trend.map(({ run }, index) => index % every === 0 && label(centre(index), 244, "middle", shorten(run, 20)));
-  const key = html("p", { class: "key" }, variantNames.map((name) => html("span", {}, dot(series(name)), name)));
+  const runs = data.trend.map(
+    ({ run }, index) => index % every === 0 && label(centre(index), 244, "middle", shorten(run, 20)),
+  );
+  const key = html(
+    "p",
+    { class: "key" },
+    variantNames.map((name) => html("span", {}, dot(series(name)), name)),
+  );
   const heading = html("div", { class: "heading" }, html("h2", {}, "Pass rate by run"), key);
-  return html("section", { class: "card wide", id: "trend" }, heading, figure(1190, 250, "Pass rate by run", grid, lines, runs));
+  return html(
+    "section",
+    { class: "card wide", id: "trend" },
+    heading,
+    figure(1190, 250, "Pass rate by run", grid, lines, runs),
+  );
 }
 
 function drawPlots() {

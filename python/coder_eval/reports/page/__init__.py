@@ -12,7 +12,7 @@ from typing import Any
 from coder_eval.reports import sections, wording
 from coder_eval.reports.exports import to_json
 from coder_eval.reports.inference import Estimate
-from coder_eval.reports.packing import Packer
+from coder_eval.reports.page.packing import Packer
 from coder_eval.reports.report import Report
 from coder_eval.reports.sections import Section
 from coder_eval.reports.statistics import Rate

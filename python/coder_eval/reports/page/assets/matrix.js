@@ -20,7 +20,11 @@ const FILTERS = {
 };
 
 function chosenTasks() {
-  const [words, tag, filter] = [byId("search").value.trim().toLowerCase(), byId("tag").value, FILTERS[byId("show").value]];
+  const [words, tag, filter] = [
+    byId("search").value.trim().toLowerCase(),
+    byId("tag").value,
+    FILTERS[byId("show").value],
+  ];
   const key = { id: (task) => task.id, spread }[view.column] ?? ((task) => valueOf(task.cells[view.column]) ?? -1);
   return tasks
     .filter((task) => task.id.toLowerCase().includes(words) && (!tag || task.tags.includes(tag)) && filter(task))
@@ -32,7 +36,8 @@ function chosenTasks() {
 function heatCell(task, cell, index) {
   if (!cell) return html("td");
   const value = valueOf(cell);
-  const text = value === null ? "–" : byId("figure").value === "rate" ? `${cell.passed}/${cell.scored}` : value.toFixed(2);
+  const text =
+    value === null ? "–" : byId("figure").value === "rate" ? `${cell.passed}/${cell.scored}` : value.toFixed(2);
   const attributes = {
     href: trialLink(trialName(variantNames[index], task.id, mostTelling(cell.letters))),
     class: value === null ? "U" : value >= 0.5 ? "P" : "F",
@@ -40,7 +45,11 @@ function heatCell(task, cell, index) {
     tabindex: -1,
     "aria-label": `${task.id} under ${variantNames[index]}: ${cell.passed} of ${cell.scored} scored passed, of ${cell.letters.length} planned`,
   };
-  return html("td", {}, html("a", attributes, html("b", {}, text), cell.letters.length <= DOTS && [...cell.letters].map(dot)));
+  return html(
+    "td",
+    {},
+    html("a", attributes, html("b", {}, text), cell.letters.length <= DOTS && [...cell.letters].map(dot)),
+  );
 }
 
 function columnHeading(column, text) {
@@ -57,7 +66,11 @@ function columnHeading(column, text) {
 function drawMatrix() {
   const chosen = chosenTasks();
   const several = variantNames.length > 1;
-  const headings = [columnHeading("id", "Task"), variantNames.map((name, index) => columnHeading(index, name)), several && columnHeading("spread", "Spread")];
+  const headings = [
+    columnHeading("id", "Task"),
+    variantNames.map((name, index) => columnHeading(index, name)),
+    several && columnHeading("spread", "Spread"),
+  ];
   const rows = chosen.slice(0, view.rows).map((task) =>
     html(
       "tr",
@@ -80,7 +93,7 @@ function moveInMatrix(event) {
   if (!step || !from || event.altKey) return;
   event.preventDefault();
   let [row, column] = [from.parentElement.rowIndex, from.cellIndex];
-  for (let cell; (cell = byId("matrix").rows[(row += step[0])]?.cells[(column += step[1])]); ) {
+  for (let cell; (cell = byId("matrix").rows[(row += step[0])]?.cells[(column += step[1])]);) {
     const link = cell.querySelector("a");
     if (!link) continue;
     [event.target.tabIndex, link.tabIndex] = [-1, 0];
@@ -90,7 +103,11 @@ function moveInMatrix(event) {
 
 function startMatrix() {
   const tags = [...new Set(tasks.flatMap((task) => task.tags))].sort();
-  fill(byId("tag"), { hidden: !tags.length }, tags.map((tag) => html("option", { value: tag }, tag)));
+  fill(
+    byId("tag"),
+    { hidden: !tags.length },
+    tags.map((tag) => html("option", { value: tag }, tag)),
+  );
   const redraw = (rows) => {
     view.rows = rows;
     drawMatrix();
@@ -105,7 +122,12 @@ function drawFindings() {
   const lead = ([name, reasons]) =>
     html("li", {}, html("a", { href: trialLink(name) }, name), html("span", { class: "muted" }, reasons.join("; ")));
   const groups = data.findings.map(({ cause, count, leads }, index) =>
-    html("details", { open: index === 0 }, html("summary", {}, badge("neutral", whole(count)), cause), html("ul", {}, leads.map(lead))),
+    html(
+      "details",
+      { open: index === 0 },
+      html("summary", {}, badge("neutral", whole(count)), cause),
+      html("ul", {}, leads.map(lead)),
+    ),
   );
   fill(byId("findings"), {}, groups.length ? groups : [html("p", { class: "muted" }, "Nothing stands out.")]);
 }
