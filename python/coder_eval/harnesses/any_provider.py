@@ -63,5 +63,5 @@ def caps(turn: Turn) -> dict[str, str]:
 
 
 @cache
-def script(name: str) -> str:
-    return files("coder_eval.harnesses").joinpath(name).read_text(encoding="utf-8")
+def gate(harness: str) -> str:
+    return files("coder_eval.harnesses").joinpath(f"gates/{harness}.js").read_text(encoding="utf-8")

@@ -12,12 +12,12 @@ from coder_eval._core import Ledger
 from coder_eval.errors import Aborted, Fault
 from coder_eval.harnesses.base import Agent, Launch, Turn
 from coder_eval.harnesses.clock import awake_seconds
-from coder_eval.harnesses.home import put_file, put_link
-from coder_eval.harnesses.live import LiveView, Show, Watch
-from coder_eval.harnesses.logins import find_logins, lending, secrets_of
-from coder_eval.harnesses.outcome import API_ERROR, CRASH, RATE_LIMIT, Outcome, conclude
-from coder_eval.harnesses.plugins import Staged, stage
-from coder_eval.harnesses.transport import Transport
+from coder_eval.harnesses.process.home import put_file, put_link
+from coder_eval.harnesses.process.live import LiveView, Show, Watch
+from coder_eval.harnesses.process.logins import find_logins, lending, secrets_of
+from coder_eval.harnesses.process.outcome import API_ERROR, CRASH, RATE_LIMIT, Outcome, conclude
+from coder_eval.harnesses.process.plugins import Staged, stage
+from coder_eval.harnesses.process.transport import Transport
 from coder_eval.providers.context import Providers
 from coder_eval.providers.gateway import Lease
 from coder_eval.providers.routes import KEY_VARIABLES, Route

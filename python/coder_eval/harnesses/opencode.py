@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import orjson
 from pydantic import Field
 
-from coder_eval.harnesses.any_provider import AnyProvider, caps, script
+from coder_eval.harnesses.any_provider import AnyProvider, caps, gate
 from coder_eval.harnesses.base import Contract, Feature, Launch, Turn, flags, variables
 
 _FILES = ".coder-eval"
@@ -60,7 +60,7 @@ class OpenCode(AnyProvider):
         return self.require_token_telemetry
 
     def launch(self, turn: Turn) -> Launch:
-        files = {"gate.js": script("opencode_gate.js"), "prompt.md": self.system_prompt or ""}
+        files = {"gate.js": gate("opencode"), "prompt.md": self.system_prompt or ""}
         switches = (*_SWITCHED_OFF, "PROJECT_CONFIG") if self.pure else _SWITCHED_OFF
         return Launch(
             argv=(

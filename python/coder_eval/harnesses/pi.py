@@ -7,7 +7,7 @@ import orjson
 from pydantic import Field
 
 from coder_eval.errors import Fault
-from coder_eval.harnesses.any_provider import AnyProvider, caps, script
+from coder_eval.harnesses.any_provider import AnyProvider, caps, gate
 from coder_eval.harnesses.base import Contract, Feature, Launch, Turn, flags, variables
 from coder_eval.records import ToolCall
 
@@ -87,7 +87,7 @@ class Pi(AnyProvider):
         )
 
     def _files(self, turn: Turn) -> Iterator[tuple[str, str]]:
-        yield "gate.js", script("pi_gate.js")
+        yield "gate.js", gate("pi")
         if route := turn.route:
             address = route.base_url + ("/v1beta" if route.protocol == "google" else "")
             provider = {"baseUrl": address, "authHeader": route.bearer}

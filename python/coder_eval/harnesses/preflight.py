@@ -5,7 +5,7 @@ from pathlib import Path
 
 from coder_eval.errors import BadInput
 from coder_eval.harnesses.base import Agent, Feature
-from coder_eval.harnesses.logins import find_logins, secrets_of
+from coder_eval.harnesses.process.logins import find_logins, secrets_of
 from coder_eval.providers.routes import KEY_VARIABLES
 from coder_eval.spec.judging import Backend
 from coder_eval.spec.limits import RunLimits

@@ -11,9 +11,9 @@ from attrs import evolve
 from coder_eval._core import redact
 from coder_eval.errors import Aborted, Fault
 from coder_eval.harnesses.base import Agent
-from coder_eval.harnesses.plugins import Staged
+from coder_eval.harnesses.process.plugins import Staged
+from coder_eval.harnesses.process.transport import Transport
 from coder_eval.harnesses.spool import account
-from coder_eval.harnesses.transport import Transport
 from coder_eval.records import STALLED, Ending, Iteration
 
 CRASH = "agent_crash"

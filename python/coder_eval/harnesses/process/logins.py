@@ -15,7 +15,7 @@ from attrs import frozen
 
 from coder_eval.errors import Fault
 from coder_eval.harnesses.base import Agent
-from coder_eval.harnesses.home import get_file, put_file
+from coder_eval.harnesses.process.home import get_file, put_file
 from coder_eval.providers.routes import SHORTEST_SECRET
 
 _VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)(?::-([^}]*))?\}")
