@@ -4,17 +4,19 @@ import signal
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 from attrs import Factory, frozen
 
 from coder_eval.spec.sandbox import Sandbox
 
+Role = Literal["agent", "grader", "host"]
+
 
 @frozen(kw_only=True)
 class Command:
     argv: tuple[str, ...]
-    role: Literal["agent", "grader", "host"]
+    role: Role
     """Decides its variables, PATH and paths. A grader also gets `TASK_DIR` and `REFERENCE_DIR`."""
     env: Mapping[str, str] = Factory(dict)
     readable: tuple[Path, ...] = ()
@@ -30,6 +32,10 @@ class Command:
     """A loopback port of the host that must be reachable at the same address."""
 
 
+def shell(script: str, role: Role, **more: Any) -> Command:
+    return Command(argv=("sh", "-c", script), role=role, script=script, **more)
+
+
 @frozen(kw_only=True)
 class Output:
     exit_code: int | None
@@ -42,7 +48,7 @@ class Output:
 
 class Process(Protocol):
     stderr: str
-    """The end of it."""
+    """The end of it, once the program has ended."""
 
     async def read(self) -> bytes:
         """The next chunk of stdout; empty once the program has exited and all that it wrote is read."""
@@ -80,14 +86,23 @@ class Box(Protocol):
     """On the host."""
     cwd: Path
     """The workspace as confined processes see it. Every other path is the same on both sides."""
-    home: Path
-    """The agent's home. It lasts for the trial, and graders have another."""
+    origins: Sequence[tuple[str, str]]
+    """The folders that were copied into the workspace, each with where it went."""
+    opened_ns: int
+    """By the file system's clock. What last changed earlier, in a folder that the user named, is the user's."""
+
+    @property
+    def home(self) -> Path:
+        """The agent's home. It lasts for the trial, and graders have another."""
 
     def spawn(self, command: Command) -> AbstractAsyncContextManager[Process]:
         """Leaving the context ends the program and all its descendants, and waits until they are gone."""
 
     async def run(self, command: Command, timeout: float, stdin: bytes = b"") -> Output:
         """Runs to the end with bounded output. A server that a `host` command starts lives until the box closes."""
+
+    def servers_running(self) -> bool:
+        """Whether something that a `host` command started is still alive."""
 
     async def cli_log(self) -> bytes:
         """The `record_cli` stubs' calls as JSON lines, which the agent cannot erase."""
@@ -106,6 +121,8 @@ class Host:
     """The snapshot of the plan's inputs: likewise."""
     hidden: tuple[Path, ...]
     """The plan, run directories and credential files. Neither agents nor graders may read them."""
+    private: tuple[Path, ...] = ()
+    """Task files, references and datasets, which no grant of a folder around them shows to an agent."""
 
 
 class Driver(Protocol):

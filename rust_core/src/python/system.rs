@@ -1,23 +1,16 @@
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use pyo3::exceptions::{PyOSError, PyValueError};
 use pyo3::prelude::*;
 
-use crate::system::{self, Filter, tree};
+use crate::system::{self, Filter, changes, scrub, supervisor, tree};
 
 impl From<system::Error> for PyErr {
     fn from(error: system::Error) -> Self {
         let text = error.cause.to_string();
-        let reason = text
-            .split(" (os error")
-            .next()
-            .unwrap_or_default()
-            .to_owned();
-        PyOSError::new_err((
-            error.cause.raw_os_error(),
-            reason,
-            error.path.into_os_string(),
-        ))
+        let reason = text.split(" (os error").next().unwrap_or_default().to_owned();
+        PyOSError::new_err((error.cause.raw_os_error(), reason, error.path.into_os_string()))
     }
 }
 
@@ -28,15 +21,8 @@ struct TreeFilter(Filter);
 impl TreeFilter {
     #[new]
     #[pyo3(signature = (*, ignore=Vec::new(), include=Vec::new(), only=Vec::new(), links=true))]
-    fn new(
-        ignore: Vec<String>,
-        include: Vec<String>,
-        only: Vec<String>,
-        links: bool,
-    ) -> PyResult<Self> {
-        Filter::new(ignore, &include, &only, links)
-            .map(Self)
-            .map_err(|error| PyValueError::new_err(error.to_string()))
+    fn new(ignore: Vec<String>, include: Vec<String>, only: Vec<String>, links: bool) -> PyResult<Self> {
+        Filter::new(ignore, &include, &only, links).map(Self).map_err(|error| PyValueError::new_err(error.to_string()))
     }
 
     fn keeps(&self, relative_path: PathBuf) -> bool {
@@ -51,25 +37,13 @@ fn digest_tree(py: Python<'_>, path: PathBuf, filter: &TreeFilter) -> PyResult<S
 
 #[pyfunction]
 #[pyo3(signature = (source, target, filter, at=PathBuf::new()))]
-fn copy_tree(
-    py: Python<'_>,
-    source: PathBuf,
-    target: PathBuf,
-    filter: &TreeFilter,
-    at: PathBuf,
-) -> PyResult<()> {
+fn copy_tree(py: Python<'_>, source: PathBuf, target: PathBuf, filter: &TreeFilter, at: PathBuf) -> PyResult<()> {
     Ok(py.detach(|| tree::copy(&source, &target, &at, &filter.0))?)
 }
 
 #[pyfunction]
 #[pyo3(signature = (target, at, content, executable=false))]
-fn write_file(
-    py: Python<'_>,
-    target: PathBuf,
-    at: PathBuf,
-    content: &[u8],
-    executable: bool,
-) -> PyResult<()> {
+fn write_file(py: Python<'_>, target: PathBuf, at: PathBuf, content: &[u8], executable: bool) -> PyResult<()> {
     Ok(py.detach(|| tree::write(&target, &at, content, executable))?)
 }
 
@@ -78,8 +52,60 @@ fn remove_tree(py: Python<'_>, path: PathBuf) -> PyResult<()> {
     Ok(py.detach(|| tree::remove(&path))?)
 }
 
+#[pyfunction]
+fn scrub_tree(py: Python<'_>, path: PathBuf, secrets: Vec<String>, since_ns: i64) -> PyResult<()> {
+    Ok(py.detach(|| scrub::scrub(&path, &secrets, since_ns))?)
+}
+
+#[pyclass(frozen)]
+struct TreeBaseline(changes::Baseline);
+
+#[pymethods]
+impl TreeBaseline {
+    #[new]
+    fn new(py: Python<'_>, root: PathBuf, filter: &TreeFilter, origins: Vec<(PathBuf, PathBuf)>) -> PyResult<Self> {
+        Ok(Self(py.detach(|| changes::Baseline::take(root, &filter.0, origins))?))
+    }
+
+    fn compare(&self, py: Python<'_>, filter: &TreeFilter) -> PyResult<(Vec<(String, &'static str)>, String)> {
+        let (changes, diff) = py.detach(|| self.0.compare(&filter.0))?;
+        Ok((changes.into_iter().map(|(path, kind)| (path.to_string_lossy().into_owned(), kind)).collect(), diff))
+    }
+}
+
+#[pyclass(frozen)]
+struct TreeListing(changes::Listing);
+
+#[pymethods]
+impl TreeListing {
+    #[new]
+    fn new(py: Python<'_>, root: PathBuf, filter: &TreeFilter) -> PyResult<Self> {
+        Ok(Self(py.detach(|| changes::Listing::take(root, &filter.0))?))
+    }
+
+    fn additions(&self, py: Python<'_>, filter: &TreeFilter) -> PyResult<Option<Vec<OsString>>> {
+        let added = py.detach(|| self.0.additions(&filter.0))?;
+        Ok(added.map(|paths| paths.into_iter().map(PathBuf::into_os_string).collect()))
+    }
+}
+
+#[pyfunction]
+fn serve_supervisors() -> PyResult<()> {
+    Ok(supervisor::serve()?)
+}
+
+#[pyfunction]
+fn descendants(pid: i32) -> Vec<i32> {
+    supervisor::descendants(pid)
+}
+
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<TreeFilter>()?;
+    module.add_class::<TreeBaseline>()?;
+    module.add_class::<TreeListing>()?;
+    module.add_function(wrap_pyfunction!(scrub_tree, module)?)?;
+    module.add_function(wrap_pyfunction!(serve_supervisors, module)?)?;
+    module.add_function(wrap_pyfunction!(descendants, module)?)?;
     module.add_function(wrap_pyfunction!(digest_tree, module)?)?;
     module.add_function(wrap_pyfunction!(copy_tree, module)?)?;
     module.add_function(wrap_pyfunction!(write_file, module)?)?;

@@ -15,12 +15,7 @@ pub struct Filter {
 }
 
 impl Filter {
-    pub fn new(
-        ignore: Vec<String>,
-        include: &[String],
-        only: &[String],
-        links: bool,
-    ) -> Result<Self, globset::Error> {
+    pub fn new(ignore: Vec<String>, include: &[String], only: &[String], links: bool) -> Result<Self, globset::Error> {
         let globs = include.iter().map(|glob| {
             let glob = glob.trim_start_matches("./").trim_end_matches('/');
             GlobBuilder::new(glob).allow_unclosed_class(true).build()
@@ -28,10 +23,7 @@ impl Filter {
         Ok(Self {
             ignore,
             include: GlobSet::new(globs.collect::<Result<Vec<_>, _>>()?)?,
-            only: only
-                .iter()
-                .map(|path| Path::new(path).iter().filter(|part| *part != ".").collect())
-                .collect(),
+            only: only.iter().map(|path| Path::new(path).iter().filter(|part| *part != ".").collect()).collect(),
             without_links: !links,
         })
     }
@@ -43,20 +35,12 @@ impl Filter {
 
     /// Whether a folder that is not kept may still hold something that is.
     pub(super) fn searches(&self, folder: &Path) -> bool {
-        (self.only.is_empty()
-            || self
-                .only
-                .iter()
-                .any(|kept| kept.starts_with(folder) || folder.starts_with(kept)))
+        (self.only.is_empty() || self.only.iter().any(|kept| kept.starts_with(folder) || folder.starts_with(kept)))
             && (!self.include.is_empty() || !self.ignores(folder))
     }
 
     fn ignores(&self, path: &Path) -> bool {
-        path.iter().any(|name| {
-            self.ignore
-                .iter()
-                .any(|pattern| matches(pattern.as_bytes(), name.as_bytes()))
-        })
+        path.iter().any(|name| self.ignore.iter().any(|pattern| matches(pattern.as_bytes(), name.as_bytes())))
     }
 }
 

@@ -3,7 +3,13 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+pub mod changes;
 mod filter;
+mod job;
+#[cfg(target_os = "linux")]
+mod landlock;
+pub mod scrub;
+pub mod supervisor;
 pub mod tree;
 
 pub use filter::Filter;
@@ -23,9 +29,6 @@ trait At<T> {
 
 impl<T, E: Into<io::Error>> At<T> for std::result::Result<T, E> {
     fn at(self, path: &Path) -> Result<T> {
-        self.map_err(|cause| Error {
-            path: path.to_owned(),
-            cause: cause.into(),
-        })
+        self.map_err(|cause| Error { path: path.to_owned(), cause: cause.into() })
     }
 }

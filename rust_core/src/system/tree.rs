@@ -27,20 +27,13 @@ pub struct Entry {
 
 /// The files, links and folders that `filter` keeps, in order of name, each folder before its contents.
 /// `unreadable` decides whether a folder that cannot be listed ends the walk.
-pub fn list(
-    root: &Path,
-    filter: &Filter,
-    unreadable: fn(super::Error) -> Result<()>,
-) -> Result<Vec<Entry>> {
+pub fn list(root: &Path, filter: &Filter, unreadable: fn(super::Error) -> Result<()>) -> Result<Vec<Entry>> {
     let kind = fs::metadata(root).at(root)?.file_type();
     let mut found = Vec::new();
     if kind.is_dir() {
         descend(root, Path::new(""), filter, unreadable, &mut found)?;
     } else {
-        found.push(Entry {
-            path: PathBuf::new(),
-            kind,
-        });
+        found.push(Entry { path: PathBuf::new(), kind });
     }
     Ok(found)
 }
@@ -54,9 +47,7 @@ fn descend(
 ) -> Result<()> {
     let whole = under(root, folder);
     let listing = fs::read_dir(&whole).and_then(|entries| {
-        entries
-            .map(|entry| entry.and_then(|entry| Ok((entry.file_name(), entry.file_type()?))))
-            .collect()
+        entries.map(|entry| entry.and_then(|entry| Ok((entry.file_name(), entry.file_type()?)))).collect()
     });
     let mut children: Vec<_> = match listing.at(&whole) {
         Ok(children) => children,
@@ -67,10 +58,7 @@ fn descend(
         let path = folder.join(name);
         let kept = filter.keeps(&path);
         if kind.is_dir() && (kept || filter.searches(&path)) {
-            found.push(Entry {
-                path: path.clone(),
-                kind,
-            });
+            found.push(Entry { path: path.clone(), kind });
             let before = found.len();
             descend(root, &path, filter, unreadable, found)?;
             if !kept && found.len() == before {
@@ -85,22 +73,11 @@ fn descend(
 
 /// `Path::join`, without the trailing slash that it adds for an empty path.
 pub(super) fn under(root: &Path, path: &Path) -> PathBuf {
-    if path.as_os_str().is_empty() {
-        root.to_owned()
-    } else {
-        root.join(path)
-    }
+    if path.as_os_str().is_empty() { root.to_owned() } else { root.join(path) }
 }
 
-pub(super) fn each<I: Sync, T: Send>(
-    items: &[I],
-    work: impl Fn(&I) -> Result<T> + Sync + Send,
-) -> Result<Vec<T>> {
-    if items.len() < PARALLEL_FROM {
-        items.iter().map(work).collect()
-    } else {
-        items.par_iter().map(work).collect()
-    }
+pub(super) fn each<I: Sync, T: Send>(items: &[I], work: impl Fn(&I) -> Result<T> + Sync + Send) -> Result<Vec<T>> {
+    if items.len() < PARALLEL_FROM { items.iter().map(work).collect() } else { items.par_iter().map(work).collect() }
 }
 
 /// A hash of names, contents, link targets and the executable bit.
@@ -118,22 +95,12 @@ pub fn digest(root: &Path, filter: &Filter) -> Result<String> {
 
 fn hash_entry(entry: &Entry, path: &Path) -> io::Result<blake3::Hash> {
     let mut hasher = blake3::Hasher::new();
-    hasher
-        .update(entry.path.as_os_str().as_bytes())
-        .update(b"\0");
+    hasher.update(entry.path.as_os_str().as_bytes()).update(b"\0");
     if entry.kind.is_symlink() {
-        hasher
-            .update(b"l")
-            .update(fs::read_link(path)?.as_os_str().as_bytes());
+        hasher.update(b"l").update(fs::read_link(path)?.as_os_str().as_bytes());
     } else if entry.kind.is_file() {
         let file = File::open(path)?;
-        hasher
-            .update(if is_executable(&file.metadata()?) {
-                b"x"
-            } else {
-                b"f"
-            })
-            .update_reader(file)?;
+        hasher.update(if is_executable(&file.metadata()?) { b"x" } else { b"f" }).update_reader(file)?;
     }
     Ok(hasher.finalize())
 }
@@ -149,8 +116,7 @@ pub fn copy(source: &Path, target: &Path, at: &Path, filter: &Filter) -> Result<
     if source.is_dir() {
         make_folder(&destination)?;
     }
-    let (folders, files): (Vec<_>, Vec<_>) =
-        entries.into_iter().partition(|entry| entry.kind.is_dir());
+    let (folders, files): (Vec<_>, Vec<_>) = entries.into_iter().partition(|entry| entry.kind.is_dir());
     for folder in folders {
         make_folder(&destination.join(folder.path))?;
     }
@@ -163,9 +129,7 @@ pub fn copy(source: &Path, target: &Path, at: &Path, filter: &Filter) -> Result<
         let mut original = File::open(&from).at(&from)?;
         let metadata = original.metadata().at(&from)?;
         let mut copy = create(&to, is_executable(&metadata))?;
-        io::copy(&mut original, &mut copy)
-            .and_then(|_| copy.set_modified(metadata.modified()?))
-            .at(&to)
+        io::copy(&mut original, &mut copy).and_then(|_| copy.set_modified(metadata.modified()?)).at(&to)
     })?;
     Ok(())
 }
@@ -200,20 +164,12 @@ fn make_folder(path: &Path) -> Result<()> {
 
 fn create(path: &Path, executable: bool) -> Result<File> {
     let mode = if executable { 0o777 } else { 0o666 };
-    replacing(path, || {
-        OpenOptions::new()
-            .write(true)
-            .create_new(true)
-            .mode(mode)
-            .open(path)
-    })
+    replacing(path, || OpenOptions::new().write(true).create_new(true).mode(mode).open(path))
 }
 
 fn replacing<T>(path: &Path, make: impl Fn() -> io::Result<T>) -> Result<T> {
     match make() {
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => {
-            remove(path).and_then(|()| make().at(path))
-        }
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => remove(path).and_then(|()| make().at(path)),
         made => made.at(path),
     }
 }
@@ -223,37 +179,19 @@ pub fn remove(path: &Path) -> Result<()> {
     match fs::symlink_metadata(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         Ok(found) if found.is_dir() => {
-            let name = std::ffi::CString::new(path.as_os_str().as_bytes())
-                .map_err(io::Error::from)
-                .at(path)?;
+            let name = std::ffi::CString::new(path.as_os_str().as_bytes()).map_err(io::Error::from).at(path)?;
             remove_folder(CWD, &name, None, 0).at(path)
         }
         _ => fs::remove_file(path).at(path),
     }
 }
 
-fn remove_folder(
-    parent: BorrowedFd,
-    name: &CStr,
-    root: Option<BorrowedFd>,
-    depth: usize,
-) -> rustix::io::Result<()> {
+fn remove_folder(parent: BorrowedFd, name: &CStr, root: Option<BorrowedFd>, depth: usize) -> rustix::io::Result<()> {
     let unlock = || rustix::fs::chmodat(parent, name, Mode::RWXU, AtFlags::empty());
-    let open = || {
-        rustix::fs::openat(
-            parent,
-            name,
-            OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC,
-            Mode::empty(),
-        )
-    };
-    let folder = open().or_else(|error| {
-        if error == Errno::ACCESS {
-            unlock().and_then(|()| open())
-        } else {
-            Err(error)
-        }
-    })?;
+    let open =
+        || rustix::fs::openat(parent, name, OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty());
+    let folder =
+        open().or_else(|error| if error == Errno::ACCESS { unlock().and_then(|()| open()) } else { Err(error) })?;
     let status = rustix::fs::fstat(&folder)?;
     if status.st_mode & 0o700 != 0o700 {
         rustix::fs::fchmod(&folder, Mode::RWXU)?;
@@ -264,9 +202,7 @@ fn remove_folder(
     }
     loop {
         let children: Vec<_> = Dir::read_from(&folder)?.collect::<rustix::io::Result<_>>()?;
-        let children = children
-            .iter()
-            .filter(|child| ![c".", c".."].contains(&child.file_name()));
+        let children = children.iter().filter(|child| ![c".", c".."].contains(&child.file_name()));
         let mut progressed = false;
         for child in children {
             progressed = true;
@@ -276,9 +212,7 @@ fn remove_folder(
             } else {
                 rustix::fs::unlinkat(&folder, child.file_name(), AtFlags::empty())
             } {
-                Err(Errno::ISDIR) => {
-                    remove_folder(folder.as_fd(), child.file_name(), Some(root), depth + 1)?
-                }
+                Err(Errno::ISDIR) => remove_folder(folder.as_fd(), child.file_name(), Some(root), depth + 1)?,
                 Err(Errno::NOENT) => {}
                 removed => removed?,
             }

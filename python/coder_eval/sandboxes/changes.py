@@ -1,0 +1,54 @@
+"""What the agent changed in its workspace, and what graders then added."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Self
+
+from anyio.to_thread import run_sync
+from attrs import frozen
+
+from coder_eval import _core
+from coder_eval.records import FileChange
+from coder_eval.sandboxes.base import Box
+from coder_eval.sandboxes.ignore import CACHES, tree_filter
+from coder_eval.spec.sandbox import Sandbox
+
+_ALL_BUT_CACHES = _core.TreeFilter(ignore=CACHES)
+
+
+@frozen
+class Baseline:
+    """The workspace as the agent found it."""
+
+    _files: _core.TreeBaseline
+    _filter: _core.TreeFilter
+
+    @classmethod
+    async def take(cls, box: Box, spec: Sandbox) -> Self:
+        kept = tree_filter(spec.ignore_patterns)
+        return cls(await run_sync(_core.TreeBaseline, box.workspace, kept, box.origins), kept)
+
+    async def compare(self, diff_path: Path, secrets: Sequence[str]) -> tuple[FileChange, ...]:
+        """Writes the diff, if there is one."""
+        return await run_sync(self._compare, diff_path, secrets)
+
+    def _compare(self, diff_path: Path, secrets: Sequence[str]) -> tuple[FileChange, ...]:
+        changes, diff = self._files.compare(self._filter)
+        if diff:
+            diff_path.parent.mkdir(parents=True, exist_ok=True)
+            diff_path.write_bytes(_core.redact(diff.encode(), secrets))
+        return tuple(FileChange(path=path, kind=kind) for path, kind in changes)
+
+
+@frozen
+class Stamp:
+    _listing: _core.TreeListing
+
+    async def additions(self) -> tuple[str, ...] | None:
+        """The topmost paths added since, or None if anything but caches was changed or removed."""
+        added = await run_sync(self._listing.additions, _ALL_BUT_CACHES)
+        return None if added is None else tuple(added)
+
+
+async def stamp(workspace: Path) -> Stamp:
+    return Stamp(await run_sync(_core.TreeListing, workspace, _ALL_BUT_CACHES))

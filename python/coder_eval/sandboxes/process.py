@@ -1,0 +1,343 @@
+"""Running programs so that none of their descendants outlives its use, or the executor.
+
+Each program runs under a supervisor (`rust_core/src/system/supervisor.rs`), which also collects its output.
+Supervisors are reused, so a command costs this process one message out and one back.
+"""
+
+import fcntl
+import os
+import signal
+import socket
+import struct
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import ExitStack, asynccontextmanager, suppress
+from pathlib import Path
+
+import anyio
+from attrs import Factory, evolve, frozen
+
+from coder_eval import _core
+from coder_eval.errors import Fault
+from coder_eval.sandboxes.base import Output
+
+_SERVE = """
+import sys, _imp
+from _frozen_importlib import ModuleSpec
+_imp.exec_dynamic(core := _imp.create_dynamic(ModuleSpec("_core", None, origin=sys.argv[1])))
+core.serve_supervisors()
+"""
+_REPORT = struct.Struct("=iIII")
+_TRUNCATED, _LINGERING, _BROKEN = 1, 2, 4
+_PIPE_BYTES, _WIDE_PIPE_BYTES = 1 << 16, 1 << 20
+_STDERR_CHARS = 16_000
+_FOLLOW_SECONDS = 0.02
+
+
+@frozen
+class Job:
+    argv: tuple[str, ...]
+    env: Mapping[str, str]
+    cwd: Path | str
+    orders: tuple[str, ...] = ()
+    """Further fields for the supervisor, as `job.rs` reads them: Landlock rules and limits."""
+    descriptors: Mapping[int, int] = Factory(dict)
+    """Ours, by the number that the program gets each under: 0, 1, or from 100 up."""
+    wrappers: int = 0
+    """How many processes stand between the supervisor and the program that is meant."""
+
+    def encode(self) -> bytes:
+        parts = (*self.argv, *map("=".join, self.env.items()), str(self.cwd))
+        if "\0" in "".join(parts):
+            raise Fault("sandbox_setup_error", "a command or one of its variables holds a NUL character")
+        fields = [
+            "a" + "\0a".join(self.argv),
+            *("e" + variable for variable in parts[len(self.argv) : -1]),
+            f"d{self.cwd}",
+            *(f"f{number}" for number in self.descriptors),
+            *self.orders,
+        ]
+        body = os.fsencode("\0".join(fields))
+        return len(body).to_bytes(4, sys.byteorder) + body
+
+
+async def _send(channel: socket.socket, data: bytes, descriptors: list[int]) -> None:
+    while data:
+        try:
+            sent = socket.send_fds(channel, [data], descriptors) if descriptors else channel.send(data)
+            data, descriptors = data[sent:], []
+        except BlockingIOError:
+            await anyio.wait_writable(channel)
+        except ConnectionError:
+            raise Fault("sandbox_setup_error", "the process that supervises commands was killed") from None
+
+
+class Supervisor:
+    def __init__(self, channel: socket.socket) -> None:
+        self.channel = channel
+        self.pid = 0
+        self.output: Output | None = None
+        self.reusable = False
+        self._started = 0.0
+        self._inbox = bytearray()
+
+    async def greet(self) -> None:
+        await self._fill(4)
+        self.pid, self._inbox = int.from_bytes(self._inbox, sys.byteorder), bytearray()
+
+    async def start(self, job: Job) -> None:
+        self.output, self.reusable, self._started = None, False, time.monotonic()
+        await _send(self.channel, job.encode(), list(job.descriptors.values()))
+
+    async def wait(self) -> Output:
+        """May be cancelled and called again."""
+        await self._fill(_REPORT.size)
+        code, flags, stdout_size, stderr_size = _REPORT.unpack_from(self._inbox)
+        split = _REPORT.size + stdout_size
+        await self._fill(split + stderr_size)
+        stdout, stderr = (
+            part.decode(errors="replace") for part in (self._inbox[_REPORT.size : split], self._inbox[split:])
+        )
+        self._inbox.clear()
+        self.reusable = not flags & _LINGERING
+        if flags & _BROKEN:
+            raise Fault("sandbox_setup_error", f"a command could not be started: {stderr}")
+        self.output = Output(
+            exit_code=code,
+            stdout=stdout,
+            stderr=stderr,
+            truncated=bool(flags & _TRUNCATED),
+            duration_seconds=time.monotonic() - self._started,
+        )
+        return self.output
+
+    def is_alive(self) -> bool:
+        try:
+            return bool(self.channel.recv(1, socket.MSG_PEEK))
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+
+    async def dismiss(self) -> None:
+        """Ends all that it runs, and waits until they are gone."""
+        with anyio.CancelScope(shield=True), self.channel, suppress(Fault, OSError):
+            self.channel.shutdown(socket.SHUT_WR)
+            if self.output is None:
+                await self.wait()
+            await self._fill(1)  # fails when it exits
+
+    async def _fill(self, size: int) -> None:
+        while len(self._inbox) < size:
+            await anyio.wait_readable(self.channel)
+            received = b""
+            with suppress(ConnectionError):
+                received = self.channel.recv(_PIPE_BYTES)
+            if not received:
+                raise Fault("sandbox_setup_error", "the process that supervises a command was killed")
+            self._inbox += received
+
+
+class Child:
+    """A `Process` on this machine."""
+
+    def __init__(self, supervisor: Supervisor, wrappers: int, stdin: int | None, stdout: int, follow: bool) -> None:
+        self._supervisor = supervisor
+        self._wrappers = wrappers
+        self._stdin = stdin
+        self._stdout = stdout
+        self._follow = follow
+        self._offset = 0
+        self._chunk_bytes = _PIPE_BYTES
+        self._waiting = anyio.Lock(fast_acquire=True)
+        self._writing = anyio.Lock(fast_acquire=True)
+        self._output: Output | None = None
+
+    @property
+    def stderr(self) -> str:
+        return self._output.stderr[-_STDERR_CHARS:] if self._output else ""
+
+    async def read(self) -> bytes:
+        if self._follow:
+            return await self._read_file()
+        await anyio.wait_readable(self._stdout)
+        chunk = os.read(self._stdout, self._chunk_bytes)
+        # A user's pipes share an allowance, so only one that fills up is widened.
+        if len(chunk) == self._chunk_bytes == _PIPE_BYTES and sys.platform == "linux":
+            self._chunk_bytes = _WIDE_PIPE_BYTES
+            with suppress(OSError):
+                fcntl.fcntl(self._stdout, fcntl.F_SETPIPE_SZ, _WIDE_PIPE_BYTES)
+        return chunk
+
+    async def _read_file(self) -> bytes:
+        await anyio.lowlevel.checkpoint()
+        while True:
+            ended = self._output is not None
+            chunk = os.pread(self._stdout, _WIDE_PIPE_BYTES, self._offset)
+            self._offset += len(chunk)
+            if chunk or ended:
+                return chunk
+            with anyio.move_on_after(_FOLLOW_SECONDS):
+                await self.wait()
+
+    async def write(self, data: bytes) -> None:
+        """What a program will not read is dropped."""
+        rest = memoryview(data)
+        async with self._writing:
+            with suppress(BrokenPipeError, anyio.ClosedResourceError):
+                while rest and self._stdin is not None:
+                    try:
+                        rest = rest[os.write(self._stdin, rest) :]
+                    except BlockingIOError:
+                        await anyio.wait_writable(self._stdin)
+
+    def close_stdin(self) -> None:
+        if self._stdin is not None:
+            anyio.notify_closing(self._stdin)
+            os.close(self._stdin)
+            self._stdin = None
+
+    def signal(self, number: signal.Signals) -> None:
+        for program in self._processes()[:1]:
+            with suppress(ProcessLookupError):
+                os.kill(program, number)
+
+    def commands_running(self) -> int:
+        return len(self._processes()[1:])
+
+    async def wait(self) -> int:
+        async with self._waiting:
+            self._output = self._output or await self._supervisor.wait()
+        return self._output.exit_code or 0
+
+    def _processes(self) -> list[int]:
+        return [] if self._output else _core.descendants(self._supervisor.pid)[self._wrappers :]
+
+    def detach(self) -> None:
+        self._output = self._supervisor.output or Output(
+            exit_code=-1, stdout="", stderr="", truncated=False, duration_seconds=0.0
+        )
+
+
+class Launcher:
+    """Made once a run."""
+
+    def __init__(self) -> None:
+        self._idle: list[Supervisor] = []
+        self._hiring = anyio.Lock(fast_acquire=True)
+        self._control, theirs = socket.socketpair()
+        self._control.setblocking(False)
+        with theirs:
+            self._parent = subprocess.Popen(
+                [sys.executable, "-I", "-S", "-c", _SERVE, _core.__file__],
+                stdin=theirs,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                cwd="/",
+                env={name: value for name, value in os.environ.items() if name.endswith("LD_LIBRARY_PATH")},
+                start_new_session=True,
+            )
+
+    async def run(
+        self, job: Job, timeout: float, stdin: bytes = b"", servers: list[Supervisor] | None = None
+    ) -> Output:
+        """With `servers`, descendants may outlive the program, and their supervisor is added to it."""
+        if servers is not None:
+            job = evolve(job, orders=(*job.orders, "s"))
+        if stdin:
+            with tempfile.TemporaryFile() as file:
+                file.write(stdin)
+                file.seek(0)
+                return await self.run(
+                    evolve(job, descriptors={**job.descriptors, 0: file.fileno()}), timeout, b"", servers
+                )
+        supervisor = await self._hire()
+        try:
+            await supervisor.start(job)
+            with anyio.move_on_after(timeout):
+                return await supervisor.wait()
+        finally:
+            if servers is not None and supervisor.output and not supervisor.reusable:
+                servers.append(supervisor)
+            else:
+                await self._release(supervisor)
+        if supervisor.output is None:
+            raise Fault("sandbox_setup_error", "the process that supervises a command was killed")
+        return evolve(supervisor.output, exit_code=None)
+
+    @asynccontextmanager
+    async def spawn(self, job: Job, *, stdin: bool = False, stdout_in: Path | None = None) -> AsyncIterator[Child]:
+        """With `stdout_in`, stdout is a nameless file in that folder."""
+        supervisor = await self._hire()
+        with ExitStack() as ours:
+            child = None
+            try:
+                with ExitStack() as theirs:
+                    descriptors = dict(job.descriptors)
+                    if stdout_in:
+                        stdout = descriptors[1] = ours.enter_context(tempfile.TemporaryFile(dir=stdout_in)).fileno()
+                    else:
+                        stdout, descriptors[1] = os.pipe()
+                        ours.callback(os.close, stdout)
+                        theirs.callback(os.close, descriptors[1])
+                    feed = None
+                    if stdin:
+                        descriptors[0], feed = os.pipe()
+                        os.set_blocking(feed, False)
+                        theirs.callback(os.close, descriptors[0])
+                    child = Child(supervisor, job.wrappers, feed, stdout, follow=bool(stdout_in))
+                    ours.callback(child.close_stdin)
+                    await supervisor.start(evolve(job, descriptors=descriptors))
+                yield child
+            finally:
+                await self._release(supervisor)
+                if child:
+                    child.detach()
+
+    async def close(self) -> None:
+        for supervisor in self._idle:
+            supervisor.channel.close()
+        self._control.close()
+        with anyio.CancelScope(shield=True):
+            await anyio.to_thread.run_sync(self._parent.wait)
+
+    async def _hire(self) -> Supervisor:
+        if self._idle:
+            return self._idle.pop()
+        ours, theirs = socket.socketpair()
+        ours.setblocking(False)
+        supervisor = Supervisor(ours)
+        try:
+            with theirs:
+                async with self._hiring:
+                    await _send(self._control, b"\0", [theirs.fileno()])
+            await supervisor.greet()
+        except BaseException:
+            ours.close()
+            raise
+        return supervisor
+
+    async def _release(self, supervisor: Supervisor) -> None:
+        if supervisor.reusable:
+            self._idle.append(supervisor)
+        else:
+            await supervisor.dismiss()
+
+
+class HostCommands:
+    """One trial's unconfined commands. What they leave running lives until `close`."""
+
+    def __init__(self, launcher: Launcher) -> None:
+        self._launcher = launcher
+        self._servers: list[Supervisor] = []
+
+    async def run(self, job: Job, timeout: float, stdin: bytes = b"") -> Output:
+        return await self._launcher.run(job, timeout, stdin, self._servers)
+
+    def servers_running(self) -> bool:
+        return any(server.is_alive() for server in self._servers)
+
+    async def close(self) -> None:
+        while self._servers:
+            await self._servers.pop().dismiss()

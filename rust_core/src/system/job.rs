@@ -1,0 +1,119 @@
+//! A command as `sandboxes/process.py` sends it, and how it is started.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::io;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+
+use rustix::process::{Resource, Rlimit, setrlimit};
+
+use super::{Filter, tree};
+
+/// What Landlock allows beneath a path.
+#[derive(Clone, Copy)]
+pub enum Right {
+    List,
+    Read,
+    Write,
+}
+
+#[derive(Default)]
+pub struct Job {
+    argv: Vec<Box<OsStr>>,
+    env: Vec<(Box<OsStr>, Box<OsStr>)>,
+    cwd: PathBuf,
+    /// Each descriptor, and the number that the program gets it under.
+    descriptors: Vec<(i32, OwnedFd)>,
+    rules: Vec<(PathBuf, Right)>,
+    cgroups: Vec<PathBuf>,
+    /// The most bytes that `metered` may hold.
+    pub quota: Option<u64>,
+    metered: Vec<PathBuf>,
+    /// Descendants may outlive the program.
+    pub linger: bool,
+}
+
+impl Job {
+    /// Fields are separated by NUL, and the first byte of each says what it is.
+    pub fn parse(fields: &[u8], descriptors: Vec<OwnedFd>) -> Option<Self> {
+        let mut job = Self::default();
+        let mut descriptors = descriptors.into_iter();
+        for (tag, bytes) in fields.split(|&byte| byte == 0).filter_map(<[u8]>::split_first) {
+            let value = OsStr::from_bytes(bytes);
+            match tag {
+                b'a' => job.argv.push(value.into()),
+                b'e' => {
+                    let (name, value) = bytes.split_at(memchr::memchr(b'=', bytes)?);
+                    job.env.push((OsStr::from_bytes(name).into(), OsStr::from_bytes(&value[1..]).into()));
+                }
+                b'd' => job.cwd = value.into(),
+                b'f' => job.descriptors.push((value.to_str()?.parse().ok()?, descriptors.next()?)),
+                b'l' => job.rules.push((value.into(), Right::List)),
+                b'r' => job.rules.push((value.into(), Right::Read)),
+                b'w' => job.rules.push((value.into(), Right::Write)),
+                b'c' => job.cgroups.push(value.into()),
+                b'q' => job.quota = Some(value.to_str()?.parse().ok()?),
+                b'm' => job.metered.push(value.into()),
+                b's' => job.linger = true,
+                _ => return None,
+            }
+        }
+        (!job.argv.is_empty()).then_some(job)
+    }
+
+    /// The outer error is the sandbox's own. The inner one means that the program cannot be run.
+    pub fn start(&mut self) -> io::Result<io::Result<Child>> {
+        let mut command = Command::new(&self.argv[0]);
+        command.args(&self.argv[1..]).env_clear().envs(self.env.drain(..)).current_dir(&self.cwd).process_group(0);
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut inherited = Vec::new();
+        for (number, descriptor) in self.descriptors.drain(..) {
+            match number {
+                0 => drop(command.stdin(descriptor)),
+                1 => drop(command.stdout(descriptor)),
+                // SAFETY: these numbers lie above all that a supervisor holds open, so the copy has no other owner.
+                _ => match unsafe { libc::dup2(descriptor.as_raw_fd(), number) } {
+                    -1 => return Err(io::Error::last_os_error()),
+                    copy => inherited.push(unsafe { OwnedFd::from_raw_fd(copy) }),
+                },
+            }
+        }
+        // Each hook costs a fork in place of a vfork, so it is added only when it has work to do.
+        for cgroup in &self.cgroups {
+            let mut members = fs::OpenOptions::new().write(true).open(cgroup.join("cgroup.procs"))?;
+            before_exec(&mut command, move || io::Write::write_all(&mut members, b"0"));
+        }
+        if let Some(bytes) = self.quota {
+            let limit = Rlimit { current: Some(bytes), maximum: Some(bytes) };
+            before_exec(&mut command, move || Ok(setrlimit(Resource::Fsize, limit)?));
+        }
+        #[cfg(target_os = "linux")]
+        if !self.rules.is_empty() {
+            before_exec(&mut command, super::landlock::prepare(&self.rules).map_err(io::Error::other)?);
+        }
+        match command.spawn() {
+            Err(error) if !matches!(error.raw_os_error(), Some(libc::ENOENT | libc::EACCES | libc::ENOEXEC)) => {
+                Err(error)
+            }
+            started => Ok(started.map_err(|error| io::Error::other(format!("{}: {error}", self.argv[0].display())))),
+        }
+    }
+
+    pub fn is_over_quota(&self) -> bool {
+        let everything = Filter::default();
+        let used = self.metered.iter().flat_map(|root| {
+            let entries = tree::list(root, &everything, |_| Ok(())).unwrap_or_default();
+            entries.into_iter().filter_map(|entry| fs::symlink_metadata(root.join(entry.path)).ok())
+        });
+        self.quota.is_some_and(|quota| used.filter(fs::Metadata::is_file).map(|file| file.len()).sum::<u64>() > quota)
+    }
+}
+
+fn before_exec(command: &mut Command, hook: impl FnMut() -> io::Result<()> + Send + Sync + 'static) {
+    // SAFETY: a supervisor has one thread, so its forked child may do anything.
+    unsafe { command.pre_exec(hook) };
+}

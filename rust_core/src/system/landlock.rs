@@ -1,0 +1,80 @@
+//! Confinement that needs no privilege and no namespace.
+
+use std::error::Error;
+use std::io;
+use std::path::PathBuf;
+
+use landlock::{
+    ABI, Access, AccessFs, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset, RulesetAttr, RulesetCreatedAttr,
+    Scope,
+};
+use rustix::process::{getpgrp, getpid};
+use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
+use seccompiler::{
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
+};
+
+use super::job::Right;
+
+/// Before it, any file could be truncated.
+const OLDEST: ABI = ABI::V3;
+const NEWEST: ABI = ABI::V9;
+
+type Failure = Box<dyn Error + Send + Sync>;
+
+/// Builds the rules, and returns what a child calls to bind itself to them.
+pub fn prepare(rules: &[(PathBuf, Right)]) -> Result<impl FnMut() -> io::Result<()> + use<>, Failure> {
+    let mut ruleset = Ruleset::default()
+        .set_compatibility(CompatLevel::HardRequirement)
+        .handle_access(AccessFs::from_all(OLDEST))
+        .map_err(|_| "this kernel lacks Landlock ABI 3, which came with Linux 6.2")?
+        .set_compatibility(CompatLevel::BestEffort)
+        .handle_access(AccessFs::from_all(NEWEST))?
+        .scope(Scope::from_all(NEWEST))?
+        .create()?;
+    for (path, right) in rules {
+        let access = match right {
+            Right::List => AccessFs::ReadDir.into(),
+            Right::Read => AccessFs::from_read(OLDEST),
+            Right::Write => AccessFs::from_all(NEWEST),
+        };
+        if let Ok(place) = PathFd::new(path) {
+            ruleset = ruleset.add_rule(PathBeneath::new(place, access))?;
+        }
+    }
+    let shield = shield_supervisor()?;
+    let mut ruleset = Some(ruleset);
+    Ok(move || {
+        // With capabilities root could read any process's environment. Landlock's no_new_privs keeps them away.
+        let none = CapabilitySet::empty();
+        set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
+        ruleset.take().ok_or(io::ErrorKind::Other)?.restrict_self().map_err(io::Error::other)?;
+        seccompiler::apply_filter(&shield).map_err(io::Error::other)
+    })
+}
+
+/// Before ABI 6 signals are not scoped, and a program that killed its supervisor would outlive its trial.
+fn shield_supervisor() -> Result<BpfProgram, Failure> {
+    let (supervisor, group) = (getpid().as_raw_pid(), getpgrp().as_raw_pid());
+    let aimed_at = |pid: i32| {
+        let target = SeccompCondition::new(0, SeccompCmpArgLen::Dword, SeccompCmpOp::Eq, (pid as u32).into())?;
+        SeccompRule::new(vec![target])
+    };
+    let rules = [supervisor, group, -group, -1].into_iter().map(aimed_at).collect::<Result<Vec<_>, _>>()?;
+    let calls = [
+        libc::SYS_kill,
+        libc::SYS_tkill,
+        libc::SYS_tgkill,
+        libc::SYS_rt_sigqueueinfo,
+        libc::SYS_rt_tgsigqueueinfo,
+        libc::SYS_pidfd_open,
+        libc::SYS_prlimit64,
+    ];
+    let filter = SeccompFilter::new(
+        calls.map(|call| (call, rules.clone())).into(),
+        SeccompAction::Allow,
+        SeccompAction::Errno(libc::EPERM as u32),
+        std::env::consts::ARCH.try_into()?,
+    )?;
+    Ok(filter.try_into()?)
+}
