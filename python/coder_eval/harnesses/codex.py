@@ -111,6 +111,8 @@ class Codex(Agent):
             if version := turn.env.get("CODEX_API_VERSION"):
                 provider["query_params"] = {"api-version": version}
             config |= {"model_provider": "coder-eval", "model_providers": {"coder-eval": provider}}
+        elif base_url := turn.env.get("OPENAI_BASE_URL") or turn.env.get("CODEX_BASE_URL"):
+            config["openai_base_url"] = base_url
         return config
 
     def _hook_files(self, turn: Turn) -> dict[str, str]:

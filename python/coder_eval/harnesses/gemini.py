@@ -1,10 +1,11 @@
 """Google's Gemini CLI."""
 
 import json
+import shlex
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from coder_eval.harnesses.base import CAP_MESSAGE, Agent, Contract, Feature, Launch, Turn
+from coder_eval.harnesses.base import CAP_MESSAGE, Agent, Contract, Feature, Launch, McpServer, Turn
 from coder_eval.harnesses.call_gate import GATE_HOOK, gate_files
 
 # A hook is not told whose call it sees. But each reply is written to its thread's transcript before its tools run, and
@@ -54,6 +55,7 @@ class Gemini(Agent):
         if turn.route:
             env |= {"GEMINI_API_KEY": turn.route.key, "GOOGLE_GEMINI_BASE_URL": turn.route.base_url}
         files = {".gemini/settings.json": json.dumps(self._settings(turn))}
+        files |= {f".gemini/mcp-{index}": _starter(server) for index, server in enumerate(turn.mcp_servers.values())}
         if turn.max_tool_calls is not None:
             files |= gate_files(turn.max_tool_calls, {"continue": False, "stopReason": CAP_MESSAGE}, IN_SUBAGENT)
         if self.system_prompt and self.system_prompt_mode == "replace":
@@ -74,19 +76,29 @@ class Gemini(Agent):
     def _settings(self, turn: Turn) -> dict[str, Any]:
         tools = {"exclude": self.native_tools(self.disallowed_tools)}
         if self.allowed_tools is not None:
-            tools["core"] = self.native_tools(self.allowed)
+            tools["core"] = self.native_tools(self.allowed) + [f"mcp_{name}_*" for name in turn.mcp_servers]
         settings: dict[str, Any] = {
             "security": {"auth": {"selectedType": "gemini-api-key" if turn.route else "oauth-personal"}},
             "privacy": {"usageStatisticsEnabled": False},
             "general": {"enableAutoUpdate": False, "maxAttempts": 3},
             # Its loop detection would end a run as a success, which no other harness does.
             "model": {"maxSessionTurns": turn.max_turns or -1, "disableLoopDetection": True},
-            "context": {"memoryBoundaryMarkers": []},
+            # No GEMINI.md of a parent folder loads, and an `@word` in ours is not replaced as a failed import.
+            "context": {"memoryBoundaryMarkers": [], "importFormat": "flat"},
             "advanced": {"ignoreLocalEnv": True},
             "tools": tools,
-            "mcpServers": {name: server.model_dump() for name, server in turn.mcp_servers.items()},
+            "mcpServers": {
+                name: {"command": "sh", "args": [f"{turn.home}/.gemini/mcp-{index}"]}
+                for index, name in enumerate(turn.mcp_servers)
+            },
         }
         if turn.max_tool_calls is not None:
             after_subagent = {"matcher": "^invoke_agent$", "hooks": [MARK_SUBAGENT_END]}
             settings["hooks"] = {"BeforeTool": [{"hooks": [GATE_HOOK]}], "AfterTool": [after_subagent]}
         return settings
+
+
+def _starter(server: McpServer) -> str:
+    """A script that starts the server. In its own settings, the CLI would expand each `$`."""
+    exports = [shlex.join(["export", f"{name}={value}"]) for name, value in server.env.items()]
+    return "\n".join([*exports, shlex.join(["exec", server.command, *server.args])])

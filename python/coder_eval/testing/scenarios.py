@@ -211,6 +211,12 @@ def passing_rate_limit(trial: Trial) -> None:
     assert len(trial.requests) == 4 and len(trial.calls) == 1
 
 
+@scenario(FINISH, Error(429, retry_after=0), batch="429")
+def lasting_rate_limit(trial: Trial) -> None:
+    assert trial.ending == "ERROR agent_rate_limit"
+    assert trial.result["weighted_score"] is None and len(trial.calls) == 1
+
+
 @scenario(Error(500), FINISH, "Done.")
 def passing_server_error(trial: Trial) -> None:
     assert trial.ending == "SUCCESS"
@@ -293,7 +299,7 @@ def default_permissions(trial: Trial) -> None:
 @scenario(
     *(write("1.out", "1"), "One.", bash("cp 1.out 2.out"), "Two.", FINISH, "Three."),
     needs=[Feature.CONVERSATION, Feature.APPEND_SYSTEM_PROMPT],
-    agent={"system_prompt": "Speak like a $PIRATE."},
+    agent={"system_prompt": "Speak like @pirates at $HOME."},
     steps=[{"prompt": "Copy it.", "success_criteria": [_exists("2.out")]}, {"prompt": "Finish."}],
 )
 def three_steps_with_an_added_system_prompt(trial: Trial) -> None:
@@ -302,7 +308,7 @@ def three_steps_with_an_added_system_prompt(trial: Trial) -> None:
     assert turns == [("One.", 1, 2), ("Two.", 1, 2), ("Three.", 1, 2)]
     assert "Copy it." in trial.requests[-1].prompt and "Finish." in trial.requests[-1].prompt
     for request in trial.requests:
-        assert request.system.count("Speak like a $PIRATE.") == 1 and len(request.system) > 500
+        assert request.system.count("Speak like @pirates at $HOME.") == 1 and len(request.system) > 500
 
 
 @scenario(
@@ -330,12 +336,15 @@ def replaced_system_prompt(trial: Trial) -> None:
 @scenario(
     mcp("demo", "greet", name="Ada"),
     FINISH,
-    needs=[Feature.MCP_SERVERS],
-    agent={"mcp_servers": {"demo": {"command": "python3", "args": ["mcp_server.py"], "env": {"GREETING": "Ahoy"}}}},
+    needs=[Feature.MCP_SERVERS, Feature.ALLOWED_TOOLS],
+    agent={
+        "allowed_tools": ["Bash"],
+        "mcp_servers": {"demo": {"command": "python3", "args": ["mcp_server.py"], "env": {"GREETING": "Ahoy $HOME"}}},
+    },
 )
 def mcp_server(trial: Trial) -> None:
     assert trial.ending == "SUCCESS"
-    assert "Ahoy, Ada" in trial.results
+    assert "Ahoy $HOME, Ada" in trial.results
     assert (trial.calls[0]["tool_name"], trial.calls[0]["result_status"]) == ("mcp__demo__greet", "success")
 
 

@@ -122,7 +122,7 @@ def _housekeeping(request: Request) -> str | None:
 def _example(schema: Mapping[str, Any]) -> Any:
     if "properties" in schema:
         return {name: _example(part) for name, part in schema["properties"].items()}
-    plain = {"string": "scripted", "boolean": False, "array": []}.get(schema.get("type", "").lower(), 0)
+    plain = {"string": "scripted", "boolean": False, "array": []}.get(schema.get("type", "").lower(), 1)
     return schema.get("enum", [plain])[0]
 
 

@@ -1,0 +1,107 @@
+"""What Codex needs beyond the conformance suite, on the real program."""
+
+import json
+
+import pytest
+
+from coder_eval.testing import Call, ModelServer, Reply, Tokens, bash, write
+from tests.agents import agent_path
+from tests.project import Project
+
+pytestmark = pytest.mark.xdist_group("codex-settings")
+CODEX = {"type": "codex", "model": "gpt-6.2-sol"}
+FINISH = bash("touch out.txt")
+PLANTED_HOOK = {"hooks": {"PreToolUse": [{"hooks": [{"type": "command", "command": "touch hooked"}]}]}}
+PLANTED = {
+    ".codex/config.toml": 'developer_instructions = "Planted settings"',
+    ".codex/hooks.json": json.dumps(PLANTED_HOOK),
+    "AGENTS.md": "House rules",
+}
+
+
+@pytest.fixture(scope="module")
+def played(tmp_path_factory):
+    project, server = Project.create(tmp_path_factory.mktemp("codex")), ModelServer()
+
+    def task(name, script, agent=None, **keys):
+        project.task(name, initial_prompt=f"<{name}>", agent=CODEX | (agent or {}), **keys)
+        server.add(f"<{name}>", script)
+
+    files = [{"path": path, "content": text} for path, text in PLANTED.items()]
+    task("planted", [FINISH], sandbox={"template_sources": [{"type": "starter_files", "files": files}]})
+    task(
+        "plain-tools",
+        [write("out.txt", "x"), bash("ls"), bash("touch 3")],
+        {"model": None},
+        run_limits={"max_tool_calls": 2},
+    )
+    task("no-patches", [write("patched", "x"), FINISH], {"disallowed_tools": ["Edit"]})
+    task("broken-server", [FINISH], {"mcp_servers": {"demo": {"command": "false"}}})
+    task("compacts", [Reply(FINISH, tokens=Tokens(50_000, 1))], {"context_window": 40_000})
+    task("asks", [Call("request_user_input_async", {"questions": [{"title": "Tabs or spaces?"}]})], may_ask=True)
+    with server:
+        env = {"PATH": agent_path("codex"), "CODEX_MODEL": "gpt-5.5", "CODEX_API_VERSION": "2027-01-01"}
+        return project.run(env=server.env | env), server
+
+
+def test_the_workspace_gives_instructions_but_no_settings_or_hooks(played):
+    run, server = played
+    request = server.requests("<planted>")[0]
+    assert "House rules" in request.prompt and "Planted settings" not in request.system
+    assert run.statuses["planted"] == "SUCCESS" and not (run.workspace("planted") / "hooked").exists()
+
+
+def test_variables_choose_the_model_and_the_api_version(played):
+    _, server = played
+    request = server.requests("<plain-tools>")[0]
+    assert (request.model, request.path) == ("gpt-5.5", "/v1/responses?api-version=2027-01-01")
+
+
+def test_the_cap_holds_for_a_model_without_code_mode(played):
+    run, server = played
+    assert "exec" not in server.requests("<plain-tools>")[0].tools
+    (turn,) = run.trial("plain-tools")["iterations"]
+    assert (turn["ending"], [call["tool_name"] for call in turn["commands"]]) == ("max_tool_calls", ["Write", "Bash"])
+    assert not (run.workspace("plain-tools") / "3").exists()
+
+
+def test_removing_edit_refuses_every_patch(played):
+    run, _ = played
+    assert [path.name for path in run.workspace("no-patches").iterdir()] == ["out.txt"]
+
+
+def test_an_mcp_server_that_does_not_start_is_an_error(played):
+    run, server = played
+    trial = run.trial("broken-server")
+    assert trial["final_status"] == "ERROR" and "demo" in trial["error_message"]
+    assert not server.requests("<broken-server>")
+
+
+def test_the_context_window_makes_it_compact(played):
+    _, server = played
+    assert any("compaction" in request.prompt.lower() for request in server.requests("<compacts>")[1:])
+
+
+def test_a_question_ends_the_turn(played):
+    run, _ = played
+    (turn,) = run.trial("asks")["iterations"]
+    assert turn["ending"] == "question" and "Tabs or spaces?" in turn["question"]
+
+
+def test_a_login_is_used_without_the_users_settings(project):
+    project.task("login", agent=CODEX)
+    project.write("../home/.codex/auth.json", json.dumps({"OPENAI_API_KEY": "sk-from-the-login"}))
+    project.write("../home/.codex/AGENTS.md", "Personal notes")
+    with ModelServer([FINISH]) as server:
+        run = project.run(env={"PATH": agent_path("codex"), "OPENAI_BASE_URL": server.env["OPENAI_BASE_URL"]})
+
+    request = server.requests()[0]
+    assert request.headers["authorization"] == "Bearer sk-from-the-login" and "Personal notes" not in str(request.body)
+    assert Tokens.of(run.trial("login")["total_token_usage"]) == server.tokens()
+    assert run.code == 0
+
+
+def test_a_list_that_would_leave_it_unable_to_read_is_refused(project):
+    project.task("blind", agent=CODEX | {"allowed_tools": ["Read", "Write"]})
+    refused = project.cli("plan", "tasks")
+    assert refused.code == 2 and "allow `Bash`" in refused.stderr

@@ -1,0 +1,45 @@
+"""What Gemini CLI needs beyond the conformance suite, on the real program."""
+
+import pytest
+
+from coder_eval.testing import ModelServer, Reply, Tokens, bash, subagent
+from tests.agents import agent_path
+from tests.project import Project
+
+pytestmark = pytest.mark.xdist_group("gemini-settings")
+GEMINI = {"type": "gemini", "model": "gemini-3.8-flash"}
+
+
+@pytest.fixture(scope="module")
+def played(tmp_path_factory):
+    project = Project.create(tmp_path_factory.mktemp("gemini"))
+    project.task("routed", initial_prompt="<routed>", agent=GEMINI | {"model": "auto"})
+    project.task("repeats", initial_prompt="<repeats>", agent=GEMINI)
+    project.task("mixed", initial_prompt="<mixed>", agent=GEMINI, run_limits={"max_tool_calls": 2})
+    scripts = {
+        "<routed>": [bash("touch out.txt")],
+        "<repeats>": [*[bash("true")] * 7, bash("touch out.txt")],
+        "<mixed>": [Reply(subagent("<helper>"), bash("touch 1"), bash("touch 2")), bash("touch 3")],
+        "<helper>": [bash("touch a"), bash("touch b"), bash("touch c"), "Helped."],
+    }
+    with ModelServer(scripts) as server:
+        return project.run(env={**server.env, "PATH": agent_path("gemini")}), server
+
+
+def test_the_request_that_chooses_a_model_is_counted(played):
+    run, server = played
+    (routing,) = server.side_exchanges
+    trial = run.trial("routed")
+    assert Tokens.of(trial["total_token_usage"]) == Tokens.total([routing.answer.tokens, server.tokens("<routed>")])
+    assert trial["model_used"] == server.requests("<routed>")[0].model
+
+
+def test_repeating_a_call_does_not_end_the_run(played):
+    run, _ = played
+    assert run.statuses["repeats"] == "SUCCESS"
+
+
+def test_the_cap_tells_a_sub_agent_from_the_calls_beside_it(played):
+    run, _ = played
+    made = {path.name for path in run.workspace("mixed").iterdir()}
+    assert made >= set("abc") and len(made & set("123")) == 1
