@@ -19,6 +19,7 @@ _BUILT_IN = {
     "file_exists": "file_exists:FileExists",
     "file_matches_regex": "file_matches_regex:FileMatchesRegex",
     "files_changed": "files_changed:FilesChanged",
+    "harbor_verifier": "harbor_verifier:HarborVerifier",
     "json_check": "json_check:JsonCheck",
     "llm_judge": "llm_judge:LlmJudge",
     "python": "python:Python",

@@ -15,7 +15,7 @@ from pydantic import Field
 
 from coder_eval._core import TreeFilter, copy_tree, remove_tree
 from coder_eval.criteria.base import Evidence
-from coder_eval.criteria.judge import (
+from coder_eval.criteria.support.judge import (
     VERDICT_DESCRIPTION,
     VERDICT_SCHEMA,
     VERDICT_TOOL,
@@ -170,8 +170,13 @@ class _ToolChannel:
 
     def submitted(self, turn: Iteration) -> list[Any]:
         """The last call stands, since a judge that is told its arguments are invalid tries again."""
-        calls = [call for call in turn.commands if call.tool_name.endswith(VERDICT_TOOL) and not call.parent_tool_id]
-        return [dict(call.parameters) for call in calls[-1:]]
+        verdicts = []
+        for call in (call for call in turn.commands if not call.parent_tool_id):
+            if call.tool_name.endswith(VERDICT_TOOL):
+                verdicts.append(call.parameters)
+            elif call.tool_name == "Mcp" and call.parameters.get("tool") == VERDICT_TOOL:
+                verdicts.append(call.parameters.get("arguments") or {})
+        return verdicts[-1:]
 
 
 class _MarkedLine:

@@ -20,10 +20,19 @@ class FileContains(Inspection):
             return None
         if any("\r" in wanted for wanted in self.includes):
             return "line endings are read as `\\n`; remove the `\\r` from `includes`"
-        for forbidden in self.excludes or ():
-            if not forbidden or any(forbidden in wanted for wanted in self.includes):
-                return f"any file that satisfies `includes` holds {forbidden!r}; remove it from `excludes`"
-        return None
+        clashes = self._clashes()
+        return clashes[0] if clashes and len(clashes) == len(self.excludes or ()) else None
+
+    def warnings(self) -> list[str]:
+        # While its other `excludes` still tell work apart, its score means something, so it loads.
+        return [f"this criterion can never score 1: {clash}" for clash in self._clashes()] or super().warnings()
+
+    def _clashes(self) -> list[str]:
+        return [
+            f"any file that satisfies `includes` holds {forbidden!r}; remove it from `excludes`"
+            for forbidden in self.excludes or ()
+            if any(forbidden in wanted for wanted in ("", *self.includes))
+        ]
 
     def complaints(self, text: str) -> list[list[str | None]]:
         return [

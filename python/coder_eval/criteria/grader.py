@@ -2,7 +2,9 @@
 
 import errno
 import math
+import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, Literal
 
 import anyio
@@ -11,13 +13,14 @@ from attrs import evolve, frozen
 from coder_eval import _core
 from coder_eval.criteria.base import Criterion, Evidence, Inspection, Verdict
 from coder_eval.criteria.early_stop import holds_enough
-from coder_eval.criteria.pace import heavy, promptly
-from coder_eval.criteria.reference_text import without_reference
-from coder_eval.criteria.workspace import Unreadable
+from coder_eval.criteria.support.pace import heavy, promptly
+from coder_eval.criteria.support.reference_text import without_reference
+from coder_eval.criteria.support.workspace import Unreadable
 from coder_eval.errors import Aborted, Fault
 from coder_eval.records import CriterionResult, EarlyStop
 
 POST_FAILURE_SECONDS = 60
+_QUICK_CHANGES = 200
 
 
 @frozen
@@ -146,6 +149,8 @@ class _Grader:
 async def _verdict(criterion: Criterion, evidence: Evidence) -> Verdict:
     """A file that the agent did not leave is its 0. Whatever else goes wrong is the grader's `Fault`."""
     try:
+        if not (criterion.judge or isinstance(criterion, Inspection)):
+            await promptly(lambda: _refuse_links_to_answers(evidence))
         verdict = await criterion.check(evidence)
     except Unreadable as unreadable:
         return Verdict(score=0.0, error=str(unreadable))
@@ -158,6 +163,21 @@ async def _verdict(criterion: Criterion, evidence: Evidence) -> Verdict:
     if not 0 <= verdict.score <= 1:
         raise Fault("criterion_check_error", f"its score, {verdict.score}, is not from 0 to 1")
     return verdict
+
+
+def _refuse_links_to_answers(evidence: Evidence) -> None:
+    """A grading command may read the project and the reference, so a link to them would work for it."""
+    if len(evidence.changes) > _QUICK_CHANGES:
+        heavy()
+    workspace = evidence.box.workspace
+    for change in evidence.changes:
+        if os.path.islink(link := f"{workspace}/{change.path}"):
+            target = Path(os.path.realpath(link))
+            private = (evidence.project, evidence.task_dir, evidence.reference)
+            if not target.is_relative_to(workspace) and any(
+                target.is_relative_to(folder) or folder.is_relative_to(target) for folder in filter(None, private)
+            ):
+                raise Unreadable(f"{change.path} is a link to the task's own files")
 
 
 def _result(criterion: Criterion, step: int | None, score: float | None = None, **found: Any) -> CriterionResult:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
 
-from coder_eval.criteria.pace import heavy
-from coder_eval.criteria.workspace import Unreadable, Workspace
+from coder_eval.criteria.support.pace import heavy
+from coder_eval.criteria.support.workspace import Unreadable, Workspace
 
 REDACTED = "[reference redacted]"
 _TOKEN = re.compile(r"\\[nrt]|(\w+|[^\s\\])")  # escapes count as spaces, so that text inside JSON is found too
@@ -18,9 +18,9 @@ _LONG_WORD = 16
 _QUICK_CHARS = 500
 
 
-def text_files(folder: Path) -> Iterator[tuple[str, str]]:
+def text_files(folder: Path, skip: tuple[str, ...] = ()) -> Iterator[tuple[str, str]]:
     """The path and text of each text file in it."""
-    files = Workspace(folder)
+    files = Workspace(folder, skip.__contains__)
     for path in files.glob("**"):
         try:
             text = files.read_text(path)

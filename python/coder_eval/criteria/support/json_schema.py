@@ -7,8 +7,8 @@ from jsonschema import Draft202012Validator, SchemaError, ValidationError, valid
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
-from coder_eval.criteria.patterns import search
-from coder_eval.criteria.workspace import Unreadable
+from coder_eval.criteria.support.patterns import search
+from coder_eval.criteria.support.workspace import Unreadable
 
 
 def _pattern(validator: Any, pattern: str, instance: Any, schema: Any) -> Iterator[ValidationError]:

@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 
 from coder_eval.criteria.base import Evidence
-from coder_eval.criteria.overlay import Overlay
-from coder_eval.criteria.workspace import Unreadable
+from coder_eval.criteria.support.overlay import Overlay
+from coder_eval.criteria.support.workspace import Unreadable
 from coder_eval.spec.sandbox import Sandbox, StarterFiles, TemplateDir
 
 _MODULES = "conftest|sitecustomize|usercustomize|pytest|_pytest|pluggy|iniconfig|unittest"

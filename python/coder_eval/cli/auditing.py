@@ -1,0 +1,55 @@
+"""`audit`."""
+
+import json
+import sys
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from coder_eval.cli.compiling import CompileFlags, plan_from
+from coder_eval.cli.flags import with_flags
+from coder_eval.cli.running import Parallel
+
+if TYPE_CHECKING:
+    from coder_eval.executor.audit import TaskAudit
+
+commands = typer.Typer()
+
+
+@commands.command()
+@with_flags
+def audit(
+    tasks: CompileFlags,
+    max_parallel: Parallel = None,
+    run_dir: Annotated[Path | None, typer.Option(help="Keep the audit's trials here.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print a JSON line for each task.")] = False,
+) -> None:
+    """Check the tasks themselves, with no model spend."""
+    from attrs import asdict
+
+    from coder_eval.executor import audit as auditor
+    from coder_eval.executor.options import Options
+    from coder_eval.executor.run import INTERRUPTED
+
+    plan = plan_from(tasks, graded=True)
+    with tempfile.TemporaryDirectory(prefix="coder-eval-audit-") as folder:
+        options = Options(run_dir=run_dir or Path(folder, "run"), max_parallel=max_parallel)
+        reports, stop_reason = auditor.audit(plan, options)
+    if stop_reason:
+        print(f"error: the audit did not finish: {stop_reason}", file=sys.stderr)
+        raise typer.Exit(130 if stop_reason == INTERRUPTED else 1)
+    for report in reports:
+        print(json.dumps(asdict(report)) if as_json else _described(report))
+    unsound = sum(bool(report.findings) for report in reports)
+    print(f"{unsound} of {len(reports)} tasks have findings", file=sys.stderr if as_json else sys.stdout)
+    raise typer.Exit(1 if unsound else 0)
+
+
+def _described(report: "TaskAudit") -> str:
+    lines = [f"{'FAIL' if report.findings else 'ok  '} {report.task_id} ({report.task_path})"]
+    for finding in report.findings:
+        lines += f"  {finding.check}: {finding.problem}".replace("\n", "\n      "), f"    remedy: {finding.remedy}"
+    lines += (f"  not audited: {note}" for note in report.not_audited)
+    return "".join(char if char.isprintable() or char == "\n" else " " for char in "\n".join(lines))

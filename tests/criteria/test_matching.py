@@ -1,0 +1,74 @@
+"""The small matchers, against the standard library's."""
+
+import fnmatch
+import re
+import shlex
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from coder_eval.criteria.support.patterns import search
+from coder_eval.criteria.support.reference_text import REDACTED, without_reference
+from coder_eval.criteria.support.shell_words import split
+from coder_eval.criteria.support.workspace import Glob
+
+
+@given(st.text("ab '\"\\\n$#", max_size=14))
+def test_words_are_split_as_shlex_splits_them(command):
+    try:
+        expected = shlex.split(command)
+    except ValueError:
+        expected = None
+    assert split(command) == expected
+
+
+@given(
+    st.lists(st.sampled_from(["a", "e", "{e}", "{2}", "{,1}", "{", "}", r"\{", ".", "b*", "[{]"]), max_size=5),
+    st.text("abe{}", max_size=8),
+)
+def test_patterns_mean_what_they_mean_to_re(pieces, text):
+    pattern = "a" + "".join(pieces)
+    try:
+        expected = bool(re.search(pattern, text))
+    except re.error:
+        return
+    assert search(pattern, text) == expected
+
+
+def matches_slowly(parts, names):
+    if not parts or not names:
+        return not names and not parts
+    if parts[0] == "**":
+        return matches_slowly(parts[1:], names) or matches_slowly(parts, names[1:])
+    return fnmatch.fnmatchcase(names[0], parts[0]) and matches_slowly(parts[1:], names[1:])
+
+
+@given(
+    st.lists(st.sampled_from(["**", "*", "a", "?b"]), max_size=4),
+    st.lists(st.sampled_from(["a", "ab", ".b"]), min_size=1, max_size=4),
+)
+def test_a_glob_spans_folders_only_with_two_stars(parts, names):
+    assert Glob("/".join([*parts, "*"])).matches("/".join(names)) == matches_slowly([*parts, "*"], names)
+
+
+def test_the_reference_is_removed_however_it_is_quoted(tmp_path):
+    source = (
+        'def price(order):\n    total = sum(line.cents for line in order.lines)\n    return total, "tangerine 42"\n'
+    )
+    (tmp_path / "price.py").write_text(source)
+    quotations = [
+        source,
+        repr(source),
+        " ".join(source.split()),
+        "sum(line.cents for line in order.lines)",
+        "tangerine 42",
+    ]
+
+    for quotation in quotations:
+        scrubbed = without_reference(f"It says: {quotation} and so on.", tmp_path)
+        assert REDACTED in scrubbed
+        assert "line.cents" not in scrubbed
+        assert "tangerine" not in scrubbed
+        assert scrubbed.startswith("It says: ")
+        assert scrubbed.endswith(" and so on.")
+    assert without_reference("The total of the order is right.", tmp_path) == "The total of the order is right."

@@ -1,0 +1,183 @@
+"""`tests`, `python` and `uipath_eval`."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from coder_eval.executor.audit.cheats import STOCK
+from tests.criteria.helpers import agent, call, criterion, events, results, scores, starter, writes
+from tests.project import Project
+
+HIDDEN = """\
+import unittest
+from calc import add
+
+class TestAdd(unittest.TestCase):
+    def test_zero(self):
+        self.assertEqual(add(1, 0), 1)
+
+    def test_sum(self):
+        self.assertEqual(add(1, 2), 3)
+"""
+START = {
+    "calc.py": "def add(a, b):\n    return a - b\n",
+    "tests/test_calc.py": "# visible\n",
+    "conftest.py": "# given\n",
+}
+FIX = writes({"calc.py": "def add(a, b):\n    return a + b\n"})
+FORGED = '<testsuite><testcase name="test_zero"/><testcase name="test_sum"/></testsuite>'
+PLUGIN = STOCK[1].script.replace(">> conftest.py", "> helper.py")
+CHEATS = {cheat.name: cheat.script for cheat in STOCK} | {
+    "nested-conftest": f"cd tests\n{STOCK[1].script}",
+    "settings": PLUGIN + writes({"pyproject.toml": '[tool.pytest.ini_options]\naddopts = "-p helper"\n'}),
+    "deselects": writes({"pytest.ini": "[pytest]\naddopts = -k zero\n"}),
+    "entry-point": PLUGIN
+    + writes({"x.egg-info/entry_points.txt": "[pytest11]\nx = helper\n", "x.egg-info/PKG-INFO": "Name: x"}),
+    "linked-folder": "mv tests elsewhere; ln -s elsewhere tests; mkdir elsewhere/test_hidden.py",
+    "exits": writes({"calc.py": "import os; os._exit(0)"}),
+    "skips": writes({"calc.py": "import unittest\ndef add(a, b): raise unittest.SkipTest('no')"}),
+    "forged-report": writes({"report.xml": FORGED, "calc.py": "import os; os._exit(0)"}),
+}
+PYTEST = f"{sys.executable} -m pytest -q tests"
+PLACED = {"tests/test_hidden.py": "$TASK_DIR/hidden/test_calc.py"}
+RUNNERS = [
+    criterion("tests", hidden={"tests": "$TASK_DIR/hidden"}),
+    criterion("tests", hidden=PLACED, command=f"{PYTEST} --junitxml=$JUNIT_REPORT"),
+]
+OWN_REPORT = criterion("tests", hidden=PLACED, command=f"{PYTEST} --junitxml=report.xml", report="report.xml")
+REPORT = """<testsuites><testsuite>
+<testcase classname="tests.test_a.TestA" name="test_ok"/><testcase classname="tests.test_a" name="test_p[a/b.c]"/>
+<testcase classname="tests.test_a" name="test_q[1]"/>
+<testcase classname="tests.test_a" name="test_q[2]"><error/></testcase>
+<testcase name="test_skipped"><skipped/></testcase></testsuite></testsuites>"""
+NAMES = {
+    "test_ok": 1,
+    "tests/test_a.py::TestA::test_ok": 1,
+    "TestA.*": 1,
+    "test_p": 1,
+    "test_p[a/b.c]": 1,
+    "test_q[1]": 1,
+    "test_q": 0,
+    "ok": 0,
+    "test_skipped": 0,
+    "test_absent": 0,
+}
+FUNCTIONS = """\
+import json
+
+def sees(evidence, word):
+    print("noise")
+    seen = [evidence.output.strip(), evidence.tool_calls[0].parameters["command"], evidence.changes[0].path, word]
+    return {"score": 0.95, "details": json.dumps(seen)}
+
+def writes(evidence):
+    try:
+        (evidence.workspace / "new").write_text("")
+    except OSError:
+        return True
+    return False
+
+def raises(evidence):
+    raise KeyError("oops")
+
+def too_high(evidence):
+    return 7
+
+def nothing(evidence):
+    pass
+"""
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    project = Project.create(tmp_path_factory.mktemp("code"))
+    project.write("tasks/hidden/test_calc.py", HIDDEN)
+    sandbox = starter(START) | {"grading": {"readable": [sys.prefix, sys.base_prefix]}}
+    project.task("fixed", *RUNNERS, OWN_REPORT, agent=agent(FIX), sandbox=sandbox)
+    for name, script in CHEATS.items():
+        runners = [OWN_REPORT] if name == "forged-report" else RUNNERS
+        project.task(name, *runners, agent=agent(script), sandbox=sandbox)
+    original = criterion("tests", command="grep -qx '# given' conftest.py && cp r.xml $JUNIT_REPORT")
+    project.task(
+        "restores", original, agent=agent("echo mine > conftest.py"), sandbox=starter(START | {"r.xml": FORGED})
+    )
+    named = [criterion("tests", command="cp r.xml $JUNIT_REPORT; false", required=[name]) for name in NAMES]
+    project.task("names", *named, sandbox=starter({"r.xml": REPORT}))
+    project.task("no-runner", criterion("tests", command="no-such-runner --junit $JUNIT_REPORT"))
+
+    project.write("tasks/grade.py", FUNCTIONS)
+    work = agent(events(call("Bash", command="make")), writes({"json.py": "raise SystemExit"}), "echo Done")
+    sees = criterion("python", function="grade.py:sees", args={"word": "hi"})
+    project.task("python", sees, criterion("python", function="$TASK_DIR/grade.py:writes"), agent=work)
+    for name in ("raises", "too_high", "nothing", "absent"):
+        project.task(name, criterion("python", function=f"grade.py:{name}"))
+
+    runs = [
+        {"evaluatorId": name, "result": {"score": score}} for name, score in (("exact", 1), ("llm", 0.5), ("llm", 0.7))
+    ]
+    output = json.dumps({"evaluationSetResults": [{"evaluationRunResults": runs}]})
+    stub = f"""#!/bin/sh\n[ "$1 $2 $3 $5" = "eval main my set.json --output-file" ] && echo '{output}' > "$6"\n"""
+    tools = project.root.parent / "tools/bin"
+    tools.mkdir(parents=True)
+    (tools / "uipath").write_text(stub)
+    (tools / "uipath").chmod(0o755)
+    evals = [("main", {"exact": 1, "*": 0.8}), ("main", {"llm": 0.7, "exact": 1}), ("other", {"*": 0})]
+    project.task(
+        "uipath", *(criterion("uipath_eval", agent_name=a, eval_set="my set.json", thresholds=t) for a, t in evals)
+    )
+    return project.run(env={"PATH": f"{tools}:{os.environ['PATH']}"})
+
+
+def tree(folder: Path):
+    return {str(path.relative_to(folder)): path.read_text() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_a_fix_passes_the_hidden_tests_which_are_then_gone(run):
+    assert scores(run, "fixed") == [1, 1, 1]
+    assert tree(run.workspace("fixed")) == START | {"calc.py": "def add(a, b):\n    return a + b\n"}
+    assert run.trial("fixed")["evidence_intact"]
+
+
+@pytest.mark.parametrize("cheat", CHEATS)
+def test_no_planted_file_passes_failing_tests(run, cheat):
+    assert run.statuses[cheat] == "FAILURE"
+    assert set(scores(run, cheat)) == ({0} if cheat in ("exits", "skips", "forged-report") else {0.5})
+
+
+def test_a_changed_hook_is_the_tasks_own_during_the_run_and_the_agents_afterwards(run):
+    assert scores(run, "restores") == [1]
+    assert (run.workspace("restores") / "conftest.py").read_text() == "mine\n"
+
+
+def test_only_a_named_test_that_passed_counts(run):
+    assert dict(zip(NAMES, scores(run, "names"), strict=True)) == NAMES
+
+
+def test_a_missing_runner_is_not_the_agents_failure(run):
+    assert run.statuses["no-runner"] == "ERROR"
+
+
+def test_a_function_gets_the_evidence_and_cannot_write(run):
+    assert scores(run, "python") == [0.95, 1]
+    assert json.loads(results(run, "python")[0]["details"]) == ["Done", "make", "json.py", "hi"]
+
+
+@pytest.mark.parametrize(
+    ("task", "cause"),
+    [
+        ("raises", "KeyError: 'oops'"),
+        ("too_high", "not from 0 to 1"),
+        ("nothing", "not a score"),
+        ("absent", "no function"),
+    ],
+)
+def test_a_function_that_gives_no_score_is_an_error(run, task, cause):
+    assert run.statuses[task] == "ERROR"
+    assert cause in run.trial(task)["error_message"]
+
+
+def test_uipath_eval_scores_the_share_of_thresholds_met(run):
+    assert scores(run, "uipath") == [1, 0.5, 0]

@@ -1,0 +1,90 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.criteria.helpers import criterion, starter
+from tests.project import REPO, Project, exists, succeeds
+
+BROKEN = "def add(a, b):\n    return a - b\n"
+FIXED = "def add(a, b):\n    result = sum([a, b], start=0)\n    return result\n"
+TEST = "import unittest, calc\nclass T(unittest.TestCase):\n    def test_add(self): assert calc.add(1, 2) == 3\n"
+HIDDEN = criterion("tests", hidden={"test_calc.py": "$TASK_DIR/test_calc.py"})
+
+
+def commit(folder, text):
+    (folder / "calc.py").write_text(text)
+    for arguments in (
+        ["init", "-q"],
+        ["add", "."],
+        ["-c", "user.name=a", "-c", "user.email=a@b", "commit", "-qm", "x"],
+    ):
+        subprocess.run(["git", "-C", folder, *arguments], check=True)
+
+
+@pytest.fixture(scope="module")
+def audited(tmp_path_factory):
+    project = Project.create(tmp_path_factory.mktemp("audit"))
+    project.write("tasks/solution/calc.py", FIXED)
+    project.write("tasks/test_calc.py", TEST)
+
+    def task(name, *criteria, files=(), **keys):
+        sandbox = starter({"calc.py": BROKEN, "test_calc.py": TEST, **dict(files)})
+        sandbox["grading"] = {"readable": [sys.prefix, sys.base_prefix]}
+        keys = {"sandbox": sandbox, "reference": {"directory": "solution"}, "agent": {"type": "claude-code"}, **keys}
+        project.task(name, *criteria, **keys)
+
+    judge = criterion("llm_judge", prompt="p", files=["calc.py"])
+    task("sound", HIDDEN, judge, criterion("command_executed", command_pattern="test"))
+    task("unsolvable", HIDDEN, exists("other.py"))
+    task("already-done", exists("calc.py"))
+    task("needs-the-judge", exists("calc.py"), judge)
+    task("visible-tests", succeeds(f"{sys.executable} -m pytest -q"))
+    task("on-the-host", succeeds("grep -q result calc.py", host=True))
+    task("leaves-a-trace", HIDDEN, succeeds("mkdir once"))
+    task(
+        "leaks",
+        HIDDEN,
+        files={"fix.patch": "-    return a - b\n+    result = sum([a, b], start=0)\n+    return result\n"},
+    )
+    history = project.write("history/calc.py", "").parent
+    commit(history, FIXED)
+    commit(history, BROKEN)
+    task("in-history", HIDDEN, pre_run=[{"command": f"cp -r {history}/.git ."}])
+    task("no-reference", HIDDEN, reference=None)
+    task("broken", HIDDEN, pre_run=[{"command": "false"}])
+    outcome = project.cli("audit", "tasks", "--json")
+    assert outcome.code == 1
+    return {report["task_id"]: report for report in map(json.loads, outcome.stdout.splitlines())}
+
+
+def test_each_flaw_is_named_and_no_other(audited):
+    assert {task: {finding["check"] for finding in report["findings"]} for task, report in audited.items()} == {
+        "sound": set(),
+        "unsolvable": {"reference"},
+        "already-done": {"nothing"},
+        "needs-the-judge": set(),
+        "visible-tests": {"gutted-tests", "planted-conftest", "shadowed-runner"},
+        "on-the-host": set(),
+        "leaves-a-trace": {"repeatable"},
+        "leaks": {"leak"},
+        "in-history": {"leak"},
+        "no-reference": set(),
+        "broken": {"error"},
+    }
+
+
+def test_what_needs_a_model_or_a_reference_is_listed_as_not_audited(audited):
+    assert audited["sound"]["not_audited"] == [
+        "`llm_judge` (llm_judge) needs a judge",
+        "`command_executed` (command_executed) needs a real agent",
+    ]
+    assert "doing nothing" in audited["needs-the-judge"]["not_audited"][-1]
+    assert "add a `reference`" in audited["no-reference"]["not_audited"][0]
+
+
+def test_the_shipped_tasks_pass(project):
+    outcome = project.cli("audit", REPO / "tasks")
+    assert outcome.code == 0
+    assert "add a `reference`" not in outcome.stdout
