@@ -1,8 +1,8 @@
 """A service that runs for the length of a block."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
-from typing import TypeVarTuple
+from typing import Any, TypeVarTuple
 
 import anyio
 
@@ -10,7 +10,9 @@ Arguments = TypeVarTuple("Arguments")
 
 
 @asynccontextmanager
-async def in_background(serve: Callable[[*Arguments], Awaitable[None]], *arguments: *Arguments) -> AsyncIterator[None]:
+async def in_background(
+    serve: Callable[[*Arguments], Coroutine[Any, Any, None]], *arguments: *Arguments
+) -> AsyncIterator[None]:
     """An error in the block comes out as itself, and not in a group."""
     try:
         async with anyio.create_task_group() as group:

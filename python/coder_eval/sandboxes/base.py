@@ -47,8 +47,9 @@ class Output:
 
 
 class Process(Protocol):
-    stderr: str
-    """The end of it, once the program has ended."""
+    @property
+    def stderr(self) -> str:
+        """The end of it, once the program has ended."""
 
     async def read(self) -> bytes:
         """The next chunk of stdout; empty once the program has exited and all that it wrote is read."""

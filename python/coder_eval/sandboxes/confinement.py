@@ -76,7 +76,10 @@ def _mounts(policy: Policy, scratch: str) -> tuple[str, ...]:
     in_tmp = (path.split("/") for path in (scratch + "/", *policy.paths, *policy.links) if path.startswith("/tmp/"))
     shields = sorted({"/".join(parts[:3]) for parts in in_tmp if len(parts) > 3} - policy.paths.keys())
     mounts = [*(("--tmpfs", folder) for folder in shields), *(_mount(*entry) for entry in policy.paths.items())]
-    mounts = sorted([*mounts, ("--proc", "/proc"), ("--dev", "/dev")], key=lambda mount: mount[-1])
+    mounts += [("--proc", "/proc"), ("--dev", "/dev")]
+    if os.geteuid() == 0:  # needs no capability to change the kernel's settings, and so to have it run a program
+        mounts.append(("--ro-bind", "/proc/sys", "/proc/sys"))
+    mounts.sort(key=lambda mount: mount[-1])
     mounts += [("--symlink", target, link) for link, target in policy.links.items()]
     return tuple(word for mount in mounts for word in mount)
 

@@ -6,20 +6,17 @@ that put that folder on its path. Graders run the folder's own programs, so the 
 
 import os
 import shlex
-import shutil
-import sys
-import sysconfig
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from anyio.to_thread import run_sync
 from attrs import Factory, define
 
 from coder_eval import _core
+from coder_eval.errors import Fault
 from coder_eval.sandboxes.workspace import EVERYTHING, Sources
 from coder_eval.spec.sandbox import Sandbox
 
-_SITE = f"lib/python{sysconfig.get_config_var('LDVERSION').rstrip('d')}/site-packages"
 _NODE_MANIFESTS = ("package.json", "package-lock.json", ".npmrc")
 
 _PIP = '#!/bin/sh\nexec "${0%/*}/python" -m pip "$@"\n'
@@ -58,32 +55,49 @@ class Environments:
 async def set_up_environments(sources: Sources, spec: Sandbox, workspace: Path, populate: bool) -> Environments:
     made = Environments()
     if spec.node:
-        manifests = await run_sync(_read_manifests, workspace) if populate else ()
-        made.agent_path.append(f"{workspace}/node_modules/.bin")
-        if packages := spec.node.env_packages:
-            built = await sources.once(
-                ("node", packages, manifests), partial(_build_node, sources, packages, manifests)
-            )
-            if populate:
-                await run_sync(_core.copy_tree, built / "node_modules", workspace, EVERYTHING, "node_modules")
-            made.readable.append(f"{built}/node_modules")
-            made.grader_path.append(f"{built}/node_modules/.bin")
+        await _set_up_node(sources, spec.node.env_packages, workspace, populate, made)
     if spec.python:
-        packages = spec.python.env_packages
-        local = tuple(package for package in packages if package.startswith((".", "-e", "-r")))
-        shared = tuple(package for package in packages if package not in local)
-        built = await sources.once(("python", shared), partial(_build_python, sources, shared))
-        venv = workspace / ".venv"
-        if populate and not os.path.lexists(venv):
-            await run_sync(_core.copy_tree, built / "skeleton", venv, EVERYTHING)
-        if populate and local:
-            await _pip_install(sources, venv, [word for entry in local for word in shlex.split(entry)], workspace)
-        made.readable.append(f"{built}/packages")
-        made.agent_path.append(f"{venv}/bin")
-        made.grader_path.append(f"{built}/packages/bin")
-        made.variables |= {"VIRTUAL_ENV": str(venv), "CODER_EVAL_PACKAGES": f"{built}/packages"}
-        made.grader_variables["CODER_EVAL_AGENT_SITE"] = f"{venv}/{_SITE}"
+        await _set_up_python(sources, spec.python.env_packages, workspace, populate, made)
     return made
+
+
+async def _set_up_node(
+    sources: Sources, packages: tuple[str, ...], workspace: Path, populate: bool, made: Environments
+) -> None:
+    made.agent_path.append(f"{workspace}/node_modules/.bin")
+    if not packages:
+        return
+    manifests = await run_sync(_read_manifests, workspace) if populate else ()
+    built = await sources.once(("node", packages, manifests), partial(_build_node, sources, packages, manifests))
+    if populate:
+        await run_sync(_core.copy_tree, built / "node_modules", workspace, EVERYTHING, "node_modules")
+    made.readable.append(f"{built}/node_modules")
+    made.grader_path.append(f"{built}/node_modules/.bin")
+
+
+async def _set_up_python(
+    sources: Sources, packages: tuple[str, ...], workspace: Path, populate: bool, made: Environments
+) -> None:
+    local = tuple(package for package in packages if package.startswith((".", "-e", "-r")))
+    shared = tuple(package for package in packages if package not in local)
+    built = await sources.once(("python", shared), partial(_build_python, sources, shared))
+    if not (site := _site_packages(built / "packages")):
+        return
+    venv = workspace / ".venv"
+    if populate and not os.path.lexists(venv):
+        await run_sync(_core.copy_tree, built / "skeleton", venv, EVERYTHING)
+    if populate and local:
+        await _pip_install(sources, venv, [word for entry in local for word in shlex.split(entry)], workspace)
+    made.readable.append(f"{built}/packages")
+    made.agent_path.append(f"{venv}/bin")
+    made.grader_path.append(f"{built}/packages/bin")
+    made.variables |= {"VIRTUAL_ENV": str(venv), "CODER_EVAL_PACKAGES": f"{built}/packages"}
+    made.grader_variables["CODER_EVAL_AGENT_SITE"] = f"{venv}/{site}"
+
+
+@cache
+def _site_packages(venv: Path) -> str:
+    return next((str(site.relative_to(venv)) for site in venv.glob("lib/python*/site-packages")), "")
 
 
 def _read_manifests(workspace: Path) -> tuple[tuple[str, bytes], ...]:
@@ -100,10 +114,15 @@ async def _build_node(
 
 
 async def _build_python(sources: Sources, packages: tuple[str, ...], folder: Path) -> None:
-    await run_sync(_make_shared, folder / "packages")
+    shared, skeleton = folder / "packages", folder / "skeleton"
+    if not await sources.make_venv(shared):
+        if packages:
+            raise Fault("package_install_error", "`sandbox.python.env_packages` needs an image with `python3 -m venv`")
+        return
+    await run_sync(_finish_shared, shared, skeleton)
     if packages:
-        await _pip_install(sources, folder / "packages", ["--ignore-installed", *packages], folder)
-    await run_sync(_make_skeleton, folder / "skeleton", folder / "packages")
+        await _pip_install(sources, shared, ["--ignore-installed", *packages], folder)
+    await run_sync(_finish_skeleton, skeleton, shared)
 
 
 async def _pip_install(sources: Sources, venv: Path, arguments: list[str], cwd: Path) -> None:
@@ -111,36 +130,24 @@ async def _pip_install(sources: Sources, venv: Path, arguments: list[str], cwd: 
     await sources.set_up("install the Python packages", "package_install_error", argv, cwd)
 
 
-def _make_venv(folder: Path) -> None:
-    """One that can be moved."""
-    import venv
-
-    venv.create(folder, system_site_packages=True, symlinks=True)
-    shutil.rmtree(folder / "include")
-    for script in (folder / "bin").glob("[Aa]ctivate*"):
-        script.unlink()
+def _finish_shared(shared: Path, skeleton: Path) -> None:
+    """Takes out what names the environment's own path, and copies the rest while it is still small."""
+    for fixed in (*shared.glob("bin/[Aa]ctivate*"), shared / "include"):
+        _core.remove_tree(fixed)
     for name in ("pip", "pip3"):
-        _core.write_file(folder, f"bin/{name}", _PIP.encode(), executable=True)
+        _core.write_file(shared, f"bin/{name}", _PIP.encode(), executable=True)
+    _core.copy_tree(shared, skeleton, EVERYTHING)
+    site = shared / _site_packages(shared)
+    (site / "zz_coder_eval.pth").write_text("import coder_eval_site\n")
+    (site / "coder_eval_site.py").write_text(_GRADER_SITE)
 
 
-def _make_shared(folder: Path) -> None:
-    _make_venv(folder)
-    # pip runs from the wheel that Python ships, which spares the seconds that installing it takes.
-    homes = (sysconfig.get_config_var("WHEEL_PKG_DIR"), f"{sysconfig.get_path('stdlib')}/ensurepip/_bundled")
-    wheels = [str(wheel) for home in homes if home for wheel in Path(home).glob("pip-*.whl")]
-    installed = Path(sysconfig.get_path("purelib", vars={"base": sys.base_prefix}), "pip").is_dir()
-    lines = [*([] if installed else wheels[:1]), "import coder_eval_site", ""]
-    (folder / _SITE / "zz_coder_eval.pth").write_text("\n".join(lines))
-    (folder / _SITE / "coder_eval_site.py").write_text(_GRADER_SITE)
-
-
-def _make_skeleton(folder: Path, shared: Path) -> None:
+def _finish_skeleton(folder: Path, shared: Path) -> None:
     """The variable lets a kept workspace find its packages in a later run, when it is graded again."""
-    _make_venv(folder)
     (folder / ".gitignore").write_text("*\n")
     (folder / "bin/activate").write_text(_ACTIVATE)
-    place = f"os.environ.get('CODER_EVAL_PACKAGES', {str(shared)!a})"
-    (folder / _SITE / "coder_eval.pth").write_text(f"import os, site; site.addsitedir({place} + '/{_SITE}')\n")
+    site, place = _site_packages(shared), f"os.environ.get('CODER_EVAL_PACKAGES', {str(shared)!a})"
+    (folder / site / "coder_eval.pth").write_text(f"import os, site; site.addsitedir({place} + '/{site}')\n")
     for program in (shared / "bin").iterdir():
         if program.is_file() and not (folder / "bin" / program.name).exists():
             with program.open("rb") as file:

@@ -2,17 +2,15 @@
 
 import os
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 
 import anyio
 from anyio.to_thread import run_sync
-from attrs import evolve
 
 from coder_eval import _core
-from coder_eval.errors import Fault
 from coder_eval.sandboxes.base import Command, Host, Output, Process, Site
 from coder_eval.sandboxes.confinement import Confinement, Reach
 from coder_eval.sandboxes.environments import Environments, set_up_environments
@@ -49,7 +47,7 @@ class Machine:
 class LocalBox:
     def __init__(self, machine: Machine, spec: Sandbox, site: Site, isolation: str, walls: Confinement, number: int):
         self.isolation = isolation
-        self.origins: list[tuple[str, str]] = []
+        self.origins: Sequence[tuple[str, str]] = ()
         self.opened_ns = time.time_ns() - _CLOCK_TICK_NS
         self._machine, self._spec, self._site, self._walls, self._number = machine, spec, site, walls, number
         self._folders: dict[str, str] = {}

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum
 from functools import cache
+from glob import glob
 from pathlib import Path
 
 from attrs import frozen
@@ -61,7 +62,7 @@ class Policies:
         if grader:
             # A project that is the user's home, or holds it, is much more than a project.
             readable = (*readable, str(host.snapshot), *(() if self._home.is_relative_to(project) else (str(project),)))
-        secrets = (*_ROOTS_SECRETS, *Path("/etc/ssh").glob("ssh_host_*_key")) if os.geteuid() == 0 else ()
+        secrets = (*_ROOTS_SECRETS, *glob("/etc/ssh/ssh_host_*_key")) if os.geteuid() == 0 else ()
         inherited = (folder / name for folder in Path(workspace).parents for name in _AGENT_MEMORY + _AGENT_SETTINGS)
         layers = (
             (Access.HIDDEN, _resolve((self._home, project, host.scratch.parent))),

@@ -16,6 +16,7 @@ import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
+from typing import Protocol
 
 import anyio
 from attrs import Factory, evolve, frozen
@@ -139,10 +140,17 @@ class Supervisor:
             self._inbox += received
 
 
-class Child:
-    """A `Process` on this machine."""
+class Overseer(Protocol):
+    pid: int
+    output: Output | None
 
-    def __init__(self, supervisor: Supervisor, wrappers: int, stdin: int | None, stdout: int, follow: bool) -> None:
+    async def wait(self) -> Output: ...
+
+
+class Child:
+    """A `Process` whose pipes are on this machine."""
+
+    def __init__(self, supervisor: Overseer, wrappers: int, stdin: int | None, stdout: int, follow: bool) -> None:
         self._supervisor = supervisor
         self._wrappers = wrappers
         self._stdin = stdin
@@ -231,7 +239,7 @@ class Launcher:
         with theirs:
             self._parent = subprocess.Popen(
                 [sys.executable, "-I", "-S", "-c", _SERVE, _core.__file__],
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 cwd="/",

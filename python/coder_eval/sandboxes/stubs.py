@@ -28,7 +28,9 @@ _MAX_LOG_BYTES = 64 << 20
 _STUB = """\
 #!/bin/sh
 spool={spool}
-[ -p "$spool/requests" ] && call=$(command -p mktemp -d "$spool/XXXXXXXX") && command -p mkfifo "$call/reply" || exit 125
+[ -p "$spool/requests" ] && call=$(command -p mktemp -d "$spool/XXXXXXXX") || exit 125
+umask 0 # in a container the caller may be another user than the executor
+command -p chmod 777 "$call" && command -p mkfifo "$call/reply" || exit 125
 printf '%s\\0' {tool} "$@" >"$call/argv"
 exec 3<>"$call/reply"
 echo "${{call##*/}}" >"$spool/requests"

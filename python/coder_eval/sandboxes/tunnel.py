@@ -37,17 +37,23 @@ async def tunnel(job: Job, port: int) -> AsyncIterator[Job]:
 
 
 async def _serve(channel: socket.socket, port: int) -> None:
-    async def forward(inner: SocketStream) -> None:
+    await anyio.wait_readable(channel)
+    _, (descriptor,), _, _ = socket.recv_fds(channel, 1, 1)
+    await forward(descriptor, port)
+
+
+async def forward(descriptor: int, port: int) -> None:
+    """Takes a listening socket over, and joins each of its connections to the host's `port`."""
+
+    async def join(inner: SocketStream) -> None:
         with suppress(*_HUNG_UP):
             async with inner, await anyio.connect_tcp("127.0.0.1", port) as outer, anyio.create_task_group() as group:
                 group.start_soon(_relay, inner, outer)
                 await _relay(outer, inner)
                 group.cancel_scope.cancel()
 
-    await anyio.wait_readable(channel)
-    _, (descriptor,), _, _ = socket.recv_fds(channel, 1, 1)
     async with await SocketListener.from_socket(descriptor) as listener:
-        await listener.serve(forward)
+        await listener.serve(join)
 
 
 async def _relay(source: SocketStream, sink: SocketStream) -> None:

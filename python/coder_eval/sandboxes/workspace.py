@@ -2,6 +2,8 @@
 
 import os
 import stat
+import sys
+import sysconfig
 import tempfile
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Hashable
@@ -84,12 +86,28 @@ class Sources:
             cause = "it timed out" if done.exit_code is None else (done.stderr.strip() or done.stdout.strip())[-2000:]
             raise Fault(category, f"could not {what}: {cause}", retryable=True)
 
+    async def make_venv(self, folder: Path) -> bool:
+        """Makes an empty virtual environment. False where there is no Python, which a subclass may find."""
+        await run_sync(_make_venv, folder)
+        return True
+
     async def _check_out(self, repo: Repo) -> Path:
         async def fetch(folder: Path) -> None:
             argv = ("sh", "-c", _CHECK_OUT, "sh", str(folder), repo.url, repo.commit or "HEAD")
             await self.set_up("check the repository out", "git_clone_error", argv, self._host.project)
 
         return await self.once(repo, fetch)
+
+
+def _make_venv(folder: Path) -> None:
+    import venv
+
+    venv.create(folder, system_site_packages=True, symlinks=True)
+    if not Path(sysconfig.get_path("purelib", vars={"base": sys.base_prefix}), "pip").is_dir():
+        # pip runs from the wheel that Python ships, which spares the seconds that installing it takes.
+        homes = (sysconfig.get_config_var("WHEEL_PKG_DIR"), f"{sysconfig.get_path('stdlib')}/ensurepip/_bundled")
+        wheel = next((wheel for home in homes if home for wheel in Path(home).glob("pip-*.whl")), "")
+        Path(sysconfig.get_path("purelib", "venv", {"base": folder}), "pip.pth").write_text(f"{wheel}\n")
 
 
 def _write_starters(source: StarterFiles, workspace: Path) -> None:

@@ -34,10 +34,9 @@ static CHILD_ENDED: AtomicI32 = AtomicI32::new(-1);
 pub fn serve() -> io::Result<()> {
     // SAFETY: these set dispositions only. Commands must not inherit the signals that the executor's parent ignored.
     unsafe {
-        for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGXFSZ] {
+        for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGXFSZ, libc::SIGCHLD] {
             libc::signal(signal, libc::SIG_DFL);
         }
-        libc::signal(libc::SIGCHLD, libc::SIG_IGN);
     }
     #[cfg(target_os = "linux")]
     rustix::thread::set_name(c"supervisor")?;
@@ -50,7 +49,9 @@ pub fn serve() -> io::Result<()> {
                 }
             }
         }
+        while let Ok(Some(_)) = wait(WaitOptions::NOHANG) {}
     }
+    while wait(WaitOptions::empty()).is_ok() {}
     Ok(())
 }
 
