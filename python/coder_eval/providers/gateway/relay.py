@@ -1,5 +1,6 @@
 """Carries a lease's requests to the provider, or to a recording of it, and the replies back."""
 
+import asyncio
 import re
 from collections.abc import Mapping
 from contextlib import AsyncExitStack, aclosing, nullcontext, suppress
@@ -129,41 +130,41 @@ class Relay:
 
     async def _pass_on(self, call: Call, reply: httpx.Response, request: web.Request, take: Take) -> web.StreamResponse:
         headers = [
-            (name.decode("latin-1"), self._scrub(value.decode("latin-1")))
-            for name, value in end_to_end(reply.headers.raw)
+            (name.decode(), self._scrub(value.decode("latin-1"))) for name, value in end_to_end(reply.headers.raw)
         ]
-        content_type = reply.headers.get("content-type", "")
+        take.status, take.content_type = reply.status_code, reply.headers.get("content-type", "")
         if not reply.is_success or not call.generates:
-            body = redact(await reply.aread(), [self.route.key])
-            take.status, take.content_type, take.chunks = reply.status_code, content_type, [body]
-            if call.generates:
-                self._fail(call, reply.status_code, body[:2000].decode(errors="replace"))
+            take.chunks = [body := redact(await reply.aread(), [self.route.key])]
+            self._fail(call, reply.status_code, body[:2000].decode(errors="replace"))
             return web.Response(status=reply.status_code, headers=headers, body=body)
+        response, backlog = web.StreamResponse(status=reply.status_code, headers=headers), asyncio.Queue[bytes]()
+        async with anyio.create_task_group() as writer:
+            writer.start_soon(_write, backlog, response, request)
+            whole = await self._read(call, reply, backlog, take)
+            backlog.put_nowait(b"")
+        if not whole and request.transport:
+            request.transport.close()
+        return response
 
-        take.status, take.content_type = reply.status_code, content_type
+    async def _read(self, call: Call, reply: httpx.Response, backlog: asyncio.Queue[bytes], take: Take) -> bool:
+        """Meters each chunk before the agent has it, so that its next request meets a budget that knows of this one."""
         replayed = bool(self.tape and self.tape.playing)
-        meter = self.lease.ledger.meter(content_type, call.model, has_tools=call.has_tools, replayed=replayed)
-        response, broken = web.StreamResponse(status=reply.status_code, headers=headers), None
+        meter = self.lease.ledger.meter(take.content_type, call.model, has_tools=call.has_tools, replayed=replayed)
+        broken = None
         if self._matters(call):
             self.lease.served()
         try:
-            with suppress(ConnectionError):
-                await response.prepare(request)
             async for chunk in reply.aiter_bytes():
-                # Metered first, so that the agent's next request meets a budget that knows of this one.
                 meter.feed(chunk)
+                backlog.put_nowait(chunk)
                 if self.tape:
                     take.chunks.append(chunk)
-                with suppress(ConnectionError):
-                    await response.write(chunk)
         except httpx.HTTPError as error:
             broken = f"the reply broke off: {error!r}"
-            if request.transport:
-                request.transport.close()
         finally:
             if failure := meter.finish() or broken:
                 self._fail(call, 502, self._scrub(failure))
-        return response
+        return not broken
 
     def _fail(self, call: Call, status: int, text: str) -> None:
         """Other errors are about the request itself, and the harness's to deal with."""
@@ -190,3 +191,14 @@ async def _is_busy(response: httpx.Response) -> bool:
     await response.aread()
     hopeless = _OUT_OF_MONEY.search(response.text) or (retry_after(response.headers) or 0) > _LONGEST_WAIT
     return response.status_code in _BUSY and not hopeless
+
+
+async def _write(backlog: asyncio.Queue[bytes], response: web.StreamResponse, request: web.Request) -> None:
+    """Sends all that has arrived in one write, so that a busy gateway catches up. An empty chunk is the last."""
+    with suppress(ConnectionError):
+        await response.prepare(request)
+        while True:
+            chunks = [await backlog.get(), *(backlog.get_nowait() for _ in range(backlog.qsize()))]
+            await response.write(b"".join(chunks))
+            if not chunks[-1]:
+                return

@@ -52,6 +52,7 @@ impl Ledger {
 
     pub fn summary(&mut self) -> io::Result<Value> {
         let said = self.trajectory.last_said()?;
+        let is_final = (self.ended || self.reply_settled) && !self.trajectory.called_since_speaking();
         let (charges, counts) = (&self.book().charges, &self.trajectory.counts);
         let mut by_model = BTreeMap::<usize, Sum>::new();
         for charge in charges.iter().filter(|charge| charge.usage.tokens.total() > 0) {
@@ -65,7 +66,7 @@ impl Ledger {
             if charges.iter().all(|charge| is_aside(&charge)) { &[] } else { &charges[..] }.iter().filter(is_aside);
         Ok(json!({
             "agent_output": said.as_deref().unwrap_or_default(),
-            "final_text": said.as_ref().filter(|_| !self.trajectory.called_since_speaking()),
+            "final_text": said.as_ref().filter(|_| is_final),
             "question": self.question,
             "model_used": (!self.model.is_empty()).then(|| unescape(&self.model)),
             "assistant_turn_count": self.turns,
