@@ -12,6 +12,7 @@ from coder_eval.errors import BadInput
 Table = dict[str, Any]
 
 _CANARY = re.compile(r"(?:[ \t]*(?:<!--.*canary.*-->|#.*canary.*)[ \t]*(?:\n|$))+(?:[ \t]*\n)*", re.IGNORECASE)
+_MAKE_LOGS = "mkdir -p -m 777 /logs/agent /logs/verifier /logs/artifacts"
 _MEGABYTES = {"G": 1024, "M": 1, "K": 1 / 1024}
 
 
@@ -124,7 +125,7 @@ def _sandbox(folder: Path, config: Table) -> Table:
         "working_dir": environment.get("workdir", "auto"),
         "user": _user(config.get("agent", {})),
         "entrypoint": True,
-        "setup": _health_check(environment),
+        "setup": [{"command": _MAKE_LOGS, "user": "0"}, *_health_check(environment)],
         "env": environment.get("env"),
         "solution_env": config.get("solution", {}).get("env"),
     }

@@ -38,6 +38,7 @@ class Setup(Spec):
 
     files: InputPath | None = Field(None, description="A folder to lay over the workspace first.")
     command: str | None = Field(None, description="Runs under `sh -c` in the workspace. A failure is `ERROR`.")
+    user: str | None = Field(None, description="Who runs it. Null is the agent's user.")
     timeout: float = Field(600, gt=0, description="Seconds for one attempt.")
     attempts: int = Field(1, ge=1, description="How often to try, as for a health check.")
     interval: float = Field(5, ge=0, description="Seconds between attempts.")

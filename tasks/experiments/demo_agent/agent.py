@@ -31,7 +31,8 @@ EDITS = {
         (
             "wordcount.py",
             "    words = ",
-            '    if options.top is not None and options.top < 1:\n        parser.error("--top is below 1")\n    words = ',
+            "    if options.top is not None and options.top < 1:\n"
+            '        parser.error("--top is below 1")\n    words = ',
         ),
     ],
     "durations.py": [
@@ -52,7 +53,8 @@ EDITS = {
         (
             "orders.py",
             "",
-            "from collections import Counter\n\n\ndef duplicates(ids):\n    return [i for i, n in Counter(ids).items() if n > 1]\n",
+            "from collections import Counter\n\n\n"
+            "def duplicates(ids):\n    return [i for i, n in Counter(ids).items() if n > 1]\n",
         ),
     ],
     "shipping.py": [

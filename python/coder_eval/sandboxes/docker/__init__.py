@@ -1,0 +1,82 @@
+"""The `docker` driver: trials in containers of any image, on Docker or Podman."""
+
+import sys
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from errno import EDQUOT, ENOSPC
+
+from coder_eval.errors import BadInput, Fault
+from coder_eval.sandboxes.base import Command, Host, Output, Site
+from coder_eval.sandboxes.docker.box import ContainerBox
+from coder_eval.sandboxes.docker.engine import fill
+from coder_eval.sandboxes.docker.yard import Yard, find_program
+from coder_eval.spec.sandbox import Sandbox
+
+_PROBE_SECONDS = 60
+
+
+class Docker:
+    def __init__(self, host: Host) -> None:
+        if sys.platform != "linux":
+            raise BadInput("the `docker` driver needs Linux; run coder-eval in the engine's virtual machine")
+        self._yard = Yard(host)
+        self._proven: set[tuple[str, ...]] = set()
+
+    async def preflight(self, spec: Sandbox) -> str:
+        """A failed build raises `Fault`, as it fails only that task's trials."""
+        if spec.limits.max_disk_mb:
+            raise BadInput("the `docker` driver cannot enforce `sandbox.limits.max_disk_mb`; remove it")
+        fill(spec.docker.env, self._yard.host.env)
+        self._yard.granted_paths(spec, grader=True)
+        limits = [key for key in ("max_memory_mb", "max_cpus", "max_pids") if getattr(spec.limits, key)]
+        try:
+            if not self._proven:
+                self._proven.add(())
+                await self._yard.engine.sweep()
+            image = await self._yard.engine.image(spec.docker)
+            if ("started", *limits) not in self._proven:
+                async with self._yard.briefly(spec, image) as container:
+                    enforced = await container.ask("limits")
+                if ignored := [key for key in limits if not enforced[key]]:
+                    raise BadInput(f"the container engine cannot enforce `sandbox.limits.{ignored[0]}` here; remove it")
+                self._proven.add(("started", *limits))
+        except Fault as fault:
+            if fault.category == "image_build_error":
+                raise
+            raise BadInput(f"containers cannot be run on this machine: {fault}") from None
+        return ContainerBox.isolation
+
+    async def probe(self, spec: Sandbox, argv: Sequence[str]) -> Output:
+        """Also settles whether trials of this image use its own copy of the program, or the host's."""
+        yard, image = self._yard, await self._yard.engine.image(spec.docker)
+        async with yard.briefly(spec, image) as container:
+            in_image = await container.ask("which", program=argv[0], path=image.env["PATH"])
+        if not in_image and (program := find_program(argv[0], yard.host.env)):
+            yard.programs[image.id][argv[0]] = program
+        docker = spec.docker.model_copy(update={"working_dir": None, "setup": (), "entrypoint": False})
+        bare = Sandbox(driver=spec.driver, python=None, docker=docker, limits=spec.limits)
+        async with self.open(bare, Site()) as box:
+            output = await box.run(Command(argv=tuple(argv), role="agent"), _PROBE_SECONDS)
+        if output.exit_code != 0 and not in_image:
+            cause = (
+                f"the host's does not start there ({output.stderr.strip()[-300:]})" if program else "nor is it on PATH"
+            )
+            raise BadInput(f"the container's image has no `{argv[0]}`, and {cause}; install it in the image")
+        return output
+
+    @asynccontextmanager
+    async def open(self, spec: Sandbox, site: Site) -> AsyncIterator[ContainerBox]:
+        image = await self._yard.engine.image(spec.docker)
+        async with AsyncExitStack() as stack:
+            try:
+                box = ContainerBox(self._yard, image, spec, site)
+                stack.push_async_callback(box.close)
+                await box.prepare(stack)
+            except OSError as error:
+                if error.errno in (ENOSPC, EDQUOT):
+                    raise  # stops the run
+                raise Fault("sandbox_setup_error", f"could not prepare the workspace: {error}") from error
+            yield box
+
+    async def close(self) -> None:
+        await self._yard.engine.close()

@@ -1,0 +1,244 @@
+"""One trial's containers: the agent's, which lasts, and fresh ones for the graders."""
+
+import os
+import posixpath
+import tempfile
+import time
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import anyio
+from anyio.to_thread import run_sync
+
+from coder_eval import _core
+from coder_eval.errors import Fault
+from coder_eval.sandboxes.background import in_background
+from coder_eval.sandboxes.base import Command, Output, Process, Site, shell
+from coder_eval.sandboxes.docker.container import LINK, Container, Mount
+from coder_eval.sandboxes.docker.engine import Image, fill
+from coder_eval.sandboxes.docker.yard import Installer, Yard
+from coder_eval.sandboxes.environments import Environments, set_up_environments
+from coder_eval.sandboxes.process import HostCommands, Job
+from coder_eval.sandboxes.stubs import Stubs, kept_log, recording
+from coder_eval.sandboxes.tunnel import forward
+from coder_eval.sandboxes.variables import granted, pick, task_places
+from coder_eval.sandboxes.workspace import EVERYTHING
+from coder_eval.spec.docker import Setup
+from coder_eval.spec.sandbox import Sandbox
+
+_CLOCK_TICK_NS = 10_000_000
+# Root works on files that are the host user's, which git would refuse.
+_TRUST_GIT = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "safe.directory", "GIT_CONFIG_VALUE_0": "*"}
+
+
+class ContainerBox:
+    isolation = "container"
+
+    def __init__(self, yard: Yard, image: Image, spec: Sandbox, site: Site) -> None:
+        self._yard, self._image, self._spec, self._site = yard, image, spec, site
+        self._folder = Path(tempfile.mkdtemp(prefix="box", dir=yard.scratch))
+        self._containers: dict[tuple[object, ...], Container] = {}
+        self._copied: set[Path] = set()
+        self._environments = Environments()
+        self._stubs: Stubs | None = None
+        self._host_commands = HostCommands(yard.launcher)
+        self._user = spec.docker.user or image.user
+        self.populated = site.populate
+        self.origins: list[tuple[str, str]] = []
+        self.opened_ns = time.time_ns() - _CLOCK_TICK_NS
+        self.home = self._folder / "home"
+        self.workspace = site.workspace.resolve() if site.workspace else self._folder / "work"
+        own = image.workdir if image.workdir != "/" else "/root"
+        self.cwd = Path(own if spec.docker.working_dir == "auto" else spec.docker.working_dir or self.workspace)
+
+    async def prepare(self, stack: AsyncExitStack) -> None:
+        yard, spec, image = self._yard, self._spec, self._image
+        for folder in (self.workspace, self.home, self._folder / "grader"):
+            folder.mkdir(parents=True, exist_ok=True)
+        if self.populated and spec.docker.working_dir:
+            seed = await yard.engine.contents(image, str(self.cwd))
+            await run_sync(_core.copy_tree, seed, self.workspace, EVERYTHING)
+            self.origins.append((str(seed), ""))
+        if self.populated:
+            self.origins += await yard.sources.lay(spec, self.workspace)
+        if spec.record_cli:
+            stubs = recording(spec, self.workspace, self._folder / "stubs", self.populated)
+            self._stubs = await stack.enter_async_context(stubs)
+        installer = yard.installers.setdefault(image.id, Installer(yard, image))
+        self._environments = await set_up_environments(installer, spec, self.workspace, self.populated)
+        if self.populated and spec.docker.entrypoint and image.entrypoint:
+            argv = ("sh", "-c", '"$@" >/dev/null 2>&1 &', "sh", *image.entrypoint, "sh", "-c", "sleep 2147483647")
+            await self._run(Command(argv=argv, role="agent"), 60, user=image.user, service=True)
+        for setup in spec.docker.setup if self.populated else ():
+            await self.set_up(setup)
+
+    async def close(self) -> None:
+        with anyio.CancelScope(shield=True):
+            for container in self._containers.values():
+                await container.close()
+            await self._host_commands.close()
+            with suppress(OSError):  # the run's scratch folder is removed at its end, and that reports what is stuck
+                await run_sync(_core.remove_tree, self._folder)
+
+    @asynccontextmanager
+    async def spawn(self, command: Command) -> AsyncIterator[Process]:
+        with open(os.devnull, "rb") as nothing:
+            stdin = None if command.stdin else nothing
+            async with (
+                self._place(command) as (container, job, how),
+                container.spawn(job, stdin=stdin, to_file=command.stdout_to_file, **how) as process,
+            ):
+                yield process
+
+    async def run(self, command: Command, timeout: float, stdin: bytes = b"") -> Output:
+        if command.role != "host":
+            return await self._run(command, timeout, stdin)
+        env = {**self._yard.host.env, "PWD": str(self.workspace), **task_places(self._site), **command.env}
+        return await self._host_commands.run(Job(command.argv, env, self.workspace), timeout, stdin)
+
+    def servers_running(self) -> bool:
+        return self._host_commands.servers_running()
+
+    async def cli_log(self) -> bytes:
+        return self._stubs.log() if self._stubs else await run_sync(kept_log, self.workspace)
+
+    # What only a container can do: these act on the agent's.
+
+    async def set_up(self, setup: Setup) -> None:
+        if setup.files:
+            await run_sync(_core.copy_tree, setup.files, self.workspace, EVERYTHING)
+        if not setup.command:
+            return
+        for attempt in range(setup.attempts):
+            await anyio.sleep(setup.interval if attempt else 0)
+            done = await self._run(shell(setup.command, "agent"), setup.timeout, user=setup.user, service=True)
+            if done.exit_code == 0:
+                return
+        ending = "timed out" if done.exit_code is None else f"exited with {done.exit_code}"
+        raise Fault("sandbox_setup_error", f"`{setup.command}` {ending}: {(done.stdout + done.stderr)[-2000:]}")
+
+    async def solve(self, script: Path, timeout: float) -> None:
+        await self.put("/solution", str(script.parent), executable=script.name)
+        path = f"/solution/{script.name}"
+        await self.run_inside(path, timeout, user=self._user, env=self._spec.docker.solution_env)
+
+    async def run_inside(self, program: str, timeout: float, *, user: str | None, env: Mapping[str, str]) -> Output:
+        """With the image's own PATH, and both outputs as stdout. A script with no `#!` is bash's, if there is one."""
+        script = 'exec 2>&1; command -v bash >/dev/null && exec bash -c \'"$0"\' "$0"; "$0"'
+        env = {"PATH": self._image.env["PATH"], **fill(env, self._yard.host.env)}
+        command = Command(argv=("/bin/sh", "-c", script, program), role="agent", env=env)
+        return await self._run(command, timeout, user=user or self._image.user)
+
+    async def put(self, target: str, *layers: str, executable: str | None = None) -> None:
+        """Replaces `target` with these folders laid over one another. Any user may write in it."""
+        async with self._hatch() as (container, ours, theirs):
+            for layer in layers:
+                await run_sync(_core.copy_tree, layer, ours, EVERYTHING)
+            ours.chmod(0o777)
+            if executable and (ours / executable).resolve().is_relative_to(ours):
+                (ours / executable).chmod(0o755)
+            await container.ask("copy", source=theirs, target=target)
+
+    async def fetch(self, paths: Sequence[str], target: Path, secrets: Sequence[str]) -> None:
+        """Replaces `target` with copies of these paths, each under its own, and without the secrets."""
+        async with self._hatch() as (container, ours, theirs):
+            for path in sorted(posixpath.normpath(self.cwd / path) for path in paths):
+                await container.ask("copy", source=path, target=theirs + path, for_host=theirs)
+            await run_sync(_core.scrub_tree, ours, secrets, 0)
+            await run_sync(_core.remove_tree, target)
+            await run_sync(_core.copy_tree, ours, target, _core.TreeFilter(links=False))
+
+    @asynccontextmanager
+    async def _hatch(self) -> AsyncIterator[tuple[Container, Path, str]]:
+        """A folder, by its path here and in the container, that exists only while no agent runs."""
+        container = await self._container(Command(argv=(), role="agent"))
+        folder = Path(tempfile.mkdtemp(dir=container.link))
+        try:
+            yield container, folder, f"{LINK}/{folder.name}"
+        finally:
+            with anyio.CancelScope(shield=True):
+                await run_sync(_core.remove_tree, folder)
+
+    async def _run(self, command: Command, timeout: float, stdin: bytes = b"", **changes: Any) -> Output:
+        async with self._place(command) as (container, job, how):
+            return await container.run(job, timeout, stdin, **how | {k: v for k, v in changes.items() if v})
+
+    @asynccontextmanager
+    async def _place(self, command: Command) -> AsyncIterator[tuple[Container, Job, dict[str, Any]]]:
+        container, agent = await self._container(command), command.role == "agent"
+        # The agent's container may have started before its harness said what it needs.
+        for path in set(command.readable) - self._copied if agent else ():
+            if Mount(str(path), str(path)) not in container.mounts:
+                await self.put(str(path), str(path))
+                self._copied.add(path)
+        program = self._yard.programs[self._image.id].get(command.argv[0]) if agent else None
+        job = Job((*program.argv, *command.argv[1:]) if program else command.argv, self._variables(command), self.cwd)
+        async with AsyncExitStack() as stack:
+            if self._stubs and agent:
+                stack.push_async_callback(self._publish, self._stubs)
+            if port := command.gateway_port:
+                await stack.enter_async_context(in_background(forward, await container.ask("listen", port=port), port))
+            home = self.home if agent else self._folder / "grader"
+            yield container, job, {"user": self._user, "home": str(home), "service": False}
+
+    async def _publish(self, stubs: Stubs) -> None:
+        with anyio.CancelScope(shield=True):
+            await stubs.publish()
+
+    async def _container(self, command: Command) -> Container:
+        grader, spec = command.role == "grader", self._spec
+        key = (command.read_only_workspace, command.readable, command.writable) if grader else ()
+        if key not in self._containers:
+            shared = [self.home if not grader else self._folder / "grader", *command.writable]
+            shared += [self._stubs.spool] if self._stubs else []
+            online = spec.docker.network != "none" and (grader or spec.network != "model")
+            mounts, names = self._mounts(command, shared), list(map(str, (self.workspace, *shared)))
+            self._containers[key] = await self._yard.start(
+                spec, self._image, mounts, names, self._folder, online=online
+            )
+        if (
+            command.read_only_workspace
+            and Mount(str(self.cwd), str(self.workspace)) not in self._containers[key].mounts
+        ):
+            raise Fault(
+                "task_invalid", "`permission_mode: plan` cannot follow `docker.setup`, which writes the workspace"
+            )
+        return self._containers[key]
+
+    def _mounts(self, command: Command, shared: Sequence[Path]) -> list[Mount]:
+        yard, host, grader = self._yard, self._yard.host, command.role == "grader"
+        readable = [*yard.certificates, *self._environments.readable, *command.readable]
+        readable += [self._stubs.bin] if self._stubs else []
+        readable += [host.project, host.snapshot.resolve(), *task_places(self._site).values()] if grader else []
+        outer = {str(path) for path in readable if not Path(path).is_relative_to(self.cwd)}
+        mounts = [*(Mount(path, path) for path in outer), *yard.granted_paths(self._spec, grader=grader)]
+        # The workspace is at its host path too, which is how the environments in it name it.
+        own = {
+            Mount(str(at), str(self.workspace), not command.read_only_workspace) for at in (self.cwd, self.workspace)
+        }
+        own |= {Mount(str(path), str(path), writable=True) for path in shared}
+        own |= {mount for program in yard.programs[self._image.id].values() for mount in program.mounts if not grader}
+        by_target = {mount.target: mount for mount in (*sorted(yard.veiled(mounts, grader=grader)), *own)}
+        return list(by_target.values())
+
+    def _variables(self, command: Command) -> dict[str, str]:
+        spec, docker, host, environments = self._spec, self._spec.docker, self._yard.host.env, self._environments
+        stubs = [str(self._stubs.bin)] if self._stubs else []
+        mocks = [f"{self.cwd}/{folder}" for folder in spec.mock_path_dirs or ()]
+        ours = {"PWD": str(self.cwd), **environments.variables, **fill(docker.env, host)}
+        system = ours.get("PATH", self._image.env["PATH"])
+        if command.role == "grader":
+            # What the agent can write comes last, so that it adds programs and replaces none.
+            planted = (f"{self.cwd}/node_modules/.bin", f"{self.cwd}/.venv/bin", *mocks)
+            path = (*stubs, *environments.grader_path, system, *planted)
+            ours |= environments.grader_variables | task_places(self._site)
+        else:
+            path = (*stubs, *mocks, *environments.agent_path, system)
+        passed = pick(host, (*spec.env_passthrough, *docker.env_passthrough, *docker.env_passthrough_extra))
+        # A variable that a command only mentions, such as JAVA_HOME, means the image's where the image has one.
+        theirs = {**self._yard.variables, **granted(command, spec, host), **self._image.env, **passed}
+        theirs = {name: value for name, value in theirs.items() if name not in ("HOME", "TMPDIR")}
+        home = pick(self._image.env, ("HOME", "TMPDIR"))
+        return {**_TRUST_GIT, **theirs, **home, **ours, "PATH": ":".join(path), **command.env}

@@ -1,0 +1,158 @@
+"""Docker or Podman, through the commands that both share, and the images that trials run in."""
+
+import hashlib
+import json
+import re
+import shutil
+import socket
+import subprocess
+import tempfile
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any
+
+import anyio
+from attrs import frozen
+
+from coder_eval._core import TreeFilter, digest_tree
+from coder_eval.errors import BadInput, Fault
+from coder_eval.sandboxes.base import Host
+from coder_eval.sandboxes.process import Job, Launcher
+from coder_eval.spec.docker import Docker
+
+DEFAULT_DOCKERFILE = Path(__file__).with_name("default_image") / "Dockerfile"
+_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_LABEL = "coder-eval.run"
+_FROM_HOST = re.compile(r"\$\{(\w+)(?::-(.*))?\}", re.DOTALL)
+_VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})")
+
+
+@frozen
+class Image:
+    id: str
+    env: Mapping[str, str]
+    user: str
+    workdir: str
+    entrypoint: tuple[str, ...]
+
+
+def host_value(env: Mapping[str, str], name: str, default: str | None = None) -> str:
+    if (value := env.get(name, default)) is None:
+        raise BadInput(f"a task's container needs the variable {name}; set it in the shell or .env")
+    return value
+
+
+def expand(text: str, env: Mapping[str, str]) -> str:
+    return _VARIABLE.sub(lambda match: host_value(env, match[1] or match[2]), text)
+
+
+def fill(variables: Mapping[str, str], env: Mapping[str, str]) -> dict[str, str]:
+    """A value that is `${NAME}` or `${NAME:-default}` comes from the host."""
+    matches = {name: _FROM_HOST.fullmatch(value) for name, value in variables.items()}
+    return {name: host_value(env, *match.groups()) if match else variables[name] for name, match in matches.items()}
+
+
+class Engine:
+    def __init__(self, host: Host) -> None:
+        names = [chosen] if (chosen := host.env.get("CODER_EVAL_CONTAINER_ENGINE")) else ["docker", "podman"]
+        program = next(filter(None, (shutil.which(name, path=host.env.get("PATH")) for name in names)), None)
+        if not program:
+            raise BadInput(f"the `docker` driver needs {' or '.join(names)} on PATH; install it, or use another driver")
+        self.program = program
+        self.host = host
+        self.label = f"{_LABEL}={socket.gethostname()}:{host.scratch}"
+        self.launcher = Launcher()
+        self._clients: list[subprocess.Popen[bytes]] = []
+        self._images: dict[str, Image | Fault] = {}
+        self._seeds: dict[tuple[str, str], Path] = {}
+        self._locks: dict[object, anyio.Lock] = defaultdict(anyio.Lock)
+
+    async def call(self, *arguments: str, timeout: float = 300, env: Mapping[str, str] = {}) -> str:
+        job = Job((self.program, *arguments), {**self.host.env, **env}, self.host.scratch)
+        done = await self.launcher.run(job, timeout)
+        if done.exit_code != 0:
+            how = f"took over {timeout:g} s" if done.exit_code is None else "failed"
+            cause = f"{done.stdout[-1500:]}{done.stderr[-1500:]}".strip()
+            raise Fault("sandbox_setup_error", f"`{Path(self.program).name} {arguments[0]}` {how}: {cause}")
+        return done.stdout
+
+    def launch(self, arguments: Sequence[str], log: IO[bytes]) -> "subprocess.Popen[bytes]":
+        """For `run --rm`, which must outlive a killed executor, as it is what removes the container."""
+        self._clients = [client for client in self._clients if client.poll() is None]
+        options: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log, "start_new_session": True}
+        self._clients.append(subprocess.Popen([self.program, *arguments], env=self.host.env, cwd="/", **options))
+        return self._clients[-1]
+
+    async def close(self) -> None:
+        for client in self._clients:
+            with suppress(subprocess.TimeoutExpired):
+                await anyio.to_thread.run_sync(client.wait, 60)
+        await self.launcher.close()
+
+    async def sweep(self) -> None:
+        """Removes the containers of this machine's dead runs. A run's scratch folder lasts as long as it does."""
+        for container in (await self.call("ps", "--all", "--quiet", "--filter", f"label={_LABEL}")).split():
+            with suppress(Fault):  # It has just ended by itself.
+                labels = json.loads(await self.call("inspect", "--format", "{{json .Config.Labels}}", container))
+                machine, _, scratch = labels[_LABEL].partition(":")
+                if machine == socket.gethostname() and not await anyio.Path(scratch).exists():
+                    await self.call("rm", "--force", "--volumes", container)
+
+    async def image(self, spec: Docker) -> Image:
+        """Builds or pulls it once a run. A failure is remembered too."""
+        key = spec.model_dump_json(include={"image", "dockerfile_path", "build"})
+        async with self._locks[key]:
+            if key not in self._images:
+                try:
+                    self._images[key] = await self._obtain(spec)
+                except Fault as fault:
+                    self._images[key] = fault
+        if isinstance(found := self._images[key], Fault):
+            raise Fault("image_build_error", str(found))
+        return found
+
+    async def _obtain(self, spec: Docker) -> Image:
+        build = spec.build
+        if spec.image and not spec.dockerfile_path:
+            name, command = spec.image, ["pull", spec.image]
+        else:
+            file = Path(spec.dockerfile_path or DEFAULT_DOCKERFILE)
+            flags = [f"--build-arg={name}={expand(value, self.host.env)}" for name, value in sorted(build.args.items())]
+            flags += [*(f"--secret={secret}" for secret in build.secrets), *build.extra_args]
+            context = await anyio.to_thread.run_sync(digest_tree, str(file.parent), TreeFilter())
+            name = (
+                "localhost/coder-eval:" + hashlib.sha256(json.dumps([context, file.name, flags]).encode()).hexdigest()
+            )
+            command = ["build", "--force-rm", "--tag", name, "--file", str(file), *flags, str(file.parent)]
+        async with self._locks[name]:
+            with suppress(Fault):
+                return await self._inspect(name)
+            env = {} if build.buildkit is None else {"DOCKER_BUILDKIT": str(int(build.buildkit))}
+            await self.call(*command, timeout=build.timeout, env=env)
+            return await self._inspect(name)
+
+    async def _inspect(self, name: str) -> Image:
+        details = json.loads(await self.call("image", "inspect", name))[0]
+        config: dict[str, Any] = details.get("Config") or {}
+        env = {"PATH": _PATH} | dict(entry.partition("=")[::2] for entry in config.get("Env") or ())
+        entrypoint = tuple(config.get("Entrypoint") or ())
+        return Image(details["Id"], env, config.get("User") or "0", config.get("WorkingDir") or "/", entrypoint)
+
+    async def contents(self, image: Image, path: str) -> Path:
+        """A copy of what the image has in a folder, made once a run."""
+        async with self._locks[image.id, path]:
+            if (image.id, path) not in self._seeds:
+                copy = Path(tempfile.mkdtemp(dir=self.host.scratch))
+                container = (await self.call("create", "--label", self.label, image.id, "unused")).strip()
+                try:
+                    await self.call("cp", f"{container}:{path}/.", str(copy))
+                except Fault as fault:
+                    if not re.search("no such file|could not (be )?f[io]u?nd", str(fault), re.IGNORECASE):
+                        raise
+                finally:
+                    with anyio.CancelScope(shield=True):
+                        await self.call("rm", "--volumes", container)
+                self._seeds[image.id, path] = copy
+        return self._seeds[image.id, path]

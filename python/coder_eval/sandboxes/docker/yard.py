@@ -1,0 +1,149 @@
+"""What the containers of a run share, and what of the host goes into them."""
+
+import os
+import shutil
+import tempfile
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import asynccontextmanager
+from functools import cache
+from pathlib import Path
+
+from attrs import frozen
+
+from coder_eval.errors import BadInput, Fault
+from coder_eval.sandboxes.base import Host, Output
+from coder_eval.sandboxes.docker.container import HOST, LINK, Container, Mount
+from coder_eval.sandboxes.docker.engine import Engine, Image, expand
+from coder_eval.sandboxes.policy import Access, Policies, access_to
+from coder_eval.sandboxes.process import Job
+from coder_eval.sandboxes.variables import CERTIFICATES, pick, small_environment
+from coder_eval.sandboxes.workspace import Sources
+from coder_eval.spec.docker import MOUNT
+from coder_eval.spec.sandbox import Sandbox
+
+_INSTALL_SECONDS = 1800
+# ensurepip takes seconds, and an image that has pip needs none.
+_MAKE_VENV = """
+command -v python3 >/dev/null || exit 100
+venv() { python3 -m venv --clear --system-site-packages "$@"; }
+{ ! python3 -c 'import pip' && venv "$1"; } || venv --without-pip "$1"
+"""
+
+
+@frozen
+class Program:
+    """An agent CLI of the host's, as a container runs it."""
+
+    argv: tuple[str, ...]
+    mounts: frozenset[Mount]
+
+
+def find_program(name: str, env: Mapping[str, str]) -> Program | None:
+    if not (found := shutil.which(name, path=env.get("PATH"))):
+        return None
+    file = Path(found).resolve()
+    installation = next((folder for folder in reversed(file.parents) if folder.name == "node_modules"), file)
+    with file.open("rb") as start:
+        shebang = start.readline(200)
+    node = find_program("node", env) if shebang.startswith(b"#!") and b"node" in shebang and name != "node" else None
+    node = node or Program((), frozenset())
+    return Program((*node.argv, f"{HOST}{file}"), node.mounts | {Mount.of_host(installation)})
+
+
+class Yard:
+    def __init__(self, host: Host) -> None:
+        self.host = host
+        self.scratch = host.scratch.resolve()
+        self.engine = Engine(host)
+        self.launcher = self.engine.launcher
+        self.sources = Sources(host, self.launcher)
+        self.programs: dict[str, dict[str, Program]] = defaultdict(dict)
+        """By image: the CLIs that it lacks."""
+        self.installers: dict[str, Installer] = {}
+        self.variables = small_environment(host.env)
+        for name in ("USER", "LOGNAME", "SHELL"):
+            self.variables.pop(name, None)
+        self.certificates = [path for path in pick(host.env, CERTIFICATES).values() if os.path.exists(path)]
+        self._policy = cache(Policies(host).make)
+        self._blank_file = self.scratch / "blank"
+        self._blank_file.touch()
+        self._blank_folder = cache(lambda path: tempfile.mkdtemp(dir=self.scratch))
+
+    def granted_paths(self, spec: Sandbox, *, grader: bool) -> list[Mount]:
+        grants = (spec, spec.grading) if grader else (spec,)
+        mounts = [Mount(path, path) for each in grants for path in each.readable]
+        mounts += [Mount(path, path, writable=True) for each in grants for path in each.writable]
+        for match in filter(None, map(MOUNT.fullmatch, spec.docker.extra_mounts)):
+            source = self.host.project / os.path.expanduser(expand(match["source"], self.host.env))
+            mounts.append(Mount(os.path.normpath(match["target"]), str(source), match["mode"] == "rw"))
+        if missing := [mount.source for mount in mounts if not os.path.exists(mount.source)]:
+            raise BadInput(f"the container is to mount {missing[0]}, which does not exist; create it or remove it")
+        return mounts
+
+    def veiled(self, mounts: Iterable[Mount], *, grader: bool) -> set[Mount]:
+        """With blanks over whatever in them the policy hides, such as a reference under a granted folder."""
+        mounts = set(mounts)
+        outside = [mount for mount in mounts if not Path(mount.source).is_relative_to(self.scratch)]
+        readable, writable = (tuple(sorted(m.source for m in outside if m.writable == may)) for may in (False, True))
+        paths = self._policy(grader, readable, writable, str(self.scratch)).paths
+        for mount in outside:
+            root = os.path.realpath(mount.source)
+            if access_to(root, paths) == Access.HIDDEN:
+                mounts.remove(mount)
+                continue
+            for path, access in paths.items():
+                if path.startswith(f"{root}/") and os.path.exists(path):
+                    blank = self._blank_folder(path) if os.path.isdir(path) else str(self._blank_file)
+                    # A blank folder is writable only so that the engine can make mount points in it.
+                    inner = (blank, os.path.isdir(path)) if access == Access.HIDDEN else (path, access == Access.WRITE)
+                    mounts.add(Mount(mount.target + path.removeprefix(root), *inner))
+        return mounts
+
+    async def start(
+        self, spec: Sandbox, image: Image, mounts: Iterable[Mount], shared: list[str], folder: Path, *, online: bool
+    ) -> Container:
+        limits, flags = spec.limits, [] if online else ["--network=none"]
+        if limits.max_memory_mb:
+            flags += [f"--memory={limits.max_memory_mb}m", f"--memory-swap={limits.max_memory_mb}m"]
+        if limits.max_cpus:
+            flags.append(f"--cpus={min(limits.max_cpus, os.cpu_count() or 1)}")  # Docker refuses more than there are.
+        if limits.max_pids:
+            flags.append(f"--pids-limit={limits.max_pids + 1}")  # One is the supervisor.
+        return await Container.start(self.engine, image, flags, mounts, shared, folder)
+
+    @asynccontextmanager
+    async def briefly(
+        self, spec: Sandbox, image: Image, shared: Iterable[Path] = (), *, online: bool = False
+    ) -> AsyncIterator[Container]:
+        folders = sorted(set(map(str, shared)))
+        mounts = [*(Mount(path, path, True) for path in folders), *(Mount(path, path) for path in self.certificates)]
+        container = await self.start(spec, image, mounts, folders, self.scratch, online=online)
+        try:
+            yield container
+        finally:
+            await container.close()
+
+
+class Installer(Sources):
+    """Builds a task's Python and Node environments with the image's own tools, once a run."""
+
+    def __init__(self, yard: Yard, image: Image) -> None:
+        super().__init__(yard.host, yard.launcher)
+        self._yard, self._image = yard, image
+
+    async def set_up(self, what: str, category: str, argv: tuple[str, ...], cwd: Path) -> None:
+        done = await self._run(argv, cwd, online=True)
+        if done.exit_code != 0:
+            raise Fault(category, f"could not {what} in the container: {(done.stdout + done.stderr)[-2000:]}")
+
+    async def make_venv(self, folder: Path) -> bool:
+        done = await self._run(("sh", "-c", _MAKE_VENV, "sh", str(folder)), folder.parent, online=False)
+        if done.exit_code not in (0, 100):
+            raise Fault("package_install_error", f"the image's Python made no venv: {done.stderr[-2000:]}")
+        return done.exit_code == 0
+
+    async def _run(self, argv: tuple[str, ...], cwd: Path, *, online: bool) -> Output:
+        job = Job(argv, {**self._yard.variables, **self._image.env}, cwd)
+        async with self._yard.briefly(Sandbox(), self._image, (cwd, *self._built.values()), online=online) as container:
+            return await container.run(job, _INSTALL_SECONDS, user="0", home=LINK, service=False)

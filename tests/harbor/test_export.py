@@ -1,0 +1,134 @@
+import json
+import shutil
+from importlib.metadata import distribution
+
+import pytest
+
+from coder_eval.harbor.runtime import PACKAGE
+from tests.containers import FULL, container_sandbox
+from tests.harbor.harbor_files import harbor
+from tests.project import REPO, exists, scripted, succeeds
+
+_READ_BY_HARBOR = """
+import json, sys
+from harbor.models.task.task import Task
+assert all(map(Task.is_valid_dir, sys.argv[1:]))
+print(json.dumps([[t.name, t.instruction, t.config.model_dump(mode="json")] for t in map(Task, sys.argv[1:])]))
+"""
+
+
+def test_harbors_models_read_each_variant_and_row_as_it_was_meant(project):
+    limits = {"max_memory_mb": 512, "max_cpus": 0.5}
+    sandbox = {"driver": "docker", "docker": {"image": "some/image", "network": "none"}, "limits": limits}
+    project.write("tasks/answer/out.txt", "the-answer")
+    project.task(
+        "rows",
+        succeeds("grep the-answer out.txt"),
+        initial_prompt="Say ${row.id}.",
+        dataset={"rows": [{"id": "a"}, {"id": "b"}]},
+        sandbox=sandbox | {"env_passthrough": ["TOKEN"]},
+        run_limits={"turn_timeout": 45},
+        reference={"directory": "answer"},
+    )
+    polite = {"variant_id": "polite", "prompt_mutations": [{"type": "suffix", "content": "Please."}]}
+    project.write("e.yaml", {"experiment_id": "e", "variants": [{"variant_id": "plain"}, polite]})
+
+    folders = project.cli("export", "tasks", "-e", "e.yaml", "-o", "out", "--format", "harbor").stdout.split()
+
+    read = json.loads(harbor(project, "python", "-c", _READ_BY_HARBOR, *folders))
+    prompts = {name: prompt.strip() for name, prompt, _ in read}
+    assert len(prompts) == 4
+    assert prompts["coder-eval/polite__rows__b"] == "Say b.\n\nPlease."
+    config = read[0][2]
+    environment = [config["environment"][key] for key in ("memory_mb", "cpus", "network_mode", "env")]
+    assert environment == [512, 0.5, "no-network", {"TOKEN": "${TOKEN:-}"}]
+    assert config["agent"]["timeout_sec"] == 45
+    seen = [path.read_text() for path in project.root.glob("out/*/*/environment/**/*") if path.is_file()]
+    assert seen
+    assert not any("the-answer" in text or str(project.root) in text for text in seen)
+
+
+def test_what_harbor_cannot_express_is_refused_and_nothing_is_written(project):
+    project.task("dialog", steps=[{"prompt": "one"}])
+    project.task("stubs", sandbox={"record_cli": [{"tool": "gh"}]})
+    outcome = project.cli("export", "tasks", "-o", "out")
+    assert outcome.code == 2
+    assert "dialog: `steps`" in outcome.stderr
+    assert "stubs: `record_cli`" in outcome.stderr
+    assert not (project.root / "out").exists()
+
+
+@pytest.fixture
+def image(project):
+    container_sandbox(project)
+    return "-D", f"sandbox.docker.image={FULL}"
+
+
+def test_an_exported_task_that_is_imported_again_gives_the_same_verdicts(project, image):
+    shutil.copytree(REPO / "tasks/fix-split-bill", project.root / "tasks/fix-split-bill")
+    project.write("tasks/answer/notes.txt", "one\n")
+    project.write("tasks/check.sh", "grep -q one notes.txt\n")
+    # It passes with a score of a half, which a plain reward would turn into a failure.
+    lenient = {"type": "file_contains", "description": "d", "path": "notes.txt", "includes": ["one", "two"]}
+    criteria = [lenient | {"pass_threshold": 0.5}, succeeds('sh "$TASK_DIR/check.sh"')]
+    project.task("lenient", *criteria, reference={"directory": "answer"}, agent={})
+    assert project.cli("export", "tasks", "-o", "exported", *image).code == 0
+    assert project.cli("import", "exported", "-o", "again").code == 0
+    idle = {"variant_id": "idle", "agent": scripted("true")}
+    project.write(
+        "e.yaml", {"experiment_id": "e", "variants": [{"variant_id": "solved", "agent": {"type": "oracle"}}, idle]}
+    )
+
+    def verdicts(folder):
+        project.cli("run", folder, "-e", "e.yaml", "--run-dir", f"runs/{folder}")
+        rows = json.loads((project.root / f"runs/{folder}/run.json").read_text())["task_results"]
+        return sorted((row["variant_id"], row["task_id"], row["status"]) for row in rows)
+
+    before = verdicts("tasks")
+    assert [status for *_, status in before] == ["FAILURE", "FAILURE", "SUCCESS", "SUCCESS"]
+    assert verdicts("again") == before
+
+
+def test_harbor_runs_an_exported_task_with_our_agent(project, image):
+    events = [
+        {"type": "reply", "id": "1", "usage": {"uncached_input": 5, "cache_read": 2, "output": 3}},
+        {"type": "tool_call", "id": "c", "name": "Bash", "parameters": {"command": "make"}},
+        {"type": "tool_result", "id": "c"},
+        {"type": "end"},
+    ]
+    files = [{"path": "events", "content": "".join(json.dumps(event) + "\n" for event in events)}]
+    project.task(
+        "t",
+        exists("out.txt"),
+        {"type": "command_executed", "description": "d", "command_pattern": "make", "require_success": True},
+        exists("never.txt", weight=2),
+        agent=scripted('grep -q "Do the task" && echo "$GIVEN" > out.txt && cat events'),
+        sandbox={"template_sources": [{"type": "starter_files", "files": files}]},
+    )
+    assert project.cli("export", "tasks/t.yaml", "-o", "exported", *image).code == 0
+    # As if coder-eval were installed beside Harbor.
+    project.write("site/coder_eval-0.dist-info/METADATA", distribution("coder-eval").read_text("METADATA"))
+    (project.root / "site/coder_eval").symlink_to(PACKAGE)
+
+    options = ["-a", "coder_eval.harbor.agent:CoderEval", "--ae", "GIVEN=by-harbor", "-e", "podman", "-o", "jobs"]
+    harbor(project, "harbor", "run", "-p", "exported", *options, env={"PYTHONPATH": str(project.root / "site")})
+
+    (trial,) = (path.parent for path in project.root.glob("jobs/*/*/result.json"))
+    result = json.loads((trial / "result.json").read_text())
+    assert result["exception_info"] is None
+    assert result["verifier_result"]["rewards"] == {"reward": 0.5, "passed": 0}
+    assert (result["agent_result"]["n_input_tokens"], result["agent_result"]["n_output_tokens"]) == (7, 3)
+    assert (trial / "agent/run/default/trial/00/task.json").is_file()
+    assert len(list(trial.glob("artifacts/**/workspace/out.txt"))) == 1
+
+
+def test_a_reward_is_the_weighted_score_and_an_unscored_trial_has_none(project):
+    project.task("half", exists("out.txt"), exists("other.txt"), agent=scripted("touch out.txt"))
+    project.task("outage", pre_run=[{"command": "false"}])
+    run, out = project.run(), project.root / "logs/reward.json"
+
+    assert project.cli("harbor", "reward", run.run_dir / "default/half/00", "--out", out).code == 0
+    assert json.loads(out.read_text()) == {"reward": 0.5}
+    assert project.cli("harbor", "reward", run.run_dir / "default/outage/00", "--out", out).code == 1
+    assert not out.exists()
+    assert "2 trials" in project.cli("harbor", "reward", run.run_dir, "--out", out).stderr

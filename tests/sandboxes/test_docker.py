@@ -1,0 +1,209 @@
+"""What is particular to containers. What every driver must do is in the other files here."""
+
+import shutil
+import time
+
+import pytest
+
+from coder_eval.testing import ModelServer, Tokens, bash, write
+from tests.agents import agent_path
+from tests.containers import BARE, FULL, container_sandbox, containers_of, podman
+from tests.project import exists, scripted, succeeds
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+
+@pytest.fixture
+def engine_calls(project):
+    """The engine's subcommands, as runs call them."""
+    container_sandbox(project)
+    engine = project.write("engine", f'#!/bin/sh\necho "$1" >> {project.root}/calls\nexec podman "$@"\n')
+    engine.chmod(0o755)
+    return {"CODER_EVAL_CONTAINER_ENGINE": str(engine)}, lambda: (project.root / "calls").read_text().split()
+
+
+def test_a_trial_costs_one_engine_call_for_the_agent_and_one_for_all_its_graders(project, engine_calls):
+    env, calls = engine_calls
+    criteria = [succeeds("test -f out.txt"), succeeds("grep hello out.txt"), succeeds("test ! -e /lib")]
+    project.task("t", *criteria, agent=scripted("echo hello > out.txt"), sandbox=container_sandbox(project, BARE))
+
+    run = project.run("--repeats", "3", env=env)
+
+    assert run.code == 0
+    assert run.trial("t")["isolation"] == "container"
+    assert [call for call in calls() if call not in ("ps", "inspect", "image", "rm")] == ["run"] * (1 + 3 * 2)
+    assert containers_of(project) == []
+
+
+def test_what_the_agent_does_to_its_system_does_not_reach_the_graders(project):
+    sabotage = (
+        "rm /bin/false; printf '#!/bin/sh\\nexit 0' > /bin/false; chmod +x /bin/false; /bin/false && touch out.txt"
+    )
+    sandbox = container_sandbox(project, BARE)
+    project.task("t", exists("out.txt"), succeeds("! /bin/false"), agent=scripted(sabotage), sandbox=sandbox)
+    assert project.run().code == 0
+
+
+def test_the_container_lasts_through_a_conversation_and_its_processes_do_not(project):
+    agent = scripted("cat /etc/notes > out.txt; echo seen >> /etc/notes; ps > ps.txt; setsid sleep 987 &")
+    criteria = [succeeds("grep seen out.txt"), succeeds("! grep ' sleep 987$' ps.txt | grep -v setsid")]
+    steps = [{"prompt": "one"}, {"prompt": "two"}]
+    project.task("t", *criteria, agent=agent, steps=steps, sandbox=container_sandbox(project, BARE))
+    assert project.run().code == 0
+
+
+def test_a_dockerfile_is_built_once_for_its_contents(project, engine_calls):
+    env, calls = engine_calls
+    project.write("tasks/image/Dockerfile", f"FROM {BARE}\nARG WORD\nENV WORD=$WORD\nWORKDIR /app\nCOPY seed.txt .\n")
+    project.write("tasks/image/seed.txt", str(project.root))
+    build = {"args": {"WORD": "${GREETING}"}}
+    sandbox = container_sandbox(project, dockerfile_path="image/Dockerfile", build=build, working_dir="auto")
+    for name in "ab":
+        project.task(name, agent=scripted('echo "$PWD $WORD $(cat seed.txt)" > out.txt'), sandbox=sandbox)
+
+    project.run(env=env | {"GREETING": "hello"})
+    run = project.run(env=env | {"GREETING": "hello"})
+    assert (run.workspace("a") / "out.txt").read_text() == f"/app hello {project.root}\n"
+    assert [change["path"] for change in run.trial("a")["changes"]] == ["out.txt"]
+    assert calls().count("build") == 1
+
+    project.write("tasks/image/seed.txt", f"{project.root} again")
+    assert "again" in (project.run(env=env | {"GREETING": "hello"}).workspace("b") / "out.txt").read_text()
+    assert "GREETING" in project.run().stderr
+
+
+def test_a_failed_build_is_named_and_stops_no_other_task(project):
+    project.write("tasks/image/Dockerfile", f"FROM {BARE}\nRUN echo the-cause; false\n")
+    project.task("broken", sandbox=container_sandbox(project, dockerfile_path="image/Dockerfile"))
+    project.task("fine", agent=scripted("touch out.txt"), sandbox=container_sandbox(project, BARE))
+
+    run = project.run()
+
+    assert run.statuses == {"broken": "BUILD_FAILED", "fine": "SUCCESS"}
+    assert "the-cause" in run.trial("broken")["error_message"]
+
+
+def test_mounts_variables_users_networks_and_setup(project):
+    data, results = project.root.parent / 'da,t"a', project.root.parent / "results"
+    data.mkdir(), results.mkdir(), (data / "in.txt").write_text("given")
+    cases = {
+        "mounts": (
+            "grep given /data/in.txt && ! touch /data/new && touch /results/new",
+            {"extra_mounts": [f"{data}:/data", "${RESULTS}:/results:rw"]},
+        ),
+        "variables": (
+            "env | grep -c -e ^ONE=1 -e ^TWO=2 -e ^THREE=1 -e ^FOUR=4 -e ^UNNAMED= | grep 4",
+            {
+                "env_passthrough": ["ONE"],
+                "env_passthrough_extra": ["TWO"],
+                "env": {"THREE": "${ONE}", "FOUR": "${X:-4}"},
+            },
+        ),
+        "user": ("id | grep 1234 && ! touch /etc/new && echo fine > /dev/stdout", {"user": "dev"}),
+        "bridge": ("ip link | grep eth0", {}),
+        "offline": ("! ip link | grep eth0", {"network": "none"}),
+        "setup": (
+            "wget -q -O- 127.0.0.1:8123/passwd",
+            {
+                "setup": [
+                    {"command": "httpd -p 8123 -h /etc"},
+                    {"command": "wget -O- 127.0.0.1:8123/group", "attempts": 20},
+                ]
+            },
+        ),
+    }
+    for name, (check, docker) in cases.items():
+        project.task(
+            name, agent=scripted(f"{check} && touch out.txt"), sandbox=container_sandbox(project, BARE, **docker)
+        )
+
+    run = project.run(env={"ONE": "1", "TWO": "2", "UNNAMED": "no", "RESULTS": str(results)})
+
+    assert run.statuses == dict.fromkeys(cases, "SUCCESS")
+    assert (results / "new").exists()
+    assert (run.workspace("user") / "out.txt").stat().st_uid == project.root.stat().st_uid
+
+
+def test_limits_hold_and_an_out_of_memory_kill_is_named(project):
+    def limited(**limits):
+        return container_sandbox(project, BARE) | {"limits": limits}
+
+    project.task("memory", agent=scripted("exec tail /dev/zero"), sandbox=limited(max_memory_mb=64))
+    project.task("grader", succeeds("tail /dev/zero"), sandbox=limited(max_memory_mb=64))
+    forks = "touch out.txt; sh -c 'for n in $(seq 40); do sleep 60 & done; rm out.txt' > /dev/null 2>&1; true"
+    project.task("pids", agent=scripted(forks), sandbox=limited(max_pids=20))
+    quota = "cat /sys/fs/cgroup/cpu.max /sys/fs/cgroup/cpu/cpu.cfs_quota_us | grep ^50000 && touch out.txt"
+    project.task("cpus", agent=scripted(quota), sandbox=limited(max_cpus=0.5))
+
+    run = project.run()
+
+    assert "out of memory" in run.trial("memory")["error_message"]
+    assert "out of memory" in run.trial("grader")["success_criteria_results"][0]["details"]
+    assert (run.statuses["pids"], run.statuses["cpus"]) == ("SUCCESS", "SUCCESS")
+
+
+def test_no_container_outlives_a_killed_run_and_other_runs_keep_theirs(project):
+    project.task("t", agent=scripted("touch started; sleep 600"), sandbox=container_sandbox(project, BARE))
+    scratch = project.root.parent / "tmp"
+    with project.start("run", "tasks") as first:
+        try:
+            wait_for(lambda: any(scratch.glob("**/started")))
+            wait_for(lambda: len(containers_of(project)) == 1)
+            (running,) = containers_of(project)
+            project.task("t", agent=scripted("touch out.txt"), sandbox=container_sandbox(project, BARE))
+            assert project.run().code == 0
+            assert containers_of(project) == [running]
+            label = podman("inspect", "--format", '{{index .Config.Labels "coder-eval.run"}}', running).strip()
+        finally:
+            first.kill()
+    wait_for(lambda: not containers_of(project))
+
+    # What a kill leaves when it falls between the engine's making a container and starting it.
+    podman("create", "--label", f"coder-eval.run={label}", BARE, "true")
+    assert project.run().code == 0
+    assert containers_of(project) == []
+
+
+def test_the_hosts_claude_works_in_a_container_through_the_gateway(project):
+    for network in ("bridge", "none"):
+        sandbox = container_sandbox(project, FULL, network=network)
+        project.task(network, succeeds("grep /workspace out.txt"), agent={"type": "claude-code"}, sandbox=sandbox)
+
+    with ModelServer([write("note.txt", "x\n"), bash("echo /workspace > out.txt; env > env.txt"), "Done"]) as server:
+        run = project.run(env={**server.env, "PATH": agent_path("claude-code")})
+
+    assert run.statuses == {"bridge": "SUCCESS", "none": "SUCCESS"}
+    trials = [run.trial(name) for name in run.statuses]
+    assert {trial["iterations"][0]["usage_source"] for trial in trials} == {"gateway"}
+    assert sum(Tokens.of(trial["total_token_usage"]).output for trial in trials) == server.tokens().output
+    assert server.key not in (run.workspace("bridge") / "env.txt").read_text()
+
+
+def test_the_images_own_cli_wins_and_one_that_cannot_start_fails_the_preflight(project):
+    project.write("tasks/image/claude", "#!/bin/sh\necho 9.9.9\n").chmod(0o755)
+    project.write("tasks/image/Dockerfile", f"FROM {BARE}\nCOPY claude /usr/bin/\n")
+    env = {"ANTHROPIC_API_KEY": "dummy-key-for-a-test", "PATH": agent_path("claude-code")}
+    agent = {"type": "claude-code"}
+
+    project.task("t", agent=agent, sandbox=container_sandbox(project, dockerfile_path="image/Dockerfile"))
+    with ModelServer(["Done"]) as server:
+        assert project.run(env=env | server.env).trial("t")["harness_version"] == "9.9.9"
+
+    project.task("t", agent=agent, sandbox=container_sandbox(project, BARE))
+    refused = project.run(env=env)
+    assert refused.code == 2
+    assert "install it in the image" in refused.stderr
+
+
+def test_a_machine_with_no_engine_is_told_so(project):
+    project.task("t", sandbox={"driver": "docker"})
+    (tools := project.root / "bin").mkdir()
+    (tools / "sh").symlink_to(shutil.which("sh"))
+    run = project.run(env={"PATH": str(tools)})
+    assert run.code == 2
+    assert "docker or podman" in run.stderr
