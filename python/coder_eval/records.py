@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
+from functools import cached_property
 from typing import Any, Literal
 
 from attrs import Factory, field, frozen
@@ -21,7 +22,7 @@ class Status(StrEnum):
     BUILD_FAILED = "BUILD_FAILED"
     NOT_GRADED = "NOT_GRADED"
 
-    @property
+    @cached_property
     def category(self) -> Literal["succeeded", "failed", "error", "ungraded"]:
         """Only `succeeded` and `failed` say anything about the agent."""
         if self is Status.SUCCESS:

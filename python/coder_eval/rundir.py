@@ -1,5 +1,6 @@
 """The run directory: where each file lives, and how it is read and written."""
 
+import io
 import os
 import secrets
 from collections.abc import Iterator, Sequence
@@ -80,7 +81,7 @@ def write_record(path: Path, record: object) -> None:
             file.write(piece)
 
 
-def _parse(text: bytes, path: Path) -> dict[str, Any]:
+def _parse(text: bytes, path: Path | str) -> dict[str, Any]:
     try:
         data: dict[str, Any] = orjson.loads(text)
         if data["format_version"] > FORMAT_VERSION:
@@ -95,33 +96,33 @@ def read_json(path: Path) -> dict[str, Any]:
     return _parse(path.read_bytes(), path)
 
 
-def structure(data: dict[str, Any], kind: type[T], path: Path) -> T:
+def structure(data: dict[str, Any], kind: type[T], path: Path | str) -> T:
     try:
         return _converter().structure(data, kind)
     except cattrs.BaseValidationError as error:
         raise Damaged(f"{path} is damaged: {cattrs.transform_error(error)[0]}") from None
 
 
-def _shortened(file: BinaryIO, keep: int) -> Iterator[bytes]:
+def _shortened(file: io.FileIO, keep: int) -> Iterator[bytes]:
     """A record's lines without the later items of its spooled lists, each of which is a line that starts so."""
     seen = 0
-    for line in file:
+    for line in io.BufferedReader(file, 1 << 16):
         seen = seen + 1 if line.startswith((b'\t{"', b'\t,{"')) else 0
         if seen <= keep:
             yield line
 
 
-def read_result(folder: Path, *, transcript: bool | int = True) -> TrialResult | None:
+def read_result(folder: Path | str, *, transcript: bool | int = True) -> TrialResult | None:
     """The result in a trial's logging folder, or None if the trial has not finished.
 
     `transcript` says whether to read each iteration's calls and messages, or how many of them.
     """
-    path = folder / RESULT
+    path = os.path.join(folder, RESULT)
     keep = None if transcript is True else int(transcript)
     try:
-        with open(path, "rb", buffering=1 << 16) as file:
+        with open(path, "rb", buffering=0) as file:
             whole = keep is None or os.fstat(file.fileno()).st_size < 1 << 20
-            data = _parse(file.read() if whole else b"".join(_shortened(file, keep or 0)), path)
+            data = _parse(file.readall() if whole else b"".join(_shortened(file, keep or 0)), path)
     except FileNotFoundError:
         return None
     for iteration in data.get("iterations", ()):
@@ -159,9 +160,13 @@ class RunDir:
         mine = set(sorted({cell.task_id for cell in self.plan.cells})[index - 1 :: count])
         return [trial for trial in self.plan.trials if trial.cell.task_id in mine]
 
+    def logs(self, trial: Trial) -> str:
+        """The trial's logging folder, as text, which is much quicker than a `Path` over a whole run."""
+        return trial.logging_dir.replace("${run_dir}", str(self.path))
+
     def result(self, trial: Trial, *, transcript: bool | int = True) -> TrialResult | None:
         """None unless the trial has finished under this plan: a resume may leave older results to regrade."""
-        result = read_result(trial.folders(self.path)[0], transcript=transcript)
+        result = read_result(self.logs(trial), transcript=transcript)
         if result is None or (verdict := fate(result, trial.cell)) == "rerun":
             return None
         ungraded = result.final_status.category in ("error", "ungraded")

@@ -6,11 +6,11 @@ from typing import Annotated
 import typer
 
 from coder_eval import __version__
-from coder_eval.cli import compiling, doctor, grading, harbor, parsing, reporting, running
+from coder_eval.cli import auditing, compiling, doctor, grading, harbor, parsing, reporting, running
 from coder_eval.errors import BadInput
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for module in (running, compiling, reporting, grading, parsing, harbor, doctor):
+for module in (running, compiling, reporting, grading, auditing, parsing, harbor, doctor):
     app.add_typer(module.commands)
 
 

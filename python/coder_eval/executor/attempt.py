@@ -123,6 +123,7 @@ class Attempt:
         began, settled, site = time.monotonic(), self.interrupted, self.site(None)
         evidence = Evidence(
             box=box,
+            project=self.station.host.project,
             sandbox=self.task.sandbox,
             iterations=self.iterations,
             changes=self.changes,
@@ -184,7 +185,7 @@ class Attempt:
             weighted_score=None if fault else weighted_score(results),
             success_criteria_results=results,
             error_message=message and self.station.redact(message),
-            error_details=fault and ErrorDetails(error_category=fault.category, is_retryable=fault.retryable),
+            error_details=ErrorDetails(error_category=fault.category, is_retryable=fault.retryable) if fault else None,
             agent_type=task.agent.type,
             model_used=next((turn.model_used for turn in self.iterations if turn.model_used), task.agent.model),
             harness_version=self.job.setting.versions.get(task.agent.type),
@@ -204,7 +205,7 @@ class Attempt:
             expected_tool_calls=task.run_limits.expected_tool_calls,
             expected_commands=task.expected_commands,
             changes=self.changes,
-            agent_cwd=self.agent_cwd and str(self.agent_cwd),
+            agent_cwd=str(self.agent_cwd) if self.agent_cwd else None,
             pre_run_results=tuple(self.pre_run),
             post_run_results=tuple(self.post_run),
             iteration_count=max((turn.iteration for turn in self.iterations), default=0),

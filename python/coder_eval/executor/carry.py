@@ -58,7 +58,7 @@ def backlog(run: RunDir, station: Station, setting: Callable[[Cell], Setting]) -
 
 def _result(run: RunDir, trial: Trial) -> TrialResult | None:
     try:
-        return read_result(trial.folders(run.path)[0], transcript=False)
+        return read_result(run.logs(trial), transcript=False)
     except Damaged:  # as a power cut can leave it
         return None
 
@@ -102,24 +102,18 @@ class _Lender:
             other.execution.environment_info.get(key) == run.execution.environment_info.get(key)
             for key in ("api_routing", "replay_of")
         )
-        self._trials: dict[tuple[str, str, int], list[Trial]] = defaultdict(list)
+        offers: dict[tuple[str, str, int], dict[str, Trial]] = defaultdict(dict)
         for trial in other.trials:
-            self._trials[self._key(trial)].append(trial)
-
-    @staticmethod
-    def _key(trial: Trial) -> tuple[str, str, int]:
-        return trial.cell.task_id, trial.cell.agent_fingerprint, trial.repeat
-
-    def _take(self, wanted: Trial) -> Trial | None:
-        offers = self._trials.get(self._key(wanted))
-        if not offers:
-            return None
-        offers.sort(key=lambda offer: offer.cell.variant_id == wanted.cell.variant_id)
-        return offers.pop()
+            offers[_likeness(trial)][trial.cell.variant_id] = trial
+        # Namesakes choose first; a variant that was only renamed gets what is left.
+        self._offers = {trial_name(t): offers[_likeness(t)].pop(t.cell.variant_id, None) for t in run.trials}
+        for trial in run.trials:
+            if not self._offers[trial_name(trial)] and offers[_likeness(trial)]:
+                self._offers[trial_name(trial)] = offers[_likeness(trial)].popitem()[1]
 
     def lend(self, job: Job, *, graded: bool) -> Job:
-        trial = self._take(job.trial) if self._comparable else None
-        result = trial and _result(self._run, trial)
+        trial = self._offers[trial_name(job.trial)] if self._comparable else None
+        result = _result(self._run, trial) if trial else None
         if trial is None or result is None:
             return job
         verdict = _verdict(result, self._run, trial, job, graded=graded)
@@ -127,6 +121,10 @@ class _Lender:
             return job
         earlier = _earlier(self._run, trial, result, self._run.path.name)
         return evolve(job, action="reuse" if verdict == "keep" else "regrade", earlier=earlier)
+
+
+def _likeness(trial: Trial) -> tuple[str, str, int]:
+    return trial.cell.task_id, trial.cell.agent_fingerprint, trial.repeat
 
 
 def _recordings(path: Path) -> dict[str, Earlier]:

@@ -83,4 +83,7 @@ def outside_folders(plan: Plan, run_dir: Path, *, resume: bool) -> list[Path]:
     for folder, number in owners.items():
         if outer := next((parent for parent in folder.parents if owners.get(parent, number) != number), None):
             raise BadInput(f"{folder} lies inside {outer}, which is another trial's")
-    return [folder for folder in owners if not folder.is_relative_to(run_dir)]
+    outside = [folder for folder in owners if not folder.is_relative_to(run_dir)]
+    for folder in outside:
+        folder.mkdir(parents=True, exist_ok=True)  # only what exists can be hidden from the other trials
+    return outside

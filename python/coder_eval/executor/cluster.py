@@ -197,6 +197,13 @@ class Cluster:
                     self._lose(member)
 
 
+def _enlist(node: dict[str, Any], plan: Any, station: Station) -> _Member:
+    here = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+    on_node = ray.remote(Node).options(scheduling_strategy=here, num_cpus=0, max_concurrency=10_000)
+    actor: Any = on_node.remote(plan, station.options)
+    return _Member(f"{node['NodeManagerAddress']}/{node['NodeID'][:8]}", actor, actor.serve.remote())
+
+
 @asynccontextmanager
 async def join_cluster(station: Station, run_dir: Path) -> AsyncIterator[Cluster]:
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
@@ -207,16 +214,10 @@ async def join_cluster(station: Station, run_dir: Path) -> AsyncIterator[Cluster
     with ExitStack() as stack:
         stack.callback(ray.shutdown)
         plan = ray.put(station.snapshot.plan)
-        members = []
-        for node in ray.nodes():
-            if node["Alive"] and node["Resources"].get("CPU"):
-                here = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-                actor = ray.remote(Node).options(scheduling_strategy=here, num_cpus=0, max_concurrency=10_000)
-                actor = actor.remote(plan, station.options)
-                members.append(
-                    _Member(f"{node['NodeManagerAddress']}/{node['NodeID'][:8]}", actor, actor.serve.remote())
-                )
-                stack.enter_context(station.providers.spending.tracking(members[-1]))
+        nodes: list[dict[str, Any]] = ray.nodes()  # type: ignore[no-untyped-call]
+        members = [_enlist(node, plan, station) for node in nodes if node["Alive"] and node["Resources"].get("CPU")]
+        for member in members:
+            stack.enter_context(station.providers.spending.tracking(member))
         if not members:
             raise BadInput(f"the Ray cluster at {station.options.ray} has no node with a CPU")
         cluster = Cluster(station, run_dir, members)

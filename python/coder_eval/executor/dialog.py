@@ -1,14 +1,13 @@
 """The user's side of a trial: one prompt, scripted steps, or a simulated user."""
 
 from collections.abc import Awaitable, Callable
-from typing import Protocol, cast
+from typing import cast
 
 from coder_eval.errors import Fault
 from coder_eval.executor.attempt import CUT_SHORT, Attempt
-from coder_eval.executor.sending import STAND_INS, Send, sender
+from coder_eval.executor.sending import STAND_INS, Container, Send, sender
 from coder_eval.records import Dialog, Ending, Iteration, Usage
 from coder_eval.sandboxes.base import Box
-from coder_eval.spec.docker import Setup
 from coder_eval.task import Simulation
 
 Grade = Callable[[int | None], Awaitable[None]]
@@ -25,10 +24,6 @@ What you want: {goal}
 Background, which the agent has not seen: {description}
 {constraints}
 When your goal is met, or cannot be met, reply with exactly {stop_token}"""
-
-
-class Container(Protocol):
-    async def set_up(self, setup: Setup) -> None: ...
 
 
 async def converse(attempt: Attempt, box: Box, grade: Grade) -> None:

@@ -1,7 +1,10 @@
 """Who receives a prompt: a real agent, or one of the two that stand in for it."""
 
+import math
 from collections.abc import Awaitable, Callable
 from functools import partial
+from pathlib import Path
+from typing import Protocol, runtime_checkable
 
 import anyio
 
@@ -12,11 +15,21 @@ from coder_eval.executor.attempt import Attempt
 from coder_eval.harnesses.clock import awake_seconds
 from coder_eval.harnesses.conversation import Conversation
 from coder_eval.sandboxes.base import Box, Command
+from coder_eval.spec.docker import Setup
 from coder_eval.task import Step
 
 Send = Callable[[str, Step | None], Awaitable[None]]
 
 STAND_INS = ("none", "oracle")
+
+
+@runtime_checkable
+class Container(Protocol):
+    """What a box with a file system of its own can do besides."""
+
+    async def set_up(self, setup: Setup) -> None: ...
+
+    async def solve(self, script: Path, timeout: float) -> object: ...
 
 
 def sender(attempt: Attempt, box: Box) -> Send:
@@ -51,7 +64,7 @@ def sender(attempt: Attempt, box: Box) -> Send:
 
 
 def _timeout(attempt: Attempt, step: Step | None) -> float | None:
-    return min((s for s in (attempt.seconds_left, step and step.timeout) if s is not None), default=None)
+    return min((s for s in (attempt.seconds_left, step.timeout if step else None) if s is not None), default=None)
 
 
 async def _stand_in(attempt: Attempt, box: Box, prompt: str, step: Step | None) -> None:
@@ -61,8 +74,11 @@ async def _stand_in(attempt: Attempt, box: Box, prompt: str, step: Step | None) 
     folder, reference = attempt.site(None).reference, attempt.task.reference
     if folder is None or reference is None:
         raise Fault("task_invalid", "the `oracle` agent needs a `reference`")
-    if script := (step and step.solution) or reference.script:
-        command = Command(argv=("bash", str(folder / script)), role="agent", readable=(folder,))
-        await box.run(command, _timeout(attempt, step) or float("inf"))
+    if script := (step.solution if step else None) or reference.script:
+        timeout = _timeout(attempt, step) or math.inf
+        if isinstance(box, Container):
+            await box.solve(folder / script, timeout)
+        else:
+            await box.run(Command(argv=("bash", str(folder / script)), role="agent", readable=(folder,)), timeout)
     elif not any(each.solution for each in attempt.task.steps):
         await anyio.to_thread.run_sync(copy_tree, str(folder), str(box.workspace), TreeFilter())

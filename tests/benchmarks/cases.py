@@ -1,0 +1,168 @@
+"""Each case prints its rows of the table, after checking that the work was really done."""
+
+import json
+import random
+import sys
+import threading
+
+import yaml
+
+from coder_eval.testing import Call, ModelServer, Reply
+from tests.benchmarks.measuring import BENCH, Timing, peer, row
+from tests.project import exists, succeeds
+from tests.reports.synthetic import realistic_run
+
+RUN = ("-e", "experiment.yaml", "--run-dir", "run")
+DISCARD = ("--preservation-mode", "NONE")
+
+FLOOR = """
+import shutil, subprocess, sys, tempfile
+from concurrent.futures import ThreadPoolExecutor
+def trial(_):
+    with tempfile.TemporaryDirectory() as box:
+        shutil.copytree("template", box, dirs_exist_ok=True)
+        jail = ["bwrap", "--ro-bind", "/", "/", "--bind", box, box, "--unshare-pid", "--die-with-parent"]
+        subprocess.run([*jail, "sh", "-c", "true"], cwd=box, check=True)
+list(ThreadPoolExecutor(8).map(trial, range(int(sys.argv[1]))))
+"""
+
+
+def files(folder):
+    return sorted(f"tasks/{path.name}" for path in (folder / "tasks").iterdir())
+
+
+def project(bench, name, tasks, **keys):
+    folder = bench.root / name
+    (folder / "tasks").mkdir(parents=True)
+    (folder / "experiment.yaml").write_text("experiment_id: bench\nvariants: [{variant_id: default}]\n")
+    for number in range(tasks):
+        task = {"task_id": f"t{number}", "description": name, "agent": {"type": "none"}, "sandbox": {"python": None}}
+        (folder / f"tasks/t{number}.yaml").write_text(yaml.safe_dump(task | keys))
+    return folder
+
+
+def results(folder):
+    return json.loads((folder / "run/run.json").read_text())["task_results"]
+
+
+def start(bench):
+    harbor = bench.time(peer("harbor"), "--help", runs=5)
+    row("`--help`", bench.ours("--help", runs=10), harbor, "Harbor", "4×")
+
+
+def plan(bench):
+    experiment = ("-e", "experiment-repeats.yaml")
+    for size, goal in ((1, "2.5×"), (1000, "8×"), (10_000, "linear, under 1 GB")):
+        folder = bench.workload("plan", size)
+        ours = bench.ours("compile", "tasks", *experiment, "-o", "plan.json", cwd=folder)
+        theirs = bench.upstream("plan", *files(folder), *experiment, cwd=folder, runs=2) if size <= 1000 else None
+        row(f"`compile`, {size:,} × 5 variants × 2 repeats", ours, theirs, "upstream", goal)
+    for rows in (10_000, 100_000):
+        criteria = [succeeds("grep -q ${row.word} out.txt"), exists("${row.id}.txt")]
+        keys = {"agent": {}, "initial_prompt": "Say ${row.word}.", "dataset": {"paths": ["rows.jsonl"]}}
+        folder = project(bench, f"rows-{rows}", 1, success_criteria=criteria, **keys)
+        lines = (json.dumps({"id": f"r{n}", "word": f"it's {n}"}) + "\n" for n in range(rows))
+        (folder / "tasks/rows.jsonl").write_text("".join(lines))
+        ours = bench.ours("compile", "tasks", "-o", "plan.json", cwd=folder, runs=1)
+        row(f"`compile`, {rows:,} dataset rows", ours, goal="linear, under 1 GB")
+
+
+def overhead(bench):
+    folder = bench.workload("overhead", 1000)
+    bench.ours("compile", "tasks", "-e", "experiment.yaml", "-o", "plan.json", cwd=folder, runs=1)
+    ours = bench.ours("exec", "plan.json", "--run-dir", "run", "-j", 8, *DISCARD, cwd=folder)
+    script = (peer("inspect", "python"), BENCH / "inspect_overhead.py", ".", "logs", "--parallel", 8)
+    row("`exec`, 1,000 trials", ours, bench.time(*script, cwd=folder, runs=2, fresh=["logs"]), "Inspect", "5×")
+    row("", ours, bench.time(sys.executable, "-c", FLOOR, 1000, cwd=folder, fresh=()), "floor")
+    markdown = bench.ours("report", "run", "-f", "md", cwd=folder, fresh=())
+    row("", ours, bench.upstream("run", *files(folder), *RUN, "-j", 8, *DISCARD, cwd=folder, runs=1), "upstream")
+    row(
+        "`report -f md`, 1,000 trials",
+        markdown,
+        bench.upstream("report", "run", cwd=folder, fresh=()),
+        "upstream",
+        "2×",
+    )
+    bench.ours("exec", "plan.json", "--run-dir", "run", "-j", 8, cwd=folder, runs=1)
+    regrade = bench.ours("evaluate", "run", "-j", 8, cwd=folder, fresh=())
+    row("`evaluate`, 1,000 trials", regrade, ours, "`exec`", "1×")
+
+
+def defaults(bench):
+    folder = bench.workload("overhead", 1000)
+    for task in (folder / "tasks").iterdir():
+        task.write_text(task.read_text().replace("  python: null\n", ""))
+    ours = bench.ours("run", "tasks", *RUN, "-j", 8, cwd=folder)
+    theirs = bench.upstream("run", *files(folder), *RUN, "-j", 8, cwd=folder, runs=1)
+    row("`run`, 1,000 trials, with a venv, workspace kept", ours, theirs, "upstream", "4×")
+
+
+def stream(bench):
+    for calls, goal in ((1, ""), (5000, "12×"), (50_000, "3 s, 200 MB")):
+        folder = bench.workload("stream", calls)
+        ours = bench.ours("run", "tasks", *RUN, cwd=folder)
+        (turn,) = json.loads(next(folder.glob("run/*/*/00/task.json")).read_text())["iterations"]
+        expected = json.loads((folder / "expected.json").read_text())
+        assert (len(turn["commands"]), turn["token_usage"]["output_tokens"]) == (calls, expected["output_tokens"])
+        theirs = bench.upstream("run", *files(folder), *RUN, cwd=folder, runs=2) if calls <= 5000 else None
+        row(f"`run`, {calls:,} tool calls", ours, theirs, "upstream", goal)
+
+
+def concurrency(bench):
+    for trials, goal in ((256, "6.8 s; within 15%"), (1000, "400 MB")):
+        folder = bench.workload("concurrency", trials)
+        ours = bench.ours("run", "tasks", *RUN, "-j", trials, cwd=folder, runs=2)
+        longest = max(each["duration"] for each in results(folder))
+        theirs = (
+            bench.upstream("run", *files(folder), *RUN, "-j", trials, cwd=folder, runs=1) if trials == 256 else None
+        )
+        row(f"{trials:,} agents of 5 s at once (longest recorded: {longest:.1f} s)", ours, theirs, "upstream", goal)
+
+
+def scale(bench):
+    folder = bench.workload("overhead", 1000)
+    run = ("run", "tasks", *RUN, "-j", 8, *DISCARD, "--repeats")
+    bench.ours(*run, 10, cwd=folder, runs=1)
+    row("`run --resume`, 10,000 finished trials", bench.ours(*run, 10, "--resume", cwd=folder, fresh=()), goal="3 s")
+    row("`run`, 50,000 trials", bench.ours(*run, 50, cwd=folder, runs=1), goal="the rate of 1,000; 500 MB")
+
+
+def template(bench):
+    sandbox = {"python": None, "template_sources": [{"type": "template_dir", "path": "../template"}]}
+    agent = {"agent": {"type": "command", "command": "true"}, "initial_prompt": "Wait."}
+    folder = project(bench, "large", 1, success_criteria=[exists("0/0")], sandbox=sandbox, **agent)
+    rng = random.Random(0)
+    for number in range(10_000):
+        path = folder / f"template/{number // 50}/{number}"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(rng.randbytes(rng.randrange(40_000)))
+    bench.ours("run", "tasks", *RUN, "-j", 1, "--repeats", bench.runs, cwd=folder, runs=1)
+    ours = Timing(min(each["setup_ms"] for each in results(folder)) / 1000)
+    copied = bench.time("cp", "-a", "template", "copy", cwd=folder, fresh=["copy"])
+    row("Preparing a template of 10,000 files and 200 MB", ours, Timing(copied.wall), "`cp -a`", "1×")
+
+
+def grading(bench):
+    folder = project(bench, "sleepers", 64, success_criteria=[succeeds("sleep 3")])
+    ours = bench.ours("run", "tasks", *RUN, "-j", 64, cwd=folder)
+    theirs = bench.upstream("run", *files(folder), *RUN, "-j", 64, cwd=folder, runs=1)
+    row("64 `sleep 3` criteria at `-j 64`", ours, theirs, "upstream", "5 s")
+
+    judge = {"type": "llm_judge", "description": "judge", "prompt": "Is it good?"}
+    folder = project(bench, "judges", 1, success_criteria=[judge | {"description": f"j{n}"} for n in range(5)])
+    verdict = {"score": 1, "rationale": "Fine.", "findings": []}
+    slowly = lambda request: Reply(Call(request.tools[0], verdict), wait=lambda: threading.Event().wait(2))  # noqa: E731
+    with ModelServer(slowly) as server:
+        bench.ours("run", "tasks", *RUN, cwd=folder, env=server.env, runs=1)
+    row("Grading by five judges of 2 s each", Timing(results(folder)[0]["grading_ms"] / 1000), goal="2.5 s")
+
+
+def reports(bench):
+    realistic_run(bench.root / "large", tasks=1250, variants=4, repeats=10)
+    row("`report --rebuild`, 50,000 trials", bench.ours("report", "large", "--rebuild", runs=1), goal="15 s")
+
+
+CASES = {
+    case.__name__: case
+    for case in (start, plan, overhead, defaults, stream, concurrency, scale, template, grading, reports)
+}

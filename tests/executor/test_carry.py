@@ -1,0 +1,175 @@
+import shutil
+import signal
+
+import pytest
+
+from tests.executor.support import WORKS, counted, leftovers, meeting_place, reply, says, starts, until_exists, wait_for
+from tests.project import exists, scripted, succeeds
+
+PAID = scripted(f"{says(reply(0.5))}; echo done > out.txt")
+
+
+def template(name):
+    return {"template_sources": [{"type": "template_dir", "path": f"../{name}"}]}
+
+
+@pytest.fixture(params=["resume", "reuse"])
+def again(request, project):
+    """Runs the project again, on top of an earlier run."""
+
+    def run(earlier, *flags):
+        if request.param == "resume":
+            return project.run("--resume", *flags, into=earlier.run_dir)
+        return project.run("--reuse", earlier.run_dir, *flags)
+
+    return run
+
+
+def test_only_what_changed_is_done_again(project, again):
+    project.write("fixture/a.txt", "one")
+    for name in ("same", "described", "criterion", "prompt"):
+        counted(project, name)
+    counted(project, "fixture", sandbox=template("fixture"))
+    counted(project, "failed", agent=scripted("true"))
+    counted(project, "errored", pre_run=[{"command": f"test -e {project.root}/mended"}])
+    first = project.run()
+
+    project.write("fixture/a.txt", "two")
+    project.write("mended", "")
+    counted(project, "described", description="Other words.", tags=["new"])
+    counted(project, "criterion", exists("absent.txt"))
+    counted(project, "prompt", initial_prompt="Do it differently.")
+    second = again(first)
+
+    assert {name for name, count in starts(project).items() if count == 2} == {"fixture", "prompt", "errored"}
+    assert {name for name, status in second.statuses.items() if status != "SUCCESS"} == {"criterion", "failed"}
+    assert second.trial("criterion")["regraded"]
+
+
+def test_a_regrade_needs_the_work_as_the_agent_left_it(project, again):
+    def write(*more):
+        counted(project, "grader-adds", succeeds("test ! -e built && touch built"), *more)
+        counted(project, "grader-edits", succeeds("echo more >> out.txt"), *more)
+        counted(project, "cleaned-up", exists("out.txt"), *more, post_run=[{"command": "rm out.txt"}])
+        counted(project, "served", exists("out.txt"), *more, pre_run=[{"command": "sleep 600 >/dev/null 2>&1 &"}])
+
+    write()
+    first = project.run()
+    write(succeeds('test "$(cat out.txt | head -n 1)" = done'))
+    second = again(first)
+
+    assert starts(project) == {"grader-adds": 1, "grader-edits": 2, "cleaned-up": 2, "served": 2}
+    assert second.code == 0
+
+
+def test_a_workspace_that_was_not_kept_is_not_regraded(project, again):
+    counted(project, "works")
+    first = project.run("--preservation-mode", "NONE")
+    counted(project, "works", succeeds("test -s out.txt"))
+
+    assert (again(first).code, starts(project)) == (0, {"works": 2})
+
+
+def test_a_trial_under_another_kind_of_isolation_is_not_kept(project, again):
+    counted(project, "works")
+    first = project.run()
+    record = first.run_dir / "default/works/00/task.json"
+    record.write_text(record.read_text().replace(f'"{first.trial("works")["isolation"]}"', '"seatbelt"'))
+
+    assert (again(first).code, starts(project)) == (0, {"works": 2})
+
+
+def test_a_trial_of_another_harness_version_is_not_kept(project, again):
+    def install(version):
+        end = '{"type":"agent_start"}\\n{"type":"agent_end","messages":[]}\\n{"type":"agent_settled"}\\n'
+        script = f"#!/bin/sh\n[ \"$1\" != --version ] || exec echo {version}\ntouch out.txt; printf '{end}'\n"
+        project.write("bin/pi", script).chmod(0o755)
+
+    project.env["PATH"] = f"{project.root}/bin:{project.env['PATH']}"
+    counted(project, "works", agent={"type": "pi", "model": "anthropic/claude-sonnet-4-6"})
+    install("1.11.0")
+    second = again(project.run())
+    assert (second.code, starts(project)) == (0, {"works": 1})
+    install("1.12.0")
+
+    assert (again(second).trial("works")["harness_version"], starts(project)) == ("1.12.0", {"works": 2})
+
+
+def test_a_moved_project_keeps_everything(project):
+    project.write("fixture/a.txt", "one")
+    counted(project, "works", sandbox=template("fixture"))
+    project.cli("run", "tasks", "--run-dir", "runs/nightly")
+    project.root = project.root.rename(project.root.with_name("moved"))
+
+    assert project.cli("run", "tasks", "--run-dir", "runs/nightly", "--resume").code == 0
+    assert project.cli("exec", "runs/nightly/plan.json", "--reuse", "runs/nightly").code == 0
+    assert starts(project) == {"works": 1}
+
+
+def test_reused_trials_are_marked_cost_nothing_and_stand_alone(project):
+    counted(project, "old", agent=PAID)
+    first = project.run()
+    counted(project, "new", agent=PAID)
+
+    second = project.run("--reuse", first.run_dir)
+    shutil.rmtree(first.run_dir)
+
+    assert [second.trial(name)["reused_from"] for name in ("old", "new")] == [first.run_dir.name, None]
+    assert second.json("run.json")["total_cost_usd"] == 0.5
+    assert (second.workspace("old") / "out.txt").exists()
+
+
+def test_twin_variants_never_share_a_reused_trial(project):
+    counted(project, "works")
+    project.write("one.yaml", {"experiment_id": "e", "variants": [{"variant_id": "b"}]})
+    project.write("two.yaml", {"experiment_id": "e", "variants": [{"variant_id": "a"}, {"variant_id": "b"}]})
+    first = project.run("-e", "one.yaml")
+
+    second = project.run("-e", "two.yaml", "--reuse", first.run_dir)
+
+    assert starts(project) == {"works": 2}
+    assert [bool(second.trial("works", variant)["reused_from"]) for variant in "ab"] == [False, True]
+
+
+def test_a_replaced_attempt_is_set_aside_and_its_spend_still_counts(project):
+    project.task("works", agent=PAID)
+    first = project.run()
+    project.task("works", agent=scripted(says(reply(0.25))))
+
+    for _ in range(2):
+        second = project.run("--resume", into=first.run_dir)
+
+    assert second.statuses == {"works": "FAILURE"}
+    assert second.json("run.json")["total_cost_usd"] == 0.75
+    assert (first.run_dir / "default/works/00/earlier/1/artifacts/works/out.txt").exists()
+
+
+def test_a_damaged_result_is_run_again(project):
+    counted(project, "works")
+    first = project.run()
+    (first.run_dir / "default/works/00/task.json").write_text('{"format_ver')
+
+    assert (project.run("--resume", into=first.run_dir).code, starts(project)) == (0, {"works": 2})
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_an_interrupted_trial_is_no_failure_and_its_spend_counts(project, stop):
+    place, grant = meeting_place(project)
+    project.task("quick", agent=WORKS)
+    project.task("slow", agent=scripted(f"{PAID['command']}; {until_exists(place / 'go')}"), sandbox=grant)
+    run_dir = project.root / "runs/cut"
+    stream = run_dir / "default/slow/00/stream-1.jsonl"
+
+    with project.start("run", "tasks", "--run-dir", run_dir, "-j", "2") as process:
+        wait_for(lambda: (run_dir / "default/quick/00/task.json").exists() and stream.exists() and stream.read_text())
+        process.send_signal(stop)
+        _, stderr = process.communicate()
+
+    assert not stream.with_name("task.json").exists()
+    if stop != signal.SIGKILL:
+        assert (process.returncode, leftovers(project)) == (130, [])
+        assert f"coder-eval run tasks --run-dir {run_dir} -j 2 --resume" in stderr
+    (place / "go").touch()
+    resumed = project.run("--resume", into=run_dir)
+    assert (resumed.code, leftovers(project)) == (0, [])
+    assert resumed.json("run.json")["total_cost_usd"] == 1.0

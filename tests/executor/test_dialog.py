@@ -1,0 +1,96 @@
+import pytest
+
+from coder_eval.testing import Error, ModelServer
+from tests.project import Project, scripted, succeeds
+
+NOTES = scripted("tail -n 1 >> said.txt; echo >> said.txt; echo Noted.")
+
+
+def said(run, task):
+    return (run.workspace(task) / "said.txt").read_text().split()
+
+
+def user(cue, **keys):
+    return {"enabled": True, "persona": "A tester.", "goal": cue, **keys}
+
+
+def step(prompt, *criteria, **keys):
+    return {"prompt": prompt, "success_criteria": list(criteria), **keys}
+
+
+def by_goal(scripts):
+    """The simulator's goal is in its system prompt, and how far it has come is in its messages."""
+
+    def answer(request):
+        lines = next(lines for goal, lines in scripts.items() if goal in request.system)
+        return lines[min(len(request.body["messages"]) // 2, len(lines) - 1)]
+
+    return answer
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    project = Project.create(tmp_path_factory.mktemp("dialogs"))
+    has = lambda word: succeeds(f"grep -q {word} said.txt")  # noqa: E731
+
+    def dialog(name, *criteria, prompt="hello", **keys):
+        project.task(name, *criteria, agent=NOTES, initial_prompt=prompt, simulation=user(f"goal-{name}", **keys))
+
+    dialog("ends", has("second"))
+    dialog("opens", has("first"), prompt=None)
+    dialog("endless", has("never"), max_turns=3)
+    dialog("early", has("second"), check_criteria="every_turn", stop_on_criteria_pass=True)
+    dialog("broken", has("hello"))
+    dialog("budget", has("hello"), max_total_tokens=1)
+    steps = [step("one", has("one")), step("two", succeeds("! grep -q three said.txt")), step("three")]
+    project.task("steps", has("three"), agent=NOTES, steps=steps)
+    project.task("bad-step", has("two"), agent=NOTES, steps=[step("one", has("two")), step("two")])
+    project.task(
+        "barrier", has("one"), agent=NOTES, steps=[step("one", has("x"), min_score=1), step("two", has("two"))]
+    )
+    talk = ["first", "second", "third", "Thanks. <<<END>>>"]
+    scripts = {
+        "goal-ends": talk,
+        "goal-opens": talk,
+        "goal-early": talk,
+        "goal-broken": [Error(400)],
+        "goal-": ["more"],
+    }
+    with ModelServer(by_goal(scripts)) as server:
+        return project.run(env=server.env)
+
+
+@pytest.mark.xdist_group("dialogs")
+@pytest.mark.parametrize(
+    ("task", "status", "reason", "heard"),
+    [
+        ("ends", "SUCCESS", "stop_token", ["hello", "second", "third"]),
+        ("opens", "SUCCESS", "stop_token", ["first", "second", "third"]),
+        ("endless", "FAILURE", "max_turns", ["hello", "more", "more"]),
+        ("early", "SUCCESS", "criteria_passed", ["hello", "second"]),
+        ("budget", "SUCCESS", "budget", ["hello", "more"]),
+        ("broken", "ERROR", "error", ["hello"]),
+    ],
+)
+def test_a_simulated_dialog_ends_for_the_right_reason(run, task, status, reason, heard):
+    trial = run.trial(task)
+
+    assert (trial["final_status"], trial["simulation"]["stop_reason"], said(run, task)) == (status, reason, heard)
+    assert trial["iteration_count"] == len(heard)
+
+
+@pytest.mark.xdist_group("dialogs")
+def test_the_simulators_spend_is_counted_apart_from_the_agents(run):
+    assert run.trial("ends")["simulation"]["simulator_usage"]["total_cost_usd"] > 0
+    assert run.json("run.json")["eval_overhead_cost_usd"] == pytest.approx(run.json("run.json")["total_cost_usd"])
+
+
+@pytest.mark.xdist_group("dialogs")
+def test_each_step_is_graded_when_it_ends(run):
+    def scores(task):
+        return [(each["step"], each["score"]) for each in run.trial(task)["success_criteria_results"]]
+
+    assert [run.statuses[task] for task in ("steps", "bad-step", "barrier")] == ["SUCCESS", "FAILURE", "FAILURE"]
+    assert scores("steps") == [(0, 1.0), (1, 1.0), (None, 1.0)]
+    assert scores("bad-step") == [(0, 0.0), (None, 1.0)]
+    assert (scores("barrier"), said(run, "barrier")) == ([(0, 0.0), (1, None), (None, 1.0)], ["one"])

@@ -1,0 +1,85 @@
+import json
+
+from tests.executor.support import WORKS, counted, reply, says, starts
+from tests.project import exists, scripted, succeeds
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_a_run_is_regraded_by_edited_criteria_and_keeps_its_artifacts_and_earlier_record(project):
+    agent = scripted(f"{says(reply(0.5))}; touch out.txt")
+    counted(project, "edited", exists("absent.txt"), agent=agent)
+    counted(project, "errored", pre_run=[{"command": "false"}])
+    run = project.run("--repeats", "2", "-D", "run_limits.turn_timeout=50")
+    before = contents(run.workspace("edited"))
+    project.write("tasks/check.sh", "rm out.txt")
+    counted(project, "edited", succeeds('sh "$TASK_DIR/check.sh"'), agent=agent)
+
+    project.cli("evaluate", "tasks", run.run_dir)
+
+    rows = run.json("run.json")["task_results"]
+    assert [row["status"] for row in rows] == ["SUCCESS", "SUCCESS", "ERROR", "ERROR"]
+    assert run.json("run.json")["total_cost_usd"] == 1.0
+    assert (contents(run.workspace("edited")), starts(project)) == (before, {"edited": 2, "errored": 2})
+    assert run.json("default/edited/00/earlier/1/result.json")["final_status"] == "FAILURE"
+
+    project.cli("evaluate", run.run_dir)
+    assert run.trial("edited")["final_status"] == "SUCCESS"
+
+
+def test_an_ungraded_run_is_graded_by_its_recorded_criteria_without_its_task_files(project):
+    task = project.task("works", agent=WORKS)
+    run = project.run(command="execute")
+    task.unlink()
+
+    assert (project.cli("evaluate", run.run_dir).code, run.statuses) == (0, {"works": "SUCCESS"})
+
+
+def test_one_trial_is_regraded_alone_and_decides_the_exit_code(project):
+    project.task("works", exists("absent.txt"), agent=WORKS)
+    run = project.run("--repeats", "2")
+    task = project.task("works", agent=WORKS)
+
+    assert project.cli("evaluate", task, run.run_dir / "default/works/01").code == 0
+    assert [row["status"] for row in run.json("run.json")["task_results"]] == ["FAILURE", "SUCCESS"]
+    assert project.cli("evaluate", run.run_dir / "default/works/01").code == 1
+
+
+def test_work_that_post_run_changed_is_not_regraded_unless_forced(project):
+    keys = {"agent": WORKS, "post_run": [{"command": "rm out.txt"}]}
+    project.task("works", **keys)
+    run = project.run()
+
+    refused = project.cli("evaluate", run.run_dir)
+    assert (refused.code, run.statuses) == (2, {"works": "SUCCESS"})
+    assert "no longer as the agent left it in default/works/00" in refused.stderr
+    assert project.cli("evaluate", run.run_dir, "--force").code == 1
+
+
+def test_a_recorded_host_command_needs_consent(project):
+    project.task("works", succeeds("true", host=True), agent=WORKS)
+    run = project.run()
+
+    assert project.cli("evaluate", run.run_dir).code == 2
+    assert project.cli("evaluate", run.run_dir, "--allow-recorded-commands").code == 0
+
+
+def test_a_plain_folder_is_graded_on_a_copy_against_the_tasks_starting_state(project):
+    for folder, text in (("template", "old"), ("work", "new")):
+        project.write(f"{folder}/same.txt", "same")
+        project.write(f"{folder}/code.txt", text)
+    project.write("work/build/out.txt", "made")
+    sandbox = {"template_sources": [{"type": "template_dir", "path": "../template"}]}
+    task = project.task("check", exists("build/out.txt"), succeeds("touch graded"), sandbox=sandbox)
+
+    assert project.cli("evaluate", task, "work", "--run-dir", "result").code == 0
+
+    result = json.loads((project.root / "result/default/check/00/task.json").read_text())
+    assert result["changes"] == [{"path": "code.txt", "kind": "modified"}]
+    assert not (project.root / "work/graded").exists()
+    assert project.cli("evaluate", task, "work", "--in-place").code == 0
+    assert (project.root / "work/graded").exists()
+    assert project.cli("evaluate", task, "template").code == 1
+    assert project.cli("evaluate", "work").code == 2
