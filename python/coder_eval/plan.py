@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
@@ -15,10 +15,11 @@ from coder_eval import _core
 from coder_eval.errors import BadInput
 from coder_eval.spec.base import Anchors
 from coder_eval.spec.gate import Gate
-from coder_eval.task import Task
 
 if TYPE_CHECKING:
     from cattrs import Converter
+
+    from coder_eval.task import Task
 
 FORMAT_VERSION = 1
 
@@ -111,6 +112,27 @@ class Trial:
         return logs, artifacts
 
 
+def folder_clash(trials: Iterable[Trial], run_dir: str = "${run_dir}") -> str | None:
+    """Why these trials would write over one another. Only a trial's artifacts may lie inside its logging folder."""
+    owners: dict[str, tuple[Trial, str]] = {}
+
+    def describe(trial: Trial, kind: str) -> str:
+        return f"the {kind} folder of {trial.cell.variant_id}/{trial.cell.task_id}/{trial.repeat:02}"
+
+    for trial in trials:
+        for kind, template in (("logging", trial.logging_dir), ("artifacts", trial.artifacts_dir)):
+            folder = os.path.normpath("/" + template.replace("${run_dir}", run_dir).lstrip("/")).casefold()
+            if folder in owners:
+                return f"`{template}` is both {describe(*owners[folder])} and {describe(trial, kind)}"
+            owners[folder] = trial, kind
+    for folder, (trial, kind) in owners.items():
+        while folder != "/":
+            outer = owners.get(folder := os.path.dirname(folder))
+            if outer and (outer[0] is not trial or kind == "logging"):
+                return f"{describe(trial, kind)} is inside {describe(*outer)}"
+    return None
+
+
 @frozen(kw_only=True)
 class Skipped:
     path: str
@@ -147,9 +169,17 @@ class Plan:
         ids = {"task_id": cell.task_id, "tags": cell.tags, "suite_id": cell.suite_id, "row_id": cell.row_id}
         return ids | {key: self.values[index] for key, index in cell.task.items()}
 
-    def task(self, cell: Cell, relocate: Callable[[str], str] = str) -> Task:
+    def task(self, cell: Cell, relocate: Callable[[str], str] = str) -> "Task":
         """The cell's task with absolute paths. `relocate` maps an input's absolute path to that of its snapshot."""
-        anchors = Anchors(host=self.locate, input=lambda path: relocate(self.locate(path)))
+        return self._validated(cell, Anchors(host=self.locate, input=lambda path: relocate(self.locate(path))))
+
+    def unanchored(self, cell: Cell) -> "Task":
+        """The cell's task with the plan's own paths."""
+        return self._validated(cell, None)
+
+    def _validated(self, cell: Cell, anchors: Anchors | None) -> "Task":
+        from coder_eval.task import Task  # Reports read plans, and need no harness or criterion.
+
         try:
             return Task.model_validate(self.written(cell), context=anchors)
         except ValidationError as error:

@@ -1,12 +1,13 @@
 """A task: what a task file holds, and what a trial runs once every layer is merged into it."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from coder_eval.criteria import AnyCriterion
 from coder_eval.harnesses import AnyAgent
-from coder_eval.spec.base import InputPath, Spec
+from coder_eval.spec.base import InputPath, Spec, WorkspacePath
+from coder_eval.spec.docker import Setup
 from coder_eval.spec.judging import CheckerContext
 from coder_eval.spec.limits import RunLimits
 from coder_eval.spec.sandbox import Sandbox
@@ -18,7 +19,17 @@ class Reference(Spec):
     directory: InputPath | None = Field(None, description="A folder that is laid over the workspace to solve the task.")
     file: InputPath | None = Field(None, description="One file.")
     code: str | None = Field(None, description="One file's text.")
-    script: str | None = Field(None, description="A script in `directory` that `oracle` runs, and copies nothing.")
+    script: WorkspacePath | None = Field(
+        None, description="A script in `directory` that `oracle` runs, copying nothing."
+    )
+
+    @model_validator(mode="after")
+    def _one_form(self) -> Self:
+        if sum(form is not None for form in (self.directory, self.file, self.code)) != 1:
+            raise ValueError("a reference has exactly one form; write one of `directory`, `file` and `code`")
+        if self.script and not self.directory:
+            raise ValueError("`script` is a file in the reference's folder; add `directory`")
+        return self
 
 
 class PreRun(Spec):
@@ -42,6 +53,11 @@ class Step(Spec):
 
     prompt: str = Field(min_length=1, description="What the user says.")
     success_criteria: tuple[AnyCriterion, ...] = Field((), description="Graded right after the agent's reply.")
+    new_conversation: bool = Field(False, description="Start afresh, in the same workspace.")
+    timeout: int | None = Field(None, ge=1, description="Seconds for this prompt, if below `turn_timeout`.")
+    min_score: float | None = Field(None, description="Later steps are skipped if this step's mean score is lower.")
+    solution: WorkspacePath | None = Field(None, description="A script in `reference.directory` that `oracle` runs.")
+    setup: tuple[Setup, ...] = Field((), description="What to do in the container before this prompt.")
 
 
 class Simulation(Spec):
@@ -54,10 +70,20 @@ class Simulation(Spec):
     model: str = Field("anthropic.claude-sonnet-4-6", description="The model that plays the user.")
     max_turns: int = Field(8, ge=1, le=100, description="Exchanges.")
     stop_token: str = Field("<<<END>>>", min_length=1, description="Ends the dialog when the user says it.")
-    check_criteria: Literal["end_of_dialog", "every_turn", "both"] = Field("end_of_dialog", description="When to grade.")
+    check_criteria: Literal["end_of_dialog", "every_turn", "both"] = Field(
+        "end_of_dialog", description="When to grade."
+    )
     stop_on_criteria_pass: bool = Field(False, description="End as soon as the criteria pass.")
     max_total_tokens: int | None = Field(None, gt=0, description="Uncached input and output of both sides.")
     n_trials: int = Field(1, ge=1, le=100, description="Repeats of this task, unless `--repeats` is given.")
+
+    @model_validator(mode="after")
+    def _grades_in_time(self) -> Self:
+        if self.stop_on_criteria_pass and self.check_criteria == "end_of_dialog":
+            raise ValueError(
+                "`stop_on_criteria_pass` needs grading during the dialog; set `check_criteria: every_turn`"
+            )
+        return self
 
 
 class Task(Spec):

@@ -13,6 +13,14 @@ class Spec(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
 
+class Mistake(ValueError):
+    """A validator's error with its own diagnostic code. A plain `ValueError("cause; way out")` reads as well."""
+
+    def __init__(self, code: str, cause: str, way_out: str) -> None:
+        super().__init__(f"{cause}; {way_out}")
+        self.code = code
+
+
 class Anchors(TypedDict):
     """The validation context that turns the paths in a spec into paths on this machine."""
 
@@ -28,6 +36,10 @@ def _anchor_input(path: str, info: ValidationInfo) -> str:
     return str(info.context["input"](path)) if info.context else path
 
 
+def _anchor_local(url: str, info: ValidationInfo) -> str:
+    return url if ":" in url else _anchor_host(url, info)
+
+
 def _inside_workspace(path: str) -> str:
     if not path.strip():
         raise ValueError("the path is empty")
@@ -39,8 +51,10 @@ def _inside_workspace(path: str) -> str:
 def _compiles(pattern: str) -> str:
     try:
         re.compile(pattern)
-    except re.error as error:
-        raise ValueError(f"not a valid regular expression: {error}") from None
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(
+            f"not a valid regular expression: {error}; put `\\` before a character that is meant literally"
+        ) from None
     return pattern
 
 
@@ -49,6 +63,9 @@ HostPath = Annotated[str, AfterValidator(_anchor_host)]
 
 InputPath = Annotated[str, AfterValidator(_anchor_input)]
 """A file or folder that the plan pins by digest. A trial gets the path of a snapshot of it."""
+
+GitUrl = Annotated[str, AfterValidator(_anchor_local)]
+"""What `git clone` takes. One that is a path moves with the project."""
 
 WorkspacePath = Annotated[str, AfterValidator(_inside_workspace)]
 Regex = Annotated[str, AfterValidator(_compiles)]

@@ -16,7 +16,9 @@ class RunLimits(Spec):
     expected_tool_calls: int | None = Field(None, ge=1, description="Target for tool calls; only reported.")
     turn_timeout: int | None = Field(None, ge=10, description="Time for one prompt.")
     task_timeout: int | None = Field(None, ge=30, description="Time for the agent and grading, without set-up.")
-    stall_timeout: int | None = Field(180, ge=1, description="Time that a tool call may stay open with nothing running.")
+    stall_timeout: int | None = Field(
+        180, ge=1, description="Time that a tool call may stay open with nothing running."
+    )
     max_input_tokens: int | None = Field(None, ge=1, description="Budget of uncached input tokens.")
     max_output_tokens: int | None = Field(None, ge=1, description="Budget of output tokens.")
     max_total_tokens: int | None = Field(None, ge=1, description="Budget of input and output tokens together.")
