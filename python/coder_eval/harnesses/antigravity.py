@@ -10,13 +10,14 @@ from uuid import uuid4
 from pydantic import Field
 
 from coder_eval.errors import BadInput
-from coder_eval.harnesses.base import CAP_MESSAGE, Agent, Contract, Feature, Launch, Turn
+from coder_eval.harnesses.base import CAP_MESSAGE, Contract, Feature, Launch, Turn
+from coder_eval.harnesses.mcp_lists import McpListsAgent
 from coder_eval.spec.judging import Backend
 
-BRIDGE = Path(__file__).with_name("antigravity_bridge.py")
+BRIDGE = Path(__file__).parent / "gates/antigravity_bridge.py"
 
 
-class Antigravity(Agent):
+class Antigravity(McpListsAgent):
     """Google Antigravity. It needs the extra `coder-eval[antigravity]`."""
 
     contract: ClassVar[Contract] = Contract(
@@ -73,9 +74,13 @@ class Antigravity(Agent):
             "cap_message": CAP_MESSAGE,
             "config": self._config(turn),
         }
+        # A container brings its own Python, which must have the SDK.
+        python, *homes = (
+            ("python3",) if getattr(turn, "in_container", False) else (sys.executable, sys.prefix, sys.base_prefix)
+        )
         return Launch(
-            argv=(sys.executable, "-I", str(BRIDGE)),
-            readable=(BRIDGE, Path(sys.prefix), Path(sys.base_prefix)),
+            argv=(python, "-I", str(BRIDGE)),
+            readable=(BRIDGE, *map(Path, homes)),
             stdin=json.dumps(orders).encode(),
             helpers=1,
         )
@@ -86,7 +91,10 @@ class Antigravity(Agent):
         return {
             "system_instructions": {"text": self.system_prompt} if replace else self.system_prompt,
             "skills_paths": [str(turn.skills)] if turn.skills and self.permits("Skill") else [],
-            "mcp_servers": [{"name": name, **server.model_dump()} for name, server in turn.mcp_servers.items()],
+            "mcp_servers": [
+                {"name": each.name, **each.server.model_dump(), **each.lists("enabled_tools", "disabled_tools")}
+                for each in self.served(turn)
+            ],
             "conversation_id": turn.session_id or uuid4().hex,
             "session_continuation_mode": "create_or_resume",
             "save_dir": str(turn.home / ".antigravity"),

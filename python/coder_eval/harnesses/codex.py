@@ -10,8 +10,10 @@ from attrs import define
 from pydantic import Field
 
 from coder_eval.errors import Fault
-from coder_eval.harnesses.base import CAP_MESSAGE, Agent, Contract, Feature, Launch, Turn
-from coder_eval.harnesses.call_gate import GATE_HOOK, gate_files
+from coder_eval.harnesses.base import CAP_MESSAGE, Contract, Feature, Launch, Turn
+from coder_eval.harnesses.gates.shell_hook import GATE_HOOK, gate_files
+from coder_eval.harnesses.mcp_lists import McpListsAgent
+from coder_eval.providers.routes import custom_address
 from coder_eval.spec.judging import Backend
 
 Json = dict[str, Any]
@@ -22,7 +24,7 @@ INITIALIZE, OPEN_THREAD, START_TURN, INTERRUPT = 1, 2, 3, 4
 """The ids of our requests."""
 
 
-class Codex(Agent):
+class Codex(McpListsAgent):
     """OpenAI Codex."""
 
     contract: ClassVar[Contract] = Contract(
@@ -97,7 +99,12 @@ class Codex(Agent):
             "agents": {"enabled": self.permits("Agent")},
             "skills": {"include_instructions": self.permits("Skill")},
             "mcp_servers": {
-                name: {**server.model_dump(mode="json"), "required": True} for name, server in turn.mcp_servers.items()
+                each.name: {
+                    **each.server.model_dump(),
+                    **each.lists("enabled_tools", "disabled_tools"),
+                    "required": True,
+                }
+                for each in self.served(turn)
             },
         }
         if turn.model:
@@ -111,7 +118,7 @@ class Codex(Agent):
             if version := turn.env.get("CODEX_API_VERSION"):
                 provider["query_params"] = {"api-version": version}
             config |= {"model_provider": "coder-eval", "model_providers": {"coder-eval": provider}}
-        elif base_url := turn.env.get("OPENAI_BASE_URL") or turn.env.get("CODEX_BASE_URL"):
+        elif base_url := custom_address("openai", turn.env):
             config["openai_base_url"] = base_url
         return config
 

@@ -5,8 +5,9 @@ import shlex
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from coder_eval.harnesses.base import CAP_MESSAGE, Agent, Contract, Feature, Launch, McpServer, Turn
-from coder_eval.harnesses.call_gate import GATE_HOOK, gate_files
+from coder_eval.harnesses.base import CAP_MESSAGE, Contract, Feature, Launch, McpServer, Turn
+from coder_eval.harnesses.gates.shell_hook import GATE_HOOK, gate_files
+from coder_eval.harnesses.mcp_lists import McpListsAgent
 
 # A hook is not told whose call it sees. But each reply is written to its thread's transcript before its tools run, and
 # sub-agents' transcripts are in a subfolder. The marker covers main-thread calls that waited for a sub-agent to end.
@@ -16,8 +17,13 @@ IN_SUBAGENT = (
 )
 MARK_SUBAGENT_END = {"type": "command", "command": "touch ~/.gemini/tmp/subagent-ended"}
 
+# The CLI prints nothing of a sub-agent's calls. A hook copies its own input to a file, and `tail` adds that to stdout.
+SUBAGENT_CALLS = ".gemini/subagent-calls"
+REPORT_SUBAGENT = {"type": "command", "command": f"if {IN_SUBAGENT}; then awk 1 >> ~/{SUBAGENT_CALLS}; fi"}
+WITH_SUBAGENT_CALLS = ("sh", "-c", f'tail -n +1 -f ~/{SUBAGENT_CALLS} & exec "$0" "$@"')
 
-class Gemini(Agent):
+
+class Gemini(McpListsAgent):
     """Google's Gemini CLI."""
 
     contract: ClassVar[Contract] = Contract(
@@ -48,14 +54,22 @@ class Gemini(Agent):
 
     def launch(self, turn: Turn) -> Launch:
         approval = "default" if self.permission_mode == "default" else "yolo"
-        argv = [turn.program, "--skip-trust", "--approval-mode", approval, "--output-format", "stream-json"]
+        argv = [
+            *WITH_SUBAGENT_CALLS,
+            turn.program,
+            "--skip-trust",
+            "--approval-mode",
+            approval,
+            "--output-format",
+            "stream-json",
+        ]
         argv += [f"--model={turn.model}"] if turn.model else []
         argv += [f"--resume={turn.session_id}"] if turn.session_id else []
         env = {"GEMINI_CLI_NO_RELAUNCH": "true"}
         if turn.route:
             env |= {"GEMINI_API_KEY": turn.route.key, "GOOGLE_GEMINI_BASE_URL": turn.route.base_url}
-        files = {".gemini/settings.json": json.dumps(self._settings(turn))}
-        files |= {f".gemini/mcp-{index}": _starter(server) for index, server in enumerate(turn.mcp_servers.values())}
+        files = {".gemini/settings.json": json.dumps(self._settings(turn)), SUBAGENT_CALLS: ""}
+        files |= {f".gemini/mcp-{index}": _starter(each.server) for index, each in enumerate(self.served(turn))}
         if turn.max_tool_calls is not None:
             files |= gate_files(turn.max_tool_calls, {"continue": False, "stopReason": CAP_MESSAGE}, IN_SUBAGENT)
         if self.system_prompt and self.system_prompt_mode == "replace":
@@ -71,13 +85,14 @@ class Gemini(Agent):
             stdin=turn.prompt.encode(),
             stdout_to_file=True,
             holds_caps=True,
+            helpers=1,
         )
 
     def _settings(self, turn: Turn) -> dict[str, Any]:
         tools = {"exclude": self.native_tools(self.disallowed_tools)}
         if self.allowed_tools is not None:
             tools["core"] = self.native_tools(self.allowed) + [f"mcp_{name}_*" for name in turn.mcp_servers]
-        settings: dict[str, Any] = {
+        return {
             "security": {"auth": {"selectedType": "gemini-api-key" if turn.route else "oauth-personal"}},
             "privacy": {"usageStatisticsEnabled": False},
             "general": {"enableAutoUpdate": False, "maxAttempts": 3},
@@ -88,14 +103,24 @@ class Gemini(Agent):
             "advanced": {"ignoreLocalEnv": True},
             "tools": tools,
             "mcpServers": {
-                name: {"command": "sh", "args": [f"{turn.home}/.gemini/mcp-{index}"]}
-                for index, name in enumerate(turn.mcp_servers)
+                each.name: {
+                    "command": "sh",
+                    "args": [f"{turn.home}/.gemini/mcp-{index}"],
+                    **each.lists("includeTools", "excludeTools"),
+                }
+                for index, each in enumerate(self.served(turn))
             },
+            "hooks": self._hooks(turn),
         }
-        if turn.max_tool_calls is not None:
-            after_subagent = {"matcher": "^invoke_agent$", "hooks": [MARK_SUBAGENT_END]}
-            settings["hooks"] = {"BeforeTool": [{"hooks": [GATE_HOOK]}], "AfterTool": [after_subagent]}
-        return settings
+
+    def _hooks(self, turn: Turn) -> dict[str, Any]:
+        before = [] if turn.max_tool_calls is None else [{"hooks": [GATE_HOOK]}]
+        if not self.permits("Agent"):
+            return {"BeforeTool": before}
+        # The CLI prints again right after these two, and its line could land in the middle of ours.
+        report = {"matcher": "^(?!invoke_agent$|complete_task$)", "hooks": [REPORT_SUBAGENT]}
+        mark = {"matcher": "^invoke_agent$", "hooks": [MARK_SUBAGENT_END]}
+        return {"BeforeTool": [*before, report], "AfterTool": [report, mark]}
 
 
 def _starter(server: McpServer) -> str:

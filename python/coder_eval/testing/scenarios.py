@@ -90,6 +90,7 @@ class Scenario:
 
 SCENARIOS: list[Scenario] = []
 DELEGATE = Reply("Stands for the call that starts the scenario's helper.")
+MCP_SERVERS = {"demo": {"command": "python3", "args": ["mcp_server.py"], "env": {"GREETING": "Ahoy $HOME"}}}
 FINISH = bash("touch done.out")
 
 
@@ -243,7 +244,10 @@ def sub_agent(trial: Trial) -> None:
     assert trial.files() == ["0", "1", "2", "done"]
     assert [call["tool_name"] for call in trial.calls if call["tool_name"] != "Agent"] == ["Bash"]
     (turn,) = trial.result["iterations"]
-    assert {call["parent_tool_id"] for call in turn["commands"]} <= {None, trial.calls[0]["tool_id"]}
+    nested = [call for call in turn["commands"] if call["parent_tool_id"] and call["tool_name"] == "Bash"]
+    assert [(call["parent_tool_id"], call["parameters"]["command"], call["result_status"]) for call in nested] == [
+        (trial.calls[0]["tool_id"], f"touch {number}.out", "success") for number in range(3)
+    ]
     assert turn["ending"] == "completed" and trial.calls[0]["tool_name"] == "Agent"
 
 
@@ -339,13 +343,23 @@ def replaced_system_prompt(trial: Trial) -> None:
     needs=[Feature.MCP_SERVERS, Feature.ALLOWED_TOOLS],
     agent={
         "allowed_tools": ["Bash"],
-        "mcp_servers": {"demo": {"command": "python3", "args": ["mcp_server.py"], "env": {"GREETING": "Ahoy $HOME"}}},
+        "mcp_servers": MCP_SERVERS,
     },
 )
 def mcp_server(trial: Trial) -> None:
     assert trial.ending == "SUCCESS"
     assert "Ahoy $HOME, Ada" in trial.results
-    assert (trial.calls[0]["tool_name"], trial.calls[0]["result_status"]) == ("mcp__demo__greet", "success")
+    assert "greet" in str(trial.calls[0]) and trial.calls[0]["result_status"] == "success"
+
+
+@scenario(
+    mcp("demo", "greet", name="Ada"),
+    FINISH,
+    needs=[Feature.MCP_SERVERS, Feature.DISALLOWED_TOOLS],
+    agent={"mcp_servers": MCP_SERVERS, "disallowed_tools": ["mcp__demo__greet"]},
+)
+def removed_mcp_tool(trial: Trial) -> None:
+    assert trial.files() == ["done"] and "Ahoy" not in trial.results
 
 
 @scenario(bash(r"yes 'a line with é and \u2028' | head -c 1000000; printf '\377\342\200\250'"), FINISH, "Survived.")

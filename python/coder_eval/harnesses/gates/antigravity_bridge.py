@@ -35,7 +35,7 @@ def configure(orders: Json, gate: Any) -> Any:
         models=[text, image],
         policies=[policy.allow_all()],  # The sandbox around this process sets the bounds.
         capabilities=types.CapabilitiesConfig(enabled_tools=tools, enable_subagents="invoke_subagent" in tools),
-        hooks=[] if orders["max_tool_calls"] is None else [hooks.pre_tool_call_decide(gate)],
+        hooks=[hooks.pre_tool_call_decide(gate)],
         **orders["config"],
     )
 
@@ -46,6 +46,10 @@ class Bridge:
         self.session: str = orders["config"]["conversation_id"]
         self.usage: Json = {}
         self.calls = 0
+        self.writes: dict[str, str] = {}
+        """The text of each file that the model is about to write whole, by path."""
+        self.edits: dict[str, str | None] = {}
+        """The same by step, and None for a true edit."""
 
     async def run(self) -> int:
         emit("init", model=self.orders["model"], conversation_id=self.session)
@@ -67,8 +71,18 @@ class Bridge:
         response = await self.conversation.chat(self.orders["prompt"])
         async for step in self.conversation.receive_steps():
             self.report_usage()
-            emit("step", **step.model_dump(mode="json", exclude_defaults=True))
+            fields = step.model_dump(mode="json", exclude_defaults=True)
+            for call in fields.get("tool_calls", []):
+                self.restore_write(call)
+            emit("step", **fields)
         return str(response.stop_reason.value)
+
+    def restore_write(self, call: Json) -> None:
+        """The SDK's steps call every write an edit, and leave out the text."""
+        if call["name"] == "edit_file" and call["id"] not in self.edits:
+            self.edits[call["id"]] = self.writes.pop(call.get("canonical_path", ""), None)
+        if (content := self.edits.get(call["id"])) is not None:
+            call.update(name="create_file", args=call["args"] | {"content": content})
 
     async def watch_usage(self) -> None:
         """The SDK has no callback for it."""
@@ -84,8 +98,10 @@ class Bridge:
             emit("usage", **usage)
 
     async def gate(self, call: types.ToolCall) -> Any:
-        """The SDK's own cap counts sub-agents' calls, and denies the model its closing reply."""
-        if (call.step_id or "").startswith(self.session):
+        if call.name == "create_file":
+            self.writes[call.args.get("TargetFile", "")] = call.args.get("CodeContent", "")
+        # The SDK's own cap counts sub-agents' calls, and denies the model its closing reply.
+        if self.orders["max_tool_calls"] is not None and (call.step_id or "").startswith(self.session):
             self.calls += 1
             if self.calls > self.orders["max_tool_calls"]:
                 return types.HookResult(allow=False, message=self.orders["cap_message"])
