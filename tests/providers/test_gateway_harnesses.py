@@ -7,7 +7,6 @@ import pytest
 
 from coder_eval.testing import ModelServer, Reply, Tokens, bash, subagent, write
 from tests.agents import agent_path
-from tests.project import Project
 
 MODELS = {
     "claude-code": "claude-sonnet-4-6",
@@ -26,51 +25,48 @@ def write_by_absolute_path(request):
     return write(f"{folder}/out.txt", "done\n")
 
 
-SCRIPTS = {
-    "job: work": [Reply("Looking.", bash(f"{SNOOP}; date; echo HERE=$PWD; ls -ld .")), write_by_absolute_path, "Done."],
-    "job: read": [bash("cat given.txt"), "Read."],
-    "job: delegate": [subagent("job: child"), "Delegated."],
-    "job: child": [bash("echo child > out.txt"), "The child is done."],
-}
+def script(delegates):
+    look = Reply("Looking.", bash(f"{SNOOP}; date; echo HERE=$PWD; ls -ld ."))
+    work = [look, write_by_absolute_path, *([subagent("job: child")] if delegates else []), "Done."]
+    return {
+        "job: work": work,
+        "job: child": [bash("echo child"), "Done too."],
+        "job: read": [bash("cat a.txt"), "Read."],
+    }
 
 
 def given(text):
-    return {"template_sources": [{"type": "starter_files", "files": [{"path": "given.txt", "content": text}]}]}
+    return {"template_sources": [{"type": "starter_files", "files": [{"path": "a.txt", "content": text}]}]}
 
 
-@pytest.fixture(scope="module", params=MODELS)
-def recorded(request, tmp_path_factory):
-    project = Project.create(tmp_path_factory.mktemp(request.param))
-    project.env["PATH"] = agent_path(request.param)
-    agent = {"type": request.param, "model": MODELS[request.param]}
-    project.task("work", agent=agent, initial_prompt="job: work")
-    project.task("read", agent=agent, initial_prompt="job: read", sandbox=given("apples"))
-    if request.param != "pi":
-        project.task("delegate", agent=agent, initial_prompt="job: delegate")
-    with ModelServer(SCRIPTS) as server:
-        run = project.run("--record", "-j", 3, env=server.env)
-    return project, run, server, agent
+def record(project, harness, **keys):
+    project.env["PATH"] = agent_path(harness)
+    project.task("job", agent={"type": harness, "model": MODELS[harness]}, **keys)
+    with ModelServer(script(delegates=harness != "pi")) as server:
+        return project.run("--record", env=server.env), server
 
 
-def test_every_token_is_metered_and_no_key_can_be_found(recorded):
-    _, run, server, _ = recorded
-    trials = [run.trial(task) for task in run.statuses]
+@pytest.mark.parametrize("harness", MODELS)
+def test_a_run_is_metered_whole_shows_no_key_and_replays_for_free(project, harness):
+    run, server = record(project, harness, initial_prompt="job: work")
+    trial = run.trial("job")
     served = Tokens.total([server.tokens(), *(exchange.answer.tokens for exchange in server.side_exchanges)])
-    assert Tokens.total(Tokens.of(trial["total_token_usage"]) for trial in trials) == served
-    assert {each["usage_source"] for trial in trials for each in trial["iterations"]} == {"gateway"}
-    seen = base64.b64decode((run.workspace("work") / "seen.txt").read_text())
+    assert (trial["final_status"], trial["iterations"][0]["usage_source"]) == ("SUCCESS", "gateway")
+    assert Tokens.of(trial["total_token_usage"]) == served
+    seen = base64.b64decode((run.workspace("job") / "seen.txt").read_text())
     assert b"PATH=" in seen
     assert server.key.encode() not in seen
 
+    replayed = project.run("--replay", run.run_dir).trial("job")
+    assert replayed["final_status"] == "SUCCESS", replayed["error_message"]
+    assert replayed["total_token_usage"]["total_cost_usd"] == 0
 
-def test_a_replay_needs_no_key_and_gives_the_same_verdicts_unless_it_diverges(recorded):
-    project, run, _, agent = recorded
-    assert (run.statuses["work"], run.statuses["read"]) == ("SUCCESS", "FAILURE")
-    replay = project.run("--replay", run.run_dir, "-j", 3)
-    assert replay.statuses == run.statuses, [replay.trial(task)["error_message"] for task in run.statuses]
-    assert replay.trial("work")["total_token_usage"]["total_cost_usd"] == 0
-    if agent["type"] == "claude-code":
-        project.task("read", agent=agent, initial_prompt="job: read", sandbox=given("pears"))
-        changed = project.run("--replay", run.run_dir, "-j", 3)
-        assert changed.statuses == {**run.statuses, "read": "ERROR"}
-        assert "'pears'" in changed.trial("read")["error_message"]
+
+def test_a_failure_replays_as_one_and_a_changed_fixture_diverges(project):
+    run, _ = record(project, "claude-code", initial_prompt="job: read", sandbox=given("apples"))
+    assert run.statuses == project.run("--replay", run.run_dir).statuses == {"job": "FAILURE"}
+    task = project.root / "tasks/job.yaml"
+    task.write_text(task.read_text().replace("apples", "pears"))
+    changed = project.run("--replay", run.run_dir).trial("job")
+    assert (changed["final_status"], changed["error_details"]["error_category"]) == ("ERROR", "replay_diverged")
+    assert "'pears'" in changed["error_message"]

@@ -60,7 +60,7 @@ def test_chunking_changes_nothing_and_every_line_is_understood(harness):
         if file.stem.removeprefix("v1_").startswith("api_error"):
             assert summary["error"]["status"] in (truth["failed_requests"][-1], None), file
         elif "tool_cap" not in file.stem:
-            assert summary["error"] is None, file
+            assert summary["error"] is summary["retrying"] is None, file
         if "tool_ids" in truth and "tool_ids" not in truth["not_in_stream"]:
             assert {call["tool_id"] for call in calls if not call["parent_tool_id"]} == set(truth["tool_ids"]), file
         if harness != "opencode" and "model" not in truth["not_in_stream"]:
@@ -84,3 +84,13 @@ def test_a_subagent_nests_under_the_call_that_spawned_it(harness):
     _, calls, _ = record(harness, [(SHARED / "streams" / harness / "subagent.jsonl").read_bytes()])
     assert calls[0]["tool_name"] == "Agent"
     assert {call["parent_tool_id"] for call in calls} == {None, calls[0]["tool_id"]}
+
+
+@pytest.mark.parametrize(
+    "name", ["claude-code/api_error_529", "pi/api_error_529", "codex/api_error_401", "antigravity/api_error_429"]
+)
+def test_a_stream_that_stops_during_retries_says_so(name):
+    harness = name.partition("/")[0]
+    recordings(harness)
+    summary, _, _ = record(harness, (SHARED / "streams" / f"{name}.jsonl").read_bytes().splitlines(True)[:-2])
+    assert summary["retrying"]["status"] == int(name[-3:])

@@ -55,6 +55,8 @@ pub enum Event<'a> {
     RoundOver,
     /// The harness says that a limit of its own stopped it.
     Stopped(Stop),
+    /// A request failed, and the harness is trying again.
+    Retrying(Failure),
     End(Option<Failure>),
     /// A line that the adapter must see.
     Control(Cow<'a, str>),

@@ -68,6 +68,9 @@ impl Antigravity {
         if step.get("source").str() != "MODEL" {
             self.mid_reply &= !main;
             self.last_status = step.get("http_code").count();
+            if self.last_status > 0 {
+                ledger.apply(Event::Retrying(Failure::new(step.get("error").str(), self.last_status)));
+            }
             return;
         }
         let call = step.get("tool_calls").items().next();

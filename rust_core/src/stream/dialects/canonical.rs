@@ -48,6 +48,7 @@ pub fn decode(line: Json, ledger: &mut Ledger) -> bool {
         }
         "usage" => Event::Spent { model: field("model"), usage: usage(line) },
         "end" => Event::End(line.get("error").nonempty().map(|error| Failure::new(error, line.get("status").count()))),
+        "retry" => Event::Retrying(Failure::new(field("message"), line.get("status").count())),
         "control" => Event::Control(line.raw().into()),
         _ => return false,
     };

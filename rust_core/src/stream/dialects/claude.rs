@@ -99,6 +99,9 @@ impl Claude {
                 ledger.apply(Event::Start { session: line.get("session_id").str(), model: line.get("model").str() });
                 loaded(line, ledger);
             }
+            "api_retry" => {
+                ledger.apply(Event::Retrying(Failure::new(line.get("error").str(), line.get("error_status").count())))
+            }
             "background_tasks_changed" => {
                 self.agents_at_work =
                     line.get("tasks").items().any(|task| task.get("task_type").str() == "local_agent");

@@ -137,6 +137,7 @@ impl Codex {
                     main.then(|| ledger.apply(Event::RoundOver));
                 }
             }
+            "error" if params.get("willRetry").is_true() => ledger.apply(Event::Retrying(failure(params.get("error")))),
             "turn/started" => {
                 thread.turn = params.get("turn").get("id").str().into();
                 main.then(|| ledger.apply(Event::Start { session: id, model: "" }));

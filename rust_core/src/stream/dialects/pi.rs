@@ -59,7 +59,8 @@ impl Dialect for Pi {
             "compaction_end" if self.failure.is_some() && !line.get("willRetry").is_true() => {
                 ledger.apply(Event::End(self.failure.clone()));
             }
-            "agent_start" | "auto_retry_start" => ledger.apply(Event::Start { session: "", model: "" }),
+            "auto_retry_start" => ledger.apply(Event::Retrying(failure(line.get("errorMessage").str()))),
+            "agent_start" => ledger.apply(Event::Start { session: "", model: "" }),
             "agent_end" if line.get("willRetry").is_true() => {}
             "agent_end" | "agent_settled" => ledger.apply(Event::End(self.failure.clone())),
             "compaction_end" if line.get("result").get("usage").is_object() => {
@@ -79,6 +80,11 @@ impl Dialect for Pi {
     }
 }
 
+/// The message starts with the HTTP status, if there was one.
+fn failure(message: &str) -> Failure {
+    Failure::new(message, message.split([' ', ':']).next().and_then(|word| word.parse().ok()).unwrap_or(0))
+}
+
 fn usage(holder: Json) -> Usage {
     let usage = holder.get("usage");
     let tokens = Tokens::read(usage, ["input", "output", "cacheWrite", "cacheRead"]);
@@ -90,9 +96,7 @@ impl Pi {
     fn reply(&mut self, message: Json, ledger: &mut Ledger) {
         let (model, usage) = (message.get("model").str(), usage(message));
         if let reason @ ("error" | "aborted") = message.get("stopReason").str() {
-            let text = message.get("errorMessage").nonempty().unwrap_or(reason);
-            let status = text.split([' ', ':']).next().and_then(|word| word.parse().ok());
-            self.failure = Some(Failure::new(text, status.unwrap_or(0)));
+            self.failure = Some(failure(message.get("errorMessage").nonempty().unwrap_or(reason)));
             if usage.tokens.total() > 0 {
                 ledger.apply(Event::Spent { model, usage: Usage { provisional: true, ..usage } });
             }

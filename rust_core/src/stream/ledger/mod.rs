@@ -55,6 +55,7 @@ pub struct Ledger {
     limits: Limits,
     anomalies: BTreeMap<&'static str, u64>,
     failure: Option<Failure>,
+    retrying: Option<Failure>,
     session: Option<String>,
     loaded: BTreeMap<&'static str, Vec<String>>,
     question: Option<String>,
@@ -125,6 +126,7 @@ impl Ledger {
                 self.check_turn_cap();
             }
             Event::Stopped(reason) => self.stop_if(true, reason),
+            Event::Retrying(failure) => (self.ended, self.retrying) = (false, Some(failure)),
             Event::End(failure) => {
                 self.flush_pieces();
                 self.apply(Event::RoundOver);
@@ -164,6 +166,9 @@ impl Ledger {
 
     fn reply(&mut self, id: &str, parent: &str, model: &str, usage: Option<Usage>) {
         let (known, main) = (self.replies.get(id).copied(), parent.is_empty());
+        if known.is_none() || usage.is_some_and(|usage| !usage.provisional) {
+            self.retrying = None;
+        }
         if main && known.is_none() {
             self.marks_replies = true;
             self.begin_turn();
@@ -186,7 +191,7 @@ impl Ledger {
         self.turns += 1;
         self.stop_if(self.limits.max_turns.is_some_and(|cap| self.turns > cap), Stop::MaxTurns);
         (self.mid_reply, self.reply_made_calls) = (true, false);
-        (self.ended, self.failure) = (false, None);
+        (self.ended, self.failure, self.retrying) = (false, None, None);
     }
 
     /// Notes that the model says or calls something, and gives the place of it.

@@ -85,6 +85,7 @@ impl Ledger {
             "timing": self.clock.report(),
             "complete": self.ended,
             "error": self.failure,
+            "retrying": self.retrying,
             "events": self.events,
             "session_id": self.session,
             "call_count": self.trajectory.call_count(),
