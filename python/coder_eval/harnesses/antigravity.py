@@ -75,9 +75,7 @@ class Antigravity(McpListsAgent):
             "config": self._config(turn),
         }
         # A container brings its own Python, which must have the SDK.
-        python, *homes = (
-            ("python3",) if getattr(turn, "in_container", False) else (sys.executable, sys.prefix, sys.base_prefix)
-        )
+        python, *homes = ("python3",) if turn.in_container else (sys.executable, sys.prefix, sys.base_prefix)
         return Launch(
             argv=(python, "-I", str(BRIDGE)),
             readable=(BRIDGE, *map(Path, homes)),
@@ -92,8 +90,7 @@ class Antigravity(McpListsAgent):
             "system_instructions": {"text": self.system_prompt} if replace else self.system_prompt,
             "skills_paths": [str(turn.skills)] if turn.skills and self.permits("Skill") else [],
             "mcp_servers": [
-                {"name": each.name, **each.server.model_dump(), **each.lists("enabled_tools", "disabled_tools")}
-                for each in self.served(turn)
+                server | {"name": name} for name, server in self.servers(turn, "enabled_tools", "disabled_tools")
             ],
             "conversation_id": turn.session_id or uuid4().hex,
             "session_continuation_mode": "create_or_resume",

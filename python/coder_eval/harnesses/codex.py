@@ -99,12 +99,8 @@ class Codex(McpListsAgent):
             "agents": {"enabled": self.permits("Agent")},
             "skills": {"include_instructions": self.permits("Skill")},
             "mcp_servers": {
-                each.name: {
-                    **each.server.model_dump(),
-                    **each.lists("enabled_tools", "disabled_tools"),
-                    "required": True,
-                }
-                for each in self.served(turn)
+                name: server | {"required": True}
+                for name, server in self.servers(turn, "enabled_tools", "disabled_tools")
             },
         }
         if turn.model:

@@ -1,11 +1,10 @@
 """Google's Gemini CLI."""
 
 import json
-import shlex
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from coder_eval.harnesses.base import CAP_MESSAGE, Contract, Feature, Launch, McpServer, Turn
+from coder_eval.harnesses.base import CAP_MESSAGE, Contract, Feature, Launch, Turn
 from coder_eval.harnesses.gates.shell_hook import GATE_HOOK, gate_files
 from coder_eval.harnesses.mcp_lists import McpListsAgent
 
@@ -69,7 +68,6 @@ class Gemini(McpListsAgent):
         if turn.route:
             env |= {"GEMINI_API_KEY": turn.route.key, "GOOGLE_GEMINI_BASE_URL": turn.route.base_url}
         files = {".gemini/settings.json": json.dumps(self._settings(turn)), SUBAGENT_CALLS: ""}
-        files |= {f".gemini/mcp-{index}": _starter(each.server) for index, each in enumerate(self.served(turn))}
         if turn.max_tool_calls is not None:
             files |= gate_files(turn.max_tool_calls, {"continue": False, "stopReason": CAP_MESSAGE}, IN_SUBAGENT)
         if self.system_prompt and self.system_prompt_mode == "replace":
@@ -102,14 +100,7 @@ class Gemini(McpListsAgent):
             "context": {"memoryBoundaryMarkers": [], "importFormat": "flat"},
             "advanced": {"ignoreLocalEnv": True},
             "tools": tools,
-            "mcpServers": {
-                each.name: {
-                    "command": "sh",
-                    "args": [f"{turn.home}/.gemini/mcp-{index}"],
-                    **each.lists("includeTools", "excludeTools"),
-                }
-                for index, each in enumerate(self.served(turn))
-            },
+            "mcpServers": dict(self.servers(turn, "includeTools", "excludeTools")),
             "hooks": self._hooks(turn),
         }
 
@@ -121,9 +112,3 @@ class Gemini(McpListsAgent):
         report = {"matcher": "^(?!invoke_agent$|complete_task$)", "hooks": [REPORT_SUBAGENT]}
         mark = {"matcher": "^invoke_agent$", "hooks": [MARK_SUBAGENT_END]}
         return {"BeforeTool": [*before, report], "AfterTool": [report, mark]}
-
-
-def _starter(server: McpServer) -> str:
-    """A script that starts the server. In its own settings, the CLI would expand each `$`."""
-    exports = [shlex.join(["export", f"{name}={value}"]) for name, value in server.env.items()]
-    return "\n".join([*exports, shlex.join(["exec", server.command, *server.args])])

@@ -1,37 +1,22 @@
 """For harnesses that take a list of tools with each MCP server."""
 
 from collections.abc import Iterator
+from typing import Any
 
-from attrs import frozen
-
-from coder_eval.harnesses.base import Agent, McpServer, Turn
-
-
-@frozen
-class Served:
-    name: str
-    server: McpServer
-    allowed: list[str]
-    """Empty for all."""
-    denied: list[str]
-
-    def lists(self, allowed_key: str, denied_key: str) -> dict[str, list[str]]:
-        if self.allowed:
-            return {allowed_key: [tool for tool in self.allowed if tool not in self.denied]}
-        return {denied_key: self.denied}
+from coder_eval.harnesses.base import Agent, Turn
 
 
 class McpListsAgent(Agent):
-    def knows_tool(self, name: str) -> bool:
-        declared = name.startswith("mcp__") and name.split("__")[1] in self.mcp_servers
-        return declared or super().knows_tool(name)
-
-    def served(self, turn: Turn) -> Iterator[Served]:
-        """The servers that the tool lists leave, each with the tools that they name."""
+    def servers(self, turn: Turn, allow_key: str, deny_key: str) -> Iterator[tuple[str, dict[str, Any]]]:
+        """The name and settings of each server that the tool lists leave, with its own list under one of the keys."""
         for name, server in turn.mcp_servers.items():
             allowed, denied = _tools_of(name, self.allowed_tools), _tools_of(name, self.disallowed_tools)
-            if "*" not in denied and not (allowed and set(allowed) <= set(denied)):
-                yield Served(name, server, [] if "*" in allowed else allowed, denied)
+            if "*" in denied:
+                continue
+            if not allowed or "*" in allowed:
+                yield name, server.model_dump() | {deny_key: denied}
+            elif left := [tool for tool in allowed if tool not in denied]:
+                yield name, server.model_dump() | {allow_key: left}
 
 
 def _tools_of(server: str, names: tuple[str, ...] | None) -> list[str]:

@@ -115,5 +115,8 @@ class Conformance:
         if scenario.needs == (Feature.SUBAGENTS,):
             pytest.skip("the harness has no sub-agents, and no setting asks for them")
         refused = bench.run(f"refused-{scenario.name}", [scenario])
-        assert refused.returncode == 2 and self.harness in refused.stderr, refused.stdout + refused.stderr
+        if self.lacks.intersection(scenario.needs) and refused.returncode != 2:  # No compiler can know the version.
+            assert bench.trial(f"refused-{scenario.name}", scenario).ending == "ERROR agent_config_error"
+        else:
+            assert refused.returncode == 2 and self.harness in refused.stderr, refused.stdout + refused.stderr
         assert not bench.server.requests(*scenario.scripts())
