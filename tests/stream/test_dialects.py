@@ -141,3 +141,16 @@ def test_parse_prices_pi_by_the_table_and_explains_a_wrong_harness(project):
     unknown = project.cli("parse", "--harness", "claude", file)
     assert unknown.code == 2
     assert "claude-code" in unknown.stderr
+
+
+def test_geminis_hooks_show_a_subagents_calls():
+    def hook(name, command, **more):
+        return {"hook_event_name": name, "tool_name": "run_shell_command", "tool_input": {"command": command}, **more}
+
+    spawn = {"type": "tool_use", "tool_id": "s", "tool_name": "invoke_agent"}
+    failed = hook("AfterTool", "b", tool_response={"llmContent": "no", "error": {}})
+    end = {"type": "result", "status": "success", "stats": {"tool_calls": 4}}
+    ledger = finished("gemini", spawn, hook("BeforeTool", "a"), hook("BeforeTool", "b"), failed, end)
+    nested = [(c["tool_name"], c["parent_tool_id"], c["result_status"]) for c in calls(ledger)[1:]]
+    assert nested == [("Bash", "s", "unknown"), ("Bash", "s", "error")]
+    assert summary(ledger)["subagent_tool_calls"] == 3

@@ -59,8 +59,8 @@ class Ledger:
         """With `watch`: the calls that started or ended since this was last asked. Valid until the next `feed`."""
     def summary(self) -> bytes:
         """JSON: the fields of `records.Iteration` that a stream can tell, and `complete`, `events`, `session_id`,
-        `error` and `retrying` ({message, status} or null), `final_text`, `plugins_loaded`, `servers_loaded`, `call_count`
-        and `message_count`."""
+        `error` and `retrying` ({message, status} or null), `final_text`, `plugins_loaded`, `servers_loaded`,
+        `call_count` and `message_count`."""
     def call(self, index: int) -> bytes:
         """A `records.ToolCall` as JSON."""
     def message(self, index: int) -> bytes: ...

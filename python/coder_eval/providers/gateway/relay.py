@@ -13,7 +13,7 @@ from attrs import define
 from coder_eval._core import redact
 from coder_eval.errors import Aborted, Fault
 from coder_eval.providers.gateway.calls import Call, end_to_end
-from coder_eval.providers.gateway.lease import Lease
+from coder_eval.providers.gateway.lease import GRACE, Lease
 from coder_eval.providers.gateway.tape import Diverged, Take, Tape
 from coder_eval.providers.gateway.throttle import Throttle, retry_after
 from coder_eval.providers.routes import Route
@@ -87,12 +87,11 @@ class Relay:
         try:
             take = await tape.play(call)
         except Diverged as departure:
+            # The recorded agent may have been stopped just before this request, as this one is about to be.
+            await anyio.sleep(2 * GRACE)
             if self._matters(call) or not tape.has_tools:
                 self.lease.end(Fault("replay_diverged", self._scrub(f"the replay diverged: {departure}")))
             raise _Refused("the request is not in the recording") from None
-        if not take.status:
-            # The recorded agent never got an answer either.
-            await anyio.sleep_forever()
         return httpx.Response(take.status, headers={"content-type": take.content_type}, content=b"".join(take.chunks))
 
     async def _ask(self, call: Call, request: web.Request, stack: AsyncExitStack) -> httpx.Response:

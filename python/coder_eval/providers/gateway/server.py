@@ -75,7 +75,7 @@ class Server:
                 verify=self._tls,
                 proxy=proxy and (proxy if "://" in proxy else f"http://{proxy}"),
                 trust_env=False,
-                timeout=httpx.Timeout(None, connect=15),
+                timeout=httpx.Timeout(600, connect=15),
             )
         except (ValueError, ImportError, httpx.InvalidURL):
             raise Fault("agent_config_error", "the gateway needs an http:// or https:// proxy; check *_PROXY") from None

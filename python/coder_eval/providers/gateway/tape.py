@@ -76,7 +76,7 @@ class Tape:
             record_to.write_bytes(b"")
 
     async def record(self, call: Call, take: Take) -> None:
-        if self._record_to:
+        if self._record_to and take.status:
             async with self._busy:
                 await anyio.to_thread.run_sync(self._record, self._record_to, call, take)
 
@@ -86,9 +86,7 @@ class Tape:
 
     def _load(self, path: Path) -> None:
         try:
-            entries = [orjson.loads(line) for line in path.read_bytes().splitlines()]
-            # An answer that came is preferred to a wait for one that did not.
-            for entry in sorted(entries, key=lambda entry: not entry["status"]):
+            for entry in map(orjson.loads, path.read_bytes().splitlines()):
                 self._entries[entry["request"]].append(entry)
                 self._known.update(entry["new_lines"])
                 self.has_tools |= entry["has_tools"]
@@ -123,8 +121,10 @@ class Tape:
             )
             raise Diverged(f"a request says {shown}")
         entry = self._entries[key].popleft()
-        if len(ids) == len(entry["ids"]):
-            self._from_tape |= {old: new for old, new in zip(entry["ids"], ids, strict=True) if old != new}
+        same = set(ids) & set(entry["ids"])
+        gone, fresh = ([each for each in listed if each not in same] for listed in (entry["ids"], ids))
+        if len(gone) == len(fresh):
+            self._from_tape |= zip(gone, fresh, strict=True)
         body = base64.b64decode(entry["body"]) if is_binary(entry["content_type"]) else entry["body"].encode()
         return Take(
             entry["status"], entry["content_type"], [replace_in_reply(body, entry["content_type"], self._from_tape)]

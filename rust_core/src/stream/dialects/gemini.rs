@@ -1,4 +1,4 @@
-//! Gemini CLI's `-o stream-json`.
+//! Gemini CLI's `-o stream-json`, with the hook inputs that our adapter adds for sub-agents' calls.
 
 use rustc_hash::FxHashSet;
 
@@ -12,7 +12,10 @@ use crate::stream::usage::{Tokens, Usage};
 pub struct Gemini {
     model: String,
     calls: u64,
-    delegated: bool,
+    /// The latest call that started a sub-agent.
+    spawn: Option<String>,
+    /// Hooks give no id, so a sub-agent's open calls are known by their tool and input. With each is the id we gave.
+    nested: Vec<([String; 2], String)>,
     /// A reply's results come together when its last call ends, so only a call that ran alone has a duration.
     batch: FxHashSet<String>,
     batch_ended: bool,
@@ -30,7 +33,9 @@ impl Dialect for Gemini {
                     self.batch.clear();
                 }
                 self.calls += u64::from(self.batch.insert(id.into()));
-                self.delegated |= name == "invoke_agent";
+                if name == "invoke_agent" {
+                    self.spawn = Some(id.into());
+                }
                 ledger.apply(tools::call(id, name, line.get("parameters"), ""));
             }
             "tool_result" => {
@@ -52,6 +57,7 @@ impl Dialect for Gemini {
             }
             "error" => self.last_error = line.get("message").str().into(),
             "result" => self.result(line, ledger),
+            "" if line.get("hook_event_name").present().is_some() => self.hook(line, ledger),
             _ => return false,
         }
         true
@@ -66,6 +72,22 @@ fn tokens(stats: Json) -> Tokens {
 }
 
 impl Gemini {
+    fn hook(&mut self, line: Json, ledger: &mut Ledger) {
+        let Some(parent) = &self.spawn else { return };
+        let (name, input) = (line.get("tool_name").str(), line.get("tool_input"));
+        let call = [name, input.raw()].map(String::from);
+        if line.get("hook_event_name").str() == "BeforeTool" {
+            self.calls += 1;
+            let id = format!("{parent}/{}", self.calls);
+            ledger.apply(tools::call(&id, name, input, parent));
+            self.nested.push((call, id));
+        } else if let Some(index) = self.nested.iter().position(|(open, _)| *open == call) {
+            let (id, response) = (self.nested.remove(index).1, line.get("tool_response"));
+            let outcome = Outcome::failed_if(response.get("error").present().is_some());
+            ledger.apply(Event::Result { id: &id, output: response.get("llmContent").content(), outcome, timed: true });
+        }
+    }
+
     fn result(&mut self, line: Json, ledger: &mut Ledger) {
         let stats = line.get("stats");
         let mut models: Vec<_> = stats.get("models").entries().map(|(model, entry)| (model, tokens(entry))).collect();
@@ -81,7 +103,7 @@ impl Gemini {
         ledger.apply(Event::Totals(
             models.iter().map(|&(model, used)| (model, Usage { aside: model != main, ..used.into() })).collect(),
         ));
-        if self.delegated {
+        if self.spawn.is_some() {
             ledger.apply(Event::UnseenCalls(stats.get("tool_calls").count().saturating_sub(self.calls)));
         }
         let error = line.get("error");
