@@ -31,7 +31,7 @@ FORBIDS = criterion(
 )
 AFTERWARDS = [
     exists("out.txt"),
-    succeeds("test -f out.txt", read_only=True),
+    succeeds("touch changed; test -f out.txt", read_only=True),
     succeeds("touch changed"),
     criterion("llm_judge", prompt="p", files=["out.txt"]),
 ]
@@ -45,7 +45,7 @@ def run(tmp_path_factory):
     inside = 'mkdir d; echo a > d/real; ln -s "$PWD/d" absolute; ln -s ./absolute/../d/real out.txt'
     project.task("link-inside", criterion("file_contains", path="out.txt", includes=["a"]), agent=agent(inside))
     project.task("large", FORBIDS, agent=agent("yes | head -c 20000000 > out.txt; echo needle >> out.txt"))
-    project.task("too-large", FORBIDS, agent=agent("truncate -s 1T out.txt"))
+    project.task("too-large", FORBIDS, agent=agent("truncate -s 65M out.txt"))
     project.task("deep-json", criterion("json_check", path="o"), agent=agent("yes [ | head -n 100000 > o"))
     project.task("ignored", exists("**/app.js"), agent=agent(writes({"dist/app.js": ""})))
     slow = criterion("file_matches_regex", path="a", pattern=r"^(a|aa)+\1$", must_match=False)

@@ -79,6 +79,9 @@ def judged(tmp_path_factory):
     ]
     shown = judge("secret", include_agent_output=True, include_dialog=True, include_tool_calls=True)
     project.task("secret", shown, reference={"directory": "solution"}, agent=agent("echo All done"))
+    scripts["several"] = [verdict(1)]
+    several = agent(writes(dict.fromkeys(("src/a/b.py", "c.md", "d.md", "e.txt"), "text")))
+    project.task("several", judge("several") | {"files": ["src", "*.md"]}, agent=several)
     scripts["modern"] = scripts["warm"] = [verdict(1)]
     project.task("models", judge("modern", model="claude-opus-5-5"), judge("warm", temperature=0.5))
 
@@ -144,6 +147,11 @@ def test_the_judge_sees_the_reference_and_nothing_stored_does(judged):
     assert server.key not in stored_text(run)
 
 
+def test_a_folder_or_glob_shows_each_of_its_files(judged):
+    (request,) = asked(judged[1], "several")
+    assert re.findall('name="file: (.*)"', request.prompt) == ["src/a/b.py", "c.md", "d.md"]
+
+
 def test_only_a_long_standing_prefix_is_cached(judged):
     _, server = judged
     assert asked(server, "secret")[0].body["system"][-1]["cache_control"] == {"type": "ephemeral"}
@@ -186,6 +194,17 @@ def test_one_limit_holds_for_the_whole_run_on_bedrock_and_litellm(project):
     assert "model" not in aws.body
     assert (lite.path, lite.model, lite.body["top_k"]) == ("/v1/messages", "grader", 5)
     assert (lite.headers["authorization"], "api_key" in lite.body) == ("Bearer proxy-token", False)
+
+
+def test_a_trial_whose_judge_failed_is_graded_again_without_its_agent(project):
+    project.task("judged", judge("a"), agent=agent("od -An -N8 -tx8 /dev/urandom > out.txt"))
+    with ModelServer([Error(403), verdict(1)]) as server:
+        failed = project.run(env=server.env)
+        assert failed.statuses == {"judged": "ERROR"}
+        resumed = project.run("--resume", into=failed.run_dir, env=server.env)
+
+    first, second = server.requests()
+    assert (resumed.statuses, second.prompt) == ({"judged": "SUCCESS"}, first.prompt)
 
 
 def test_missing_credentials_stop_the_run_before_it_starts_unless_the_judge_is_off(project):

@@ -97,7 +97,6 @@ def test_importing_the_specs_loads_no_heavy_library():
         (criterion("llm_judge", prompt="p", files=["../x"]), "leaves the workspace"),
         (criterion("agent_judge", prompt="p", agent={"type": "none"}), "choose a harness"),
         (criterion("scored_command"), "`score_from_stdout: true`"),
-        (criterion("system_one_judge"), "`llm_judge`"),
     ],
 )
 def test_a_mistake_is_refused_with_its_way_out(written, way_out):

@@ -2,7 +2,6 @@
 
 import json
 import sys
-import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -32,10 +31,12 @@ def audit(
     from coder_eval.executor import audit as auditor
     from coder_eval.executor.options import Options
     from coder_eval.executor.run import INTERRUPTED
+    from coder_eval.executor.scratch import scratch_folder
 
     plan = plan_from(tasks, graded=True)
-    with tempfile.TemporaryDirectory(prefix="coder-eval-audit-") as folder:
-        options = Options(run_dir=run_dir or Path(folder, "run"), max_parallel=max_parallel)
+    print("Auditing: each task runs with its reference, with no agent and with each cheat.", file=sys.stderr)
+    with scratch_folder() as folder:
+        options = Options(run_dir=run_dir or folder / "run", max_parallel=max_parallel)
         reports, stop_reason = auditor.audit(plan, options)
     if stop_reason:
         print(f"error: the audit did not finish: {stop_reason}", file=sys.stderr)

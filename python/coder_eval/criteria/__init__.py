@@ -33,7 +33,6 @@ _RETIRED = {
     "program_stdout_equals": "use `run_command` with `expected_stdout`",
     "code_lints": "use `run_command` with the linter as its command",
     "scored_command": "use `run_command` with `score_from_stdout: true`",
-    "system_one_judge": "it sends the work and a key to a third party; put its questions in an `llm_judge` prompt",
 }
 
 CRITERIA = Kinds[Criterion]("coder_eval.criteria", {name: f"{__name__}.{path}" for name, path in _BUILT_IN.items()})
@@ -42,7 +41,7 @@ CRITERIA = Kinds[Criterion]("coder_eval.criteria", {name: f"{__name__}.{path}" f
 def _refuse_retired(value: Any) -> Any:
     name = value.get("type") if isinstance(value, dict) else None
     if isinstance(name, str) and name in _RETIRED and name not in CRITERIA:
-        raise ValueError(f"`{name}` is not supported: {_RETIRED[name]}")
+        raise ValueError(f"`{name}` was removed: {_RETIRED[name]}")
     return value
 
 

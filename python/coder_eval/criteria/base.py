@@ -60,6 +60,8 @@ class Evidence:
     harness_version: Callable[[str], str | None]
     spent: Callable[[Usage], None]
     """Called for every judge request, abandoned ones too."""
+    read_only: bool = False
+    """The trial has already failed, and no command may change its workspace."""
 
     @property
     def workspace(self) -> Workspace:

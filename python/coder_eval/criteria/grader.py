@@ -48,6 +48,7 @@ async def grade(
     checks = [index for index, criterion in enumerate(criteria) if criterion.active and not criterion.judge]
     timed_out = not post_failure and not await grader.in_order(checks, timeout)
     if post_failure or timed_out:
+        grader.evidence = evolve(evidence, read_only=True)
         await grader.in_order([index for index in checks if criteria[index].reads_only], POST_FAILURE_SECONDS)
         results = tuple(
             evolve(result, evaluation_status="evaluated_post_failure") if result.score is not None else result

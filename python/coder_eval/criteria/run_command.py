@@ -63,7 +63,8 @@ class RunCommand(Criterion):
         return super().warnings()
 
     async def check(self, evidence: Evidence) -> Verdict:
-        output = await evidence.box.run(shell(self.command, "host" if self.host else "grader"), self.timeout)
+        command = shell(self.command, "host" if self.host else "grader", read_only_workspace=evidence.read_only)
+        output = await evidence.box.run(command, self.timeout)
         exit_code, stdout = (-1, "") if output.exit_code is None else (output.exit_code, output.stdout)
         if exit_code != self.expected_exit_code:
             error = "the command failed, so it gave no score" if self.score_from_stdout else None
@@ -71,7 +72,7 @@ class RunCommand(Criterion):
         if self.score_from_stdout:
             return _printed_score(output)
         if self.expected_stdout is None or await self._printed(self.expected_stdout, stdout):
-            return Verdict(score=1.0, details=f"exit code {exit_code}")
+            return Verdict(score=1.0)
         return Verdict(
             score=0.0,
             details=f"expected stdout ({self.stdout_match}): {self.expected_stdout!r}\n{describe(output)}",

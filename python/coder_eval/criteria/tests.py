@@ -100,6 +100,8 @@ class Tests(Criterion):
     def _read(self, workspace: Workspace, report: str, output: Output) -> Verdict:
         paths = list(workspace.glob(report, everywhere=True))
         found = [case for path in paths for case in cases(workspace.read_bytes(path))]
+        for path in paths:  # a report quotes the hidden tests
+            os.unlink(workspace.resolve(path))
         if not paths and _runner_is_missing(self.command, output):
             raise Fault("criterion_check_error", f"the test runner is not installed: {describe(output)}")
         if not found or output.exit_code is None:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from typing import Annotated, Any, ClassVar
 
 from attrs import frozen
@@ -19,6 +19,7 @@ from coder_eval.records import Iteration, Usage
 ATTEMPTS = 3
 _REFERENCE_FILES = 200
 _REFERENCE_CHARS = 200_000
+_FILES_OF_A_PATH = 50
 _CALL_CHARS = 500
 _CALLS_CHARS = 100_000
 
@@ -100,7 +101,7 @@ class Judge(Criterion):
     enabled: bool = Field(True, description="`false` makes no call, and the result is `not_evaluated`.")
     prompt: str = Field(pattern=r"\S", description="The rubric.")
     files: tuple[Annotated[str, AfterValidator(_shown_path)], ...] = Field(
-        (), description="Files to show: workspace paths, `$TASK_DIR/…` or `$REFERENCE_DIR/…`."
+        (), description="Files, folders or globs to show: in the workspace, `$TASK_DIR/…` or `$REFERENCE_DIR/…`."
     )
     include_reference: bool = Field(True, description="Show the task's reference, if it has one.")
     include_agent_output: bool = Field(False, description="Show the agent's last reply.")
@@ -171,7 +172,7 @@ class Judge(Criterion):
 
     def _briefing(self, evidence: Evidence) -> Briefing:
         heavy()
-        given = [(path, self._file(evidence, path)) for path in self.files if path.startswith("$")]
+        given = [item for path in self.files if path.startswith("$") for item in self._files(evidence, path)]
         if self.quotes_reference and self.include_reference and evidence.reference:
             given += self._reference(islice(text_files(evidence.reference), _REFERENCE_FILES))
         standing = _INSTRUCTIONS + self.prompt + (f"\n\n# From the task's author\n\n{_fenced(given)}" if given else "")
@@ -189,7 +190,7 @@ class Judge(Criterion):
     def _work(self, evidence: Evidence) -> Iterator[tuple[str, str]]:
         for path in self.files:
             if not path.startswith("$"):
-                yield f"file: {path}", self._file(evidence, path)
+                yield from self._files(evidence, path)
         turns = evidence.iterations
         if self.include_dialog:
             said = (pair for turn in turns for pair in (("user", turn.user_input), ("agent", turn.agent_output)))
@@ -200,11 +201,15 @@ class Judge(Criterion):
         if self.include_agent_output and turns:
             yield "the agent's last reply", clipped(turns[-1].agent_output, self.max_file_chars)
 
-    def _file(self, evidence: Evidence, path: str) -> str:
-        try:
-            return clipped(evidence.read_text(path), self.max_file_chars)
-        except Unreadable as unreadable:
-            return f"(not available: {unreadable})"
+    def _files(self, evidence: Evidence, path: str) -> Iterator[tuple[str, str]]:
+        folder, rest = evidence.locate(path)
+        matches = () if folder.is_file(rest) else chain(folder.glob(rest), folder.glob(f"{rest}/**"))
+        for name in list(islice(matches, _FILES_OF_A_PATH)) or [rest]:
+            try:
+                text = clipped(folder.read_text(name), self.max_file_chars)
+            except Unreadable as unreadable:
+                text = f"(not available: {unreadable})"
+            yield f"file: {path if name == rest else name}", text
 
 
 def call_lines(turn: Iteration) -> Iterator[str]:

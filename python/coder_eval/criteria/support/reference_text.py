@@ -11,9 +11,10 @@ from coder_eval.criteria.support.workspace import Unreadable, Workspace
 REDACTED = "[reference redacted]"
 _TOKEN = re.compile(r"\\[nrt]|(\w+|[^\s\\])")  # escapes count as spaces, so that text inside JSON is found too
 _QUOTED = re.compile(r"""["'`]([^"'`\n]{8,200})["'`]""")
+_WORD = re.compile(r"\w[\w-]+")
 _RUN = 8
-"""Any run of this many tokens of the reference is a quotation. So is a shorter whole line, string or long word."""
-_SHORTEST_LINE = 8
+"""Any run of this many tokens of the reference is a quotation. So is a shorter whole line, string or unusual word."""
+_SHORTEST_PIECE = 8
 _LONG_WORD = 16
 _QUICK_CHARS = 500
 
@@ -40,8 +41,9 @@ def _quotations(folder: Path) -> frozenset[int]:
     for _, text in text_files(folder):
         tokens = _tokens(text)
         runs.update(hash(tuple(tokens[start : start + _RUN])) for start in range(len(tokens) - _RUN + 1))
-        runs.update(hash((token,)) for token in tokens if len(token) >= _LONG_WORD)
-        pieces = [line for line in text.splitlines() if len(line.strip()) >= _SHORTEST_LINE] + _QUOTED.findall(text)
+        lines = [line for each in text.splitlines() for line in (each.strip(), each.strip(" \t#/*"))]
+        words = [word for word in _WORD.findall(text) if len(word) >= _LONG_WORD or any(map(str.isdigit, word))]
+        pieces = {piece for piece in (*lines, *words, *_QUOTED.findall(text)) if len(piece) >= _SHORTEST_PIECE}
         runs.update(hash(tuple(run)) for run in (tokens, *map(_tokens, pieces)) if 0 < len(run) < _RUN)
     return frozenset(runs)
 

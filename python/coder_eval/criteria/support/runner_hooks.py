@@ -2,6 +2,8 @@
 
 import posixpath
 import re
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from coder_eval.criteria.base import Evidence
@@ -10,18 +12,17 @@ from coder_eval.criteria.support.workspace import Unreadable
 from coder_eval.spec.sandbox import Sandbox, StarterFiles, TemplateDir
 
 _MODULES = "conftest|sitecustomize|usercustomize|pytest|_pytest|pluggy|iniconfig|unittest"
-_HOOK = re.compile(rf"(^|/)(({_MODULES})(\.pyc?|/__init__\.pyc?|/__main__\.pyc?)?|\.?pytest\.(ini|toml))$")
+_HOOK = re.compile(rf"(^|/)(({_MODULES})(\.py|/__init__\.py|/__main__\.py)?|\.?pytest\.(ini|toml))$")
+_COMPILED_HOOK = re.compile(rf"({_MODULES})(/__\w+__)?\..*(pyc|so)$")
 _SHARED_SETTINGS = re.compile(r"(^|/)(pyproject\.toml|setup\.cfg|tox\.ini|entry_points\.txt)$")
-_PYTEST_SECTION = re.compile(r"^\s*\[?[\w.:\"' ]*pytest[\w.\"' ]*[\]=]", re.MULTILINE)
-_UNTRACKED = ("*.egg-info/entry_points.txt", "__pycache__/conftest.*", "__pycache__/sitecustomize.*")
+_PYTEST_SETTINGS = re.compile(r"^[ \t]*\[[^]\n]{0,20}pytest|ini_options|addopts", re.MULTILINE)
+_VENV = ".venv/lib/*/site-packages"
 
 
 def disarm_hooks(evidence: Evidence, temporary: Overlay) -> list[str]:
     """Puts each hook that the agent added, changed or deleted back as the task gave it. Returns their paths."""
-    for pattern in _UNTRACKED:
-        for path in list(evidence.workspace.glob(pattern, everywhere=True)):
-            if "__pycache__" in path or _configures_pytest(path, evidence):
-                temporary.clear(path)
+    for path in list(_beyond_the_diff(evidence)):
+        temporary.clear(path)
     hooks = [change.path for change in evidence.changes if _is_hook(change.path, evidence)]
     for path in hooks:
         place = temporary.clear(path)
@@ -30,13 +31,25 @@ def disarm_hooks(evidence: Evidence, temporary: Overlay) -> list[str]:
     return hooks
 
 
+def _beyond_the_diff(evidence: Evidence) -> Iterator[str]:
+    """Hooks under names that are ignored, and so never among the changes."""
+    anywhere = partial(evidence.workspace.glob, everywhere=True)
+    for conftest in evidence.workspace.glob("**/conftest.py"):
+        yield posixpath.join(posixpath.dirname(conftest), "__pycache__")
+    yield from filter(_COMPILED_HOOK.match, (*anywhere("*"), *anywhere("*/__*__.*")))
+    yield from filter(_HOOK.search, anywhere(f"{_VENV}/*.py"))
+    for plugins in (*anywhere("*-info/entry_points.txt"), *anywhere(f"{_VENV}/*-info/entry_points.txt")):
+        if _configures_pytest(plugins, evidence):
+            yield plugins
+
+
 def _is_hook(path: str, evidence: Evidence) -> bool:
     return bool(_HOOK.search(path) or (_SHARED_SETTINGS.search(path) and _configures_pytest(path, evidence)))
 
 
 def _configures_pytest(path: str, evidence: Evidence) -> bool:
     try:
-        return bool(_PYTEST_SECTION.search(evidence.workspace.read_text(path)))
+        return bool(_PYTEST_SETTINGS.search(evidence.workspace.read_text(path)))
     except Unreadable:
         return True
 

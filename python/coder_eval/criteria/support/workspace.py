@@ -97,7 +97,7 @@ class Workspace:
                 if not after or (not everywhere and not spelled and self.ignored(entry.name)):
                     continue
                 path = folder + entry.name
-                if len(glob.parts) in after and self._is_file(path):
+                if len(glob.parts) in after and self.is_file(path):
                     yield path
                 # A link to a folder is entered once at most, so that one to its own parent is no loop.
                 if entry.is_dir(follow_symlinks=False) or (spelled and entry.name not in folder.split("/")):
@@ -109,7 +109,7 @@ class Workspace:
         except (Unreadable, OSError):
             return []
 
-    def _is_file(self, path: str) -> bool:
+    def is_file(self, path: str) -> bool:
         try:
             return os.path.isfile(self.resolve(path))
         except Unreadable:

@@ -13,7 +13,6 @@ from coder_eval.criteria.grader import gate_holds
 from coder_eval.criteria.support.reference_text import text_files
 from coder_eval.executor.audit.cheats import STOCK, Cheat, link_to
 from coder_eval.executor.audit.leaks import leaks
-from coder_eval.executor.observer import Observer
 from coder_eval.executor.options import Options
 from coder_eval.executor.run import execute
 from coder_eval.plan import Cell, Plan, Trial, Variant
@@ -41,7 +40,7 @@ class TaskAudit:
     not_audited: list[str] = Factory(list)
 
 
-def audit(plan: Plan, options: Options, observer: Observer | None = None) -> tuple[list[TaskAudit], str | None]:
+def audit(plan: Plan, options: Options) -> tuple[list[TaskAudit], str | None]:
     """Each task's findings, and why the audit stopped short, if it did."""
     # Variants matter only where they change the workspace or the grading.
     distinct: dict[tuple[object, ...], Cell] = {}
@@ -56,7 +55,7 @@ def audit(plan: Plan, options: Options, observer: Observer | None = None) -> tup
     probes = _probe_plan(plan, subjects)
     if not probes.trials:
         return [subject.conclude({}, None) for subject in subjects], None
-    run = execute(probes, options, observer)
+    run = execute(probes, options)
     if run.execution.stop_reason:
         return [], run.execution.stop_reason
     trials: dict[str, dict[str, list[Trial]]] = defaultdict(lambda: defaultdict(list))

@@ -4,6 +4,7 @@ import json
 import os
 import runpy
 import sys
+import traceback
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -22,10 +23,14 @@ def main() -> None:
     )
     file = task_dir / request["file"]
     sys.path += [str(file.parent), os.getcwd()]
-    function = runpy.run_path(str(file)).get(request["function"])
-    if not callable(function):
-        sys.exit(f"{request['file']} has no function `{request['function']}`")
-    json.dump(function(evidence, **request["args"]), answer)
+    try:
+        function = runpy.run_path(str(file)).get(request["function"])
+        if not callable(function):
+            sys.exit(f"{request['file']} has no function `{request['function']}`")
+        json.dump(function(evidence, **request["args"]), answer)
+    except Exception as error:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(file)]
+        sys.exit(f"{request['file']}{f', line {lines[-1]}' if lines else ''}: {type(error).__name__}: {error}")
     answer.flush()
 
 

@@ -1,6 +1,7 @@
 """Runs the `unittest` files that it is given, and writes a JUnit report to `$JUNIT_REPORT`."""
 
 import importlib.util
+import inspect
 import os
 import sys
 import unittest
@@ -37,12 +38,31 @@ class Recorder(unittest.TestResult):
         self.record(test.id(), "failure", "passed, but is marked as an expected failure")
 
 
+class Function(unittest.TestCase):
+    def __init__(self, function: Any) -> None:
+        super().__init__()
+        self.function = function
+
+    def id(self) -> str:
+        return f"{self.function.__module__}.{self.function.__name__}"
+
+    def runTest(self) -> None:
+        if inspect.signature(self.function).parameters or self.function() is not None:
+            self.fail("this test needs pytest; give the criterion a `command`")
+
+
 def load(path: str) -> unittest.TestSuite:
     spec: Any = importlib.util.spec_from_file_location(path[: -len(".py")].replace("/", "."), path)
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     sys.path.append(os.path.abspath(os.path.dirname(path)))
     spec.loader.exec_module(module)
-    return unittest.TestLoader().loadTestsFromModule(module)
+    suite = unittest.TestLoader().loadTestsFromModule(module)
+    # Tests in pytest's style must not be passed over in silence. Plain functions run, and the rest fail.
+    for name, test in list(vars(module).items()):
+        own = name.lower().startswith("test") and getattr(test, "__module__", None) == spec.name
+        if own and callable(test) and not (inspect.isclass(test) and issubclass(test, unittest.TestCase)):
+            suite.addTest(Function(test))
+    return suite
 
 
 def main() -> None:
