@@ -6,7 +6,7 @@ from importlib.resources import files
 from typing import ClassVar
 
 from coder_eval.harnesses.base import Agent, Turn, variables
-from coder_eval.providers.routes import KEY_VARIABLES, Route, find_route
+from coder_eval.providers.routes import KEY_VARIABLES, Route, custom_address, find_route
 from coder_eval.spec.judging import Backend
 
 _FAMILIES = {"claude": "anthropic", "gpt": "openai", "gemini": "google"}
@@ -55,6 +55,12 @@ class AnyProvider(Agent):
         names = _IRREGULAR_KEYS.get(provider, (f"{provider.upper().replace('-', '_')}_API_KEY",))
         keys = {name: env[name] for name in names if env.get(name)}
         return keys | variables({"AWS_REGION": env.get("AWS_REGION")}) if keys and names is _AWS else keys
+
+    def endpoint(self, turn: Turn) -> tuple[str, str | None]:
+        """The turn's provider, and its address unless that is left to the harness."""
+        if turn.route:
+            return turn.route.protocol, turn.route.base_url
+        return self.provider() or "", custom_address(self.provider(), turn.env)
 
 
 def caps(turn: Turn) -> dict[str, str]:

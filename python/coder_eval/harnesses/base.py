@@ -1,12 +1,13 @@
 """What an adapter is: a spec, a contract, and a function from a turn to a launch. It does no I/O."""
 
 import re
+import shlex
 import signal
 from collections.abc import Callable, Mapping
 from difflib import get_close_matches
 from enum import StrEnum
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from attrs import Factory, frozen
 from pydantic import AliasChoices, Field
@@ -61,6 +62,10 @@ class Plugin(Spec):
     path: InputPath = Field(description="The folder. `$VAR` is expanded.")
 
 
+ServerName = Annotated[str, Field(pattern=r"^[A-Za-z0-9]+([_-][A-Za-z0-9]+)*$")]
+"""It becomes part of each tool's name, `mcp__<server>__<tool>`."""
+
+
 class McpServer(Spec):
     """An MCP server that the harness starts, inside the sandbox."""
 
@@ -68,14 +73,16 @@ class McpServer(Spec):
     args: tuple[str, ...] = Field((), description="Its arguments.")
     env: dict[str, str] = Field({}, description="Its variables. `${NAME}` is read from the host at run time.")
 
-    def filled(self, host: Mapping[str, str]) -> "McpServer":
+    def script(self, host: Mapping[str, str]) -> str:
+        """Shell text that starts it. In their own settings, harnesses would each expand a `$` in their own way."""
+
         def value(match: re.Match[str]) -> str:
             if match[1] not in host:
                 raise BadInput(f"an MCP server needs the variable {match[1]}; set it in the shell or in .env")
             return host[match[1]]
 
-        env = {name: re.sub(r"\$\{(\w+)\}", value, text) for name, text in self.env.items()}
-        return self.model_copy(update={"env": env})
+        exports = [("export", name + "=" + re.sub(r"\$\{(\w+)\}", value, text)) for name, text in self.env.items()]
+        return "\n".join(map(shlex.join, [*exports, ("exec", self.command, *self.args)]))
 
 
 @frozen(kw_only=True)
@@ -92,6 +99,7 @@ class Turn:
     """The host's variables, to read settings from. The process gets only those that the launch passes on."""
     workspace: Path
     home: Path
+    in_container: bool = False
     route: Route | None
     """The model's address and key. None when the harness is to use its own login."""
     session_id: str | None
@@ -104,7 +112,7 @@ class Turn:
     plugins: tuple[Path, ...]
     """Each plugin's loadable parts."""
     mcp_servers: Mapping[str, McpServer]
-    """With their variables filled in."""
+    """Each runs a script that holds its arguments and variables, so none has text that needs escaping."""
 
 
 def flags(values: Mapping[str, object]) -> list[str]:
@@ -172,7 +180,7 @@ class Agent(Spec):
     allowed_tools: tuple[str, ...] | None = Field(None, description="The only tools on offer, by canonical name.")
     disallowed_tools: tuple[str, ...] | None = Field(None, description="Tools to remove. Accumulates across layers.")
     plugins: tuple[Plugin, ...] | None = Field(None, description="Folders of skills.")
-    mcp_servers: dict[str, McpServer] = Field({}, description="MCP servers by name.")
+    mcp_servers: dict[ServerName, McpServer] = Field({}, description="MCP servers by name.")
     system_prompt: str | None = Field(None, description="Added to the harness's own prompt.")
     system_prompt_mode: Literal["append", "replace"] = Field("append", description="`replace` drops the harness's own.")
     ignore_patterns: tuple[str, ...] = Field(
@@ -225,7 +233,8 @@ class Agent(Spec):
 
     def knows_tool(self, name: str) -> bool:
         """Whether a tool list may hold this entry."""
-        return name in TOOLS or name in self.contract.tools
+        served = name.startswith("mcp__") and name.split("__")[1] in self.mcp_servers
+        return served or name in TOOLS or name in self.contract.tools
 
     def refusals(self) -> list[tuple[str, str]]:
         """Settings that the contract's features allow but these values defeat, as (key, reason with a way out)."""

@@ -10,7 +10,7 @@ from attrs import define
 from pydantic import Field, model_validator
 
 from coder_eval.harnesses.base import CAP_MESSAGE, TOOLS, Agent, Contract, Feature, Launch, Turn, flags, variables
-from coder_eval.providers.routes import model_id
+from coder_eval.providers.routes import custom_address, model_id
 from coder_eval.spec.base import InputPath, Spec
 
 _OWN_TOOLS = (
@@ -235,7 +235,7 @@ class _Gate:
 def _route_variables(turn: Turn) -> dict[str, str]:
     route = turn.route
     if route is None:
-        return {}
+        return variables({"ANTHROPIC_BASE_URL": custom_address("anthropic", turn.env)})
     if route.protocol == "bedrock":
         access = {
             "CLAUDE_CODE_USE_BEDROCK": "1",

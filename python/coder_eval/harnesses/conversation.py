@@ -10,7 +10,7 @@ from attrs import Factory, define
 
 from coder_eval._core import Ledger
 from coder_eval.errors import Aborted, Fault
-from coder_eval.harnesses.base import Agent, Launch, Turn
+from coder_eval.harnesses.base import Agent, Launch, McpServer, Turn
 from coder_eval.harnesses.clock import awake_seconds
 from coder_eval.harnesses.process.home import put_file, put_link
 from coder_eval.harnesses.process.live import LiveView, Show, Watch
@@ -100,7 +100,7 @@ class Conversation:
                 spending=providers.spending,
                 lease=lease,
                 timeout=timeout,
-                observe=LiveView(ledger, self.watch, self.show) if self.watch or self.show else None,
+                view=LiveView(ledger, self.watch, self.show) if self.watch or self.show else None,
             )
             try:
                 await transport.run(self.box, self._command(transport.launch, route, lease))
@@ -165,23 +165,24 @@ class Conversation:
 
     def _prepare(self, prompt: str, route: Route | None) -> Launch:
         """Asks the adapter for a launch, and writes its files."""
-        box, env = self.box, self.providers.env
+        box = self.box
         turn = Turn(
             prompt=self._opening + prompt,
             program=self.agent.program or "",
             version=self.version,
             model=self._model(),
             backend=self.providers.backend,
-            env=env,
+            env=self.providers.env,
             workspace=box.cwd,
             home=box.home,
+            in_container=box.isolation == "container",
             route=route,
             session_id=self._session_id,
             max_turns=self.limits.max_turns,
             max_tool_calls=self._calls_left(),
             skills=self._staged.skills,
             plugins=self._staged.plugins,
-            mcp_servers={name: server.filled(env) for name, server in self.agent.mcp_servers.items()},
+            mcp_servers={name: self._served(name) for name in self.agent.mcp_servers},
         )
         launch = self.agent.launch(turn)
         if launch is None:
@@ -191,6 +192,11 @@ class Conversation:
         for relative, target in launch.links.items():
             put_link(box.home, relative, target)
         return launch
+
+    def _served(self, name: str) -> McpServer:
+        relative = f".coder-eval/mcp-{name}.sh"
+        put_file(self.box.home, relative, self.agent.mcp_servers[name].script(self.providers.env).encode())
+        return McpServer(command="/bin/sh", args=(str(self.box.home / relative),))
 
     def _command(self, launch: Launch, route: Route | None, lease: Lease | None) -> Command:
         env = self.providers.env

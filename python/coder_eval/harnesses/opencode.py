@@ -7,7 +7,7 @@ import orjson
 from pydantic import Field
 
 from coder_eval.harnesses.any_provider import AnyProvider, caps, gate
-from coder_eval.harnesses.base import Contract, Feature, Launch, Turn, flags, variables
+from coder_eval.harnesses.base import Contract, Feature, Launch, Turn, flags
 
 _FILES = ".coder-eval"
 _API_PATHS = {"anthropic": "/v1", "google": "/v1beta"}
@@ -45,9 +45,6 @@ class OpenCode(AnyProvider):
     variant: str | None = Field(None, description="The model's reasoning effort, such as `high`.")
     pure: bool = Field(True, description="`false` also loads the workspace's own OpenCode settings and plugins.")
     require_token_telemetry: bool = Field(True, description="A turn without token counts is an error.")
-
-    def knows_tool(self, name: str) -> bool:
-        return name.startswith("mcp__") or super().knows_tool(name)
 
     def refusals(self) -> list[tuple[str, str]]:
         found = super().refusals()
@@ -90,7 +87,7 @@ class OpenCode(AnyProvider):
             "snapshot": False,
             "share": "disabled",
             "plugin": [(turn.home / _FILES / "gate.js").as_uri()],
-            "provider": _provider(turn),
+            "provider": self._provider(turn),
             "permission": self._permissions(),
             "instructions": list(
                 map(str, [*instructions, prompt] if self.system_prompt and not replaced else instructions)
@@ -98,7 +95,7 @@ class OpenCode(AnyProvider):
             "agent": {"build": {"prompt": f"{{file:{prompt}}}"}} if replaced else {},
             "skills": {"paths": [str(path) for path in (*own_skills, turn.skills) if path]},
             "mcp": {
-                name: {"type": "local", "command": [server.command, *server.args], "environment": server.env}
+                name: {"type": "local", "command": [server.command, *server.args]}
                 for name, server in turn.mcp_servers.items()
             },
         }
@@ -117,14 +114,12 @@ class OpenCode(AnyProvider):
         served = [name.split("__", 2)[1:] for name in names if name.startswith("mcp__")]
         return [*self.native_tools(names), *(f"{server}_{tool[0] if tool else '*'}" for server, *tool in served)]
 
-
-def _provider(turn: Turn) -> dict[str, Any]:
-    provider, _, model = (turn.model or "").partition("/")
-    # A model outside its catalogue fails unless it is declared, and declaring one inside changes nothing.
-    settings: dict[str, Any] = {"models": {model: {}}} if model else {}
-    if route := turn.route:
-        provider = route.protocol
-        settings["options"] = variables({"baseURL": route.base_url + _API_PATHS.get(provider, ""), "apiKey": route.key})
-        if route.bearer:
-            settings["options"]["headers"] = {"Authorization": f"Bearer {route.key}"}
-    return {provider: settings} if settings else {}
+    def _provider(self, turn: Turn) -> dict[str, Any]:
+        provider, address = self.endpoint(turn)
+        options: dict[str, Any] = {"baseURL": address + _API_PATHS.get(provider, "")} if address else {}
+        if route := turn.route:
+            options["apiKey"] = route.key
+            options["headers"] = {"Authorization": f"Bearer {route.key}"} if route.bearer else {}
+        # A model outside its catalogue fails unless it is declared, and declaring one inside changes nothing.
+        model = (turn.model or "").partition("/")[2]
+        return {provider: {"options": options, "models": {model: {}} if model else {}}} if provider else {}

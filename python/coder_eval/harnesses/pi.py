@@ -41,9 +41,6 @@ class Pi(AnyProvider):
         "medium", description="How much the model thinks."
     )
 
-    def knows_tool(self, name: str) -> bool:
-        return name.startswith("mcp__") or super().knows_tool(name)
-
     def refusals(self) -> list[tuple[str, str]]:
         found = super().refusals()
         if self.plugins and self.permits("Skill") and not self.permits("Read"):
@@ -88,10 +85,11 @@ class Pi(AnyProvider):
 
     def _files(self, turn: Turn) -> Iterator[tuple[str, str]]:
         yield "gate.js", gate("pi")
-        if route := turn.route:
-            address = route.base_url + ("/v1beta" if route.protocol == "google" else "")
-            provider = {"baseUrl": address, "authHeader": route.bearer}
-            yield "models.json", orjson.dumps({"providers": {route.protocol: provider}}).decode()
+        provider, address = self.endpoint(turn)
+        if address:
+            address += "/v1beta" if provider == "google" else ""
+            settings = {"baseUrl": address, "authHeader": bool(turn.route and turn.route.bearer)}
+            yield "models.json", orjson.dumps({"providers": {provider: settings}}).decode()
         if self.system_prompt:
             yield "prompt.md", self.system_prompt
         if turn.mcp_servers:

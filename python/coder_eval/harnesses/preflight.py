@@ -1,5 +1,6 @@
 """What must be true of this machine's credentials before an agent starts."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -17,6 +18,12 @@ _LIMITS = {
 }
 
 
+def version_in(text: str) -> str:
+    """The number in what a program prints for `--version`."""
+    number = re.search(r"\d+\.\d+[\w.+-]*", text)
+    return number[0] if number else text.strip()
+
+
 def login_files(agent: Agent, env: Mapping[str, str]) -> list[Path]:
     return list(find_logins(agent, env).values())
 
@@ -25,19 +32,15 @@ def login_secrets(agent: Agent, env: Mapping[str, str]) -> list[str]:
     return [secret for path in login_files(agent, env) for secret in secrets_of(path)]
 
 
-def has_login(agent: Agent, env: Mapping[str, str]) -> bool:
-    return bool(agent.own_credentials(env) or login_files(agent, env))
-
-
 def check_credentials(agent: Agent, env: Mapping[str, str], backend: Backend) -> None:
     """Raises `BadInput` if the agent cannot reach its model, or an MCP server lacks a variable."""
     for server in agent.mcp_servers.values():
-        server.filled(env)
+        server.script(env)
     keys = KEY_VARIABLES.get(agent.provider() or "")
     if agent.route(backend, env):
         if backend != "direct" and agent.follows_backend and not agent.model_id(backend, env):
             raise BadInput(f"the {backend} backend needs a model; set `agent.model` or {backend.upper()}_MODEL")
-    elif keys and agent.needs_credentials and not has_login(agent, env):
+    elif keys and agent.needs_credentials and not (agent.own_credentials(env) or login_files(agent, env)):
         others = "".join(f", or set {name}" for name in agent.login_variables)
         log_in = f", or log in with `{agent.program}`" if agent.logins else ""
         raise BadInput(f"harness `{agent.type}` has no credentials; set {keys[0]} in the shell or .env{others}{log_in}")

@@ -1,22 +1,20 @@
 """Finds out what this machine can run, by trying each thing as a run would."""
 
-import re
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
-from subprocess import DEVNULL
 from typing import get_args
 
-import anyio
 from attrs import frozen
 
 from coder_eval.errors import BadInput, Fault
 from coder_eval.harnesses import HARNESSES
 from coder_eval.harnesses.base import Agent
-from coder_eval.harnesses.preflight import login_files
+from coder_eval.harnesses.preflight import login_files, version_in
 from coder_eval.providers.routes import KEY_VARIABLES, find_route
 from coder_eval.sandboxes import DRIVERS
 from coder_eval.sandboxes.base import Driver, Host
+from coder_eval.sandboxes.docker.engine import Engine
 from coder_eval.spec.judging import Backend
 from coder_eval.spec.sandbox import Sandbox
 
@@ -40,19 +38,19 @@ class Finding:
 
 async def survey(env: Mapping[str, str], scratch: Path) -> dict[str, list[Finding]]:
     (snapshot := scratch / "inputs").mkdir()
-    driver = DRIVERS["tempdir"](Host(scratch=scratch, env=env, project=snapshot, snapshot=snapshot, hidden=()))
+    host = Host(scratch=scratch, env=env, project=snapshot, snapshot=snapshot, hidden=())
+    driver = DRIVERS["tempdir"](host)
     agents = [HARNESSES[name].model_construct(type=name) for name in HARNESSES.names()]
     try:
         isolation = await _isolation(driver)
         sandbox = Sandbox(isolation="auto" if isolation.works else "none")
-        await driver.preflight(sandbox)
         harnesses = [await _harness(agent, driver, sandbox, env) for agent in agents]
     finally:
         await driver.close()
     return {
         "Agents": harnesses,
         "Credentials": [*_keys(env), *(found for agent in agents if (found := _login(agent, env)))],
-        "Sandboxes": [isolation, await _container_engine(env)],
+        "Sandboxes": [isolation, await _container_engine(host)],
     }
 
 
@@ -70,14 +68,14 @@ async def _harness(agent: Agent, driver: Driver, sandbox: Sandbox, env: Mapping[
     try:
         if not agent.program:
             return Finding(agent.type, True, agent.library_version() or "needs no program")
+        await driver.preflight(sandbox)
         output = await driver.probe(sandbox, (agent.program, "--version"))
     except (BadInput, Fault) as error:
         return Finding(agent.type, False, str(error))
     if output.exit_code != 0:
         cause = (output.stderr or output.stdout).strip()[-300:]
         return Finding(agent.type, False, f"`{agent.program} --version` fails in the sandbox: {cause}")
-    number = re.search(r"\d+\.\d+[\w.+-]*", output.stdout)
-    return Finding(agent.type, True, number[0] if number else output.stdout.strip())
+    return Finding(agent.type, True, version_in(output.stdout))
 
 
 def _keys(env: Mapping[str, str]) -> list[Finding]:
@@ -101,15 +99,13 @@ def _login(agent: Agent, env: Mapping[str, str]) -> Finding | None:
     return Finding(f"{agent.type} login", True, ", ".join(places)) if places else None
 
 
-async def _container_engine(env: Mapping[str, str]) -> Finding:
-    names = [chosen] if (chosen := env.get("CODER_EVAL_CONTAINER_ENGINE")) else ["docker", "podman"]
-    program = next(filter(None, (shutil.which(name, path=env.get("PATH")) for name in names)), None)
-    if not program:
-        return Finding("containers", False, f"install {' or '.join(names)} for `sandbox.driver: docker`")
-    with anyio.move_on_after(_ENGINE_SECONDS):
-        done = await anyio.run_process([program, "info"], env=env, check=False, stdin=DEVNULL)
-        cause = done.stderr.decode(errors="replace").strip()[-300:]
-        return Finding(
-            "containers", not done.returncode, f"`{program} info` fails: {cause}" if done.returncode else program
-        )
-    return Finding("containers", False, f"`{program} info` does not answer; start its service")
+async def _container_engine(host: Host) -> Finding:
+    try:
+        engine = Engine(host)
+        try:
+            await engine.call("info", timeout=_ENGINE_SECONDS)
+        finally:
+            await engine.launcher.close()
+    except (BadInput, Fault) as error:
+        return Finding("containers", False, str(error))
+    return Finding("containers", True, engine.program)

@@ -54,9 +54,15 @@ def find_route(provider: str | None, backend: Backend, env: Mapping[str, str]) -
     name = _first_set(env, *KEY_VARIABLES.get(provider or "", ()))
     if not provider or not name:
         return None
-    protocol, variables, default = _ADDRESSES[provider]
-    url = _address(env, *variables) or default
+    protocol, _, default = _ADDRESSES[provider]
+    url = custom_address(provider, env) or default
     return Route(protocol=protocol, base_url=url, key=env[name].strip(), bearer=name == "ANTHROPIC_AUTH_TOKEN")
+
+
+def custom_address(provider: str | None, env: Mapping[str, str]) -> str | None:
+    """The address that the user gave for a provider. A harness that uses its own login is sent there too."""
+    known = _ADDRESSES.get(provider or "")
+    return (_address(env, *known[1]) or None) if known else None
 
 
 def model_id(model: str | None, provider: str | None, backend: Backend, env: Mapping[str, str]) -> str | None:

@@ -1,5 +1,5 @@
 // An OpenCode plugin. It holds the tool and turn caps, and prints the session's events in the shape of `opencode run`,
-// with what that leaves out: the start of each call, the model, the skills on offer and all that sub-agents do.
+// with what that leaves out: the start of each call, the model, the skills on offer, retries, and all that sub-agents do.
 import { writeSync } from "node:fs"
 
 const maxCalls = Number(process.env.CODER_EVAL_MAX_TOOL_CALLS ?? Infinity)
@@ -71,6 +71,8 @@ export const Gate = async ({ client }) => {
     },
 
     event: async ({ event }) => {
+      const { status } = event.properties ?? {}
+      if (status?.type === "retry") print({ coder_eval: { type: "retry", message: status.message } })
       if (event.type !== "message.part.updated") return
       const { part } = event.properties
       const child = part.tool === "task" && part.state.metadata?.sessionId

@@ -21,7 +21,7 @@ class LiveView:
     show: Show | None
     _messages_seen: int = 0
 
-    def __call__(self) -> bool:
+    def update(self) -> bool:
         """Passes on what the ledger has learned since the last call. True once the watcher has seen enough."""
         enough = False
         for index in self.ledger.take_updates():
@@ -29,11 +29,21 @@ class LiveView:
             if self.show:
                 self._show_messages(self.show, before=index)
                 self.show(call)
-            if self.watch and not call.parent_tool_id and self.watch(call):
-                enough, self.watch = True, None
+            enough |= not call.parent_tool_id and self._is_enough(call)
+        self.show_the_rest()
+        return enough
+
+    def show_the_rest(self) -> None:
         if self.show:
             self._show_messages(self.show, before=None)
-        return enough
+
+    def _is_enough(self, call: ToolCall) -> bool:
+        try:
+            return bool(self.watch and self.watch(call))
+        except Exception:
+            # The turn goes on under its limits, and the broken criterion is reported when it is graded.
+            self.watch = None
+            return False
 
     def _show_messages(self, show: Show, before: int | None) -> None:
         while self._messages_seen < self.ledger.message_count:

@@ -61,6 +61,9 @@ def conclude(
 def _decide(transport: Transport, summary: Mapping[str, Any], staged: Staged, stderr: str) -> Outcome:
     # Once we have stopped it, its own complaints are about that.
     outcome = transport.stop or _failure(transport, summary, stderr) or Ending.COMPLETED
+    if outcome is Ending.TIMEOUT and (outage := summary["retrying"]):
+        fault = _reported(outage["message"], outage["status"])
+        return Fault(fault.category, f"time ran out while the harness was retrying a request: {fault}")
     if not isinstance(outcome, Ending):
         return outcome
     if absent := _not_loaded(transport.agent, summary, staged):
@@ -72,7 +75,7 @@ def _decide(transport: Transport, summary: Mapping[str, Any], staged: Staged, st
 
 def _not_loaded(agent: Agent, summary: Mapping[str, Any], staged: Staged) -> list[str]:
     """What was declared and is missing, as far as the harness said what it had."""
-    skills, plugins, servers = summary["skills_offered"], summary["plugins_loaded"], summary.get("servers_loaded")
+    skills, plugins, servers = summary["skills_offered"], summary["plugins_loaded"], summary["servers_loaded"]
     absent = [f"plugin `{name}`" for name in staged.plugin_names if plugins is not None and name not in plugins]
     if servers is not None:
         # One whose tools are all denied can look like one that failed.

@@ -3,8 +3,6 @@
 import math
 import signal
 import time
-from collections.abc import Callable
-from contextlib import suppress
 from datetime import UTC, datetime
 
 import anyio
@@ -16,6 +14,7 @@ from coder_eval._core import Ledger
 from coder_eval.errors import Aborted, Fault
 from coder_eval.harnesses.base import Agent, Launch
 from coder_eval.harnesses.clock import awake_seconds
+from coder_eval.harnesses.process.live import LiveView
 from coder_eval.harnesses.spool import call_at
 from coder_eval.providers.gateway import Lease
 from coder_eval.providers.spending import Spending
@@ -24,7 +23,7 @@ from coder_eval.sandboxes.base import Box, Command, Process
 from coder_eval.spec.limits import RunLimits
 
 LINGER = 5.0
-"""Seconds of silence allowed to a process that should be exiting by itself."""
+"""Seconds allowed to a process that should be exiting by itself."""
 GRACE = 3.0
 """Seconds between the interrupt and the kill."""
 POLL = 1.0
@@ -46,8 +45,7 @@ class Transport:
     spending: Spending
     lease: Lease | None
     timeout: float | None
-    observe: Callable[[], bool] | None
-    """Called after each chunk. True ends the turn early."""
+    view: LiveView | None
 
     stop: Ending | Fault | Aborted | None = None
     """The first reason to end the turn before the agent did."""
@@ -65,6 +63,7 @@ class Transport:
     _closing: bool = False
     _started: float = Factory(time.monotonic)
     _deadline: float = math.inf
+    _exit_by: float = math.inf
     _kill_at: float = math.inf
     _active_at: float = 0.0
     _cost_seen: float = 0.0
@@ -87,6 +86,8 @@ class Transport:
                 self.duration_ms = self._elapsed_ms()
                 self.ledger.finish(self.duration_ms)
         self.stop = self.stop or self._limit_reached()
+        if self.view:
+            self.view.show_the_rest()
 
     async def _run(self, box: Box, command: Command) -> None:
         async with box.spawn(command) as self._process:
@@ -122,7 +123,7 @@ class Transport:
             lines = self.ledger.feed(chunk, self._elapsed_ms())
         else:
             lines = await anyio.to_thread.run_sync(self.ledger.feed, chunk, self._elapsed_ms())
-        if self.observe and self.observe() and not self.ledger.ended:
+        if self.view and self.view.update():
             self.stop = self.stop or self._limit_reached() or Ending.EARLY_STOP
         if respond := self.launch.respond:
             try:
@@ -139,10 +140,11 @@ class Transport:
             self._cost_seen, self._active_at = self.ledger.cost_usd, now
         self.stop = self.stop or self._limit_reached() or (None if self.ledger.ended else self._reason_to_stop(now))
         if self.ledger.ended or (self.stop in _CAPS and self.launch.holds_caps):
-            due = min(self._active_at, self._deadline) + LINGER
+            due = self._exit_by = min(self._exit_by, now + LINGER)
         elif self.stop:
             due = now
         else:
+            self._exit_by = math.inf  # what seemed the end can be followed by a retry
             return max(min(self._deadline - now, self._next_look(now)), 0.01)
         if due > now:
             return due - now
@@ -203,10 +205,8 @@ class Transport:
             self._tasks.start_soon(self._write)
 
     async def _write(self) -> None:
-        # A process that exits without reading is judged by its events and exit code.
-        with suppress(BrokenPipeError, ConnectionResetError):
-            while self._outbox:
-                await self._process.write(self._outbox.pop(0))
+        while self._outbox:
+            await self._process.write(self._outbox.pop(0))
         if self._closing:
             self._process.close_stdin()
         self._writing = False

@@ -1,0 +1,34 @@
+import shutil
+from pathlib import Path
+
+from tests.harnesses.fakes import install
+
+
+def test_doctor_says_what_works_and_how_to_fix_the_rest_and_shows_no_secret(project):
+    install(project, "claude", "", version="'9.8.7 (Claude Code)'")
+    install(project, "docker", "echo the daemon is not running >&2; exit 1")
+    programs = project.root.parent / "bin"
+    (programs / "pi").write_text("#!/bin/sh\necho needs a newer Node >&2; exit 1\n")
+    (programs / "pi").chmod(0o755)
+    for path in filter(None, map(shutil.which, ("sh", "echo", "cat", "bwrap"))):
+        (programs / Path(path).name).symlink_to(path)
+    login = Path(project.env["HOME"], ".codex/auth.json")
+    login.parent.mkdir()
+    login.write_text('{"OPENAI_API_KEY": "secret-in-a-file"}')
+    project.write(".env", "ANTHROPIC_API_KEY=secret-in-a-variable\n")
+
+    outcome = project.cli("doctor", env={"PATH": str(programs)})
+
+    lines = {" ".join(line.split()) for line in outcome.stdout.splitlines()}
+    assert outcome.code == 0
+    assert {
+        "ok claude-code 9.8.7",
+        "no opencode `opencode` is not on PATH; run `npm install -g opencode-ai`",
+        "no pi `pi --version` fails in the sandbox: needs a newer Node",
+        "ok anthropic ANTHROPIC_API_KEY is set",
+        "no google set GEMINI_API_KEY in the shell or in .env",
+        f"ok codex login {login}",
+        "no containers `docker info` failed: the daemon is not running",
+    } <= lines
+    assert lines & {"ok isolation bubblewrap", "ok isolation landlock", "ok isolation seatbelt"}
+    assert "secret-in" not in outcome.stdout + outcome.stderr

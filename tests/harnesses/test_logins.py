@@ -1,0 +1,140 @@
+"""A login is lent to each trial, and only the trial's own changes come back."""
+
+import json
+import shlex
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from coder_eval.harnesses.process.logins import merge
+from tests.harnesses.fakes import PI, PI_DONE, install, install_obedient_pi
+from tests.project import exists
+
+LOGIN = {
+    "anthropic": {"type": "oauth", "access": "old-access-token", "refresh": "old-refresh-token"},
+    "openai": {"type": "api_key", "key": "an-openai-key-0001"},
+    "groq": {"type": "api_key", "key": "a-groq-key-000001"},
+}
+COPY = '"$HOME/.pi/agent/auth.json"'
+
+
+@pytest.fixture
+def auth(project):
+    install_obedient_pi(project)
+    path = Path(project.env["HOME"], ".pi/agent/auth.json")
+    path.parent.mkdir(parents=True)
+    path.write_text(json.dumps(LOGIN))
+    return path
+
+
+def rewrites(entries):
+    return f"echo {shlex.quote(json.dumps(entries))} > {COPY}"
+
+
+def test_trials_that_overlap_each_bring_back_their_own_change(project, auth, tmp_path):
+    (meeting := tmp_path / "meeting").mkdir()
+    rotated = {"type": "oauth", "access": "new-access-token", "refresh": "new-refresh-token"}
+    changes = {
+        "rotates": rewrites(LOGIN | {"anthropic": rotated}),
+        "removes": rewrites({name: entry for name, entry in LOGIN.items() if name != "groq"}),
+        "reformats": rewrites(dict(reversed(LOGIN.items()))),
+    }
+    for name, change in changes.items():
+        barrier = f'touch {meeting}/{name}; until [ "$(ls {meeting} | wc -l)" = 3 ]; do sleep 0.05; done'
+        script = f"{barrier}; {change}; touch out.txt; {PI_DONE}"
+        project.task(name, agent=PI, initial_prompt=script, sandbox={"writable": [str(meeting)]})
+
+    assert project.run("-j", "3").code == 0
+    assert json.loads(auth.read_text()) == {"anthropic": rotated, "openai": LOGIN["openai"]}
+    assert [path.name for path in auth.parent.iterdir()] == ["auth.json"]
+    assert auth.stat().st_mode & 0o077 == 0
+
+
+def test_a_copy_that_is_unchanged_damaged_or_booby_trapped_writes_nothing(project, auth):
+    changes = {
+        "reads": f"cat {COPY} | tee out.txt",
+        "damages": f"echo '{{' > {COPY}",
+        "deletes": f"rm {COPY}",
+        "links": f"echo '{{}}' > other.json; ln -sf \"$PWD/other.json\" {COPY}",
+        "pipes": f"rm {COPY}; mkfifo {COPY}",
+        "plants": rewrites(LOGIN | {"openai": {"type": "api_key", "key": "!touch planted"}}),
+    }
+    for name, change in changes.items():
+        project.task(name, agent=PI, initial_prompt=f"{change}; echo; touch out.txt; {PI_DONE}")
+    before = auth.stat()
+
+    run = project.run()
+
+    assert run.code == 0
+    assert (auth.stat().st_ino, auth.stat().st_mtime_ns) == (before.st_ino, before.st_mtime_ns)
+    assert '"oauth"' in (run.workspace("reads") / "out.txt").read_text()
+    kept = [path for path in (run.run_dir / "default/reads").rglob("*") if path.is_file()]
+    assert [path for path in kept if b"old-refresh-token" in path.read_bytes()] == []
+
+
+def test_an_agent_gets_its_own_providers_key_and_neither_another_nor_the_login(project, auth):
+    agent = {"type": "pi", "model": "openrouter/moonshotai/kimi-k3"}
+    project.task("keys", agent=agent, initial_prompt=f"(env | cut -d= -f1; ls {COPY}) > out.txt; {PI_DONE}")
+
+    run = project.run(env={"OPENROUTER_API_KEY": "a-router-key", "ANTHROPIC_API_KEY": "an-anthropic-key"})
+
+    seen = (run.workspace("keys") / "out.txt").read_text()
+    assert "OPENROUTER_API_KEY" in seen
+    assert "ANTHROPIC_API_KEY" not in seen
+    assert "auth.json" not in seen
+
+
+def test_a_link_left_in_the_home_is_not_written_through_in_the_next_turn(project, tmp_path):
+    (outside := tmp_path / "outside").mkdir()
+    install(project, "pi", f'rm -r "$HOME/.pi/agent"; ln -s {outside} "$HOME/.pi/agent"; {PI_DONE}')
+    project.task("twice", exists("out.txt"), agent=PI, steps=[{"prompt": "one"}, {"prompt": "two"}])
+
+    trial = project.run().trial("twice")
+
+    assert list(outside.iterdir()) == []
+    assert trial["iteration_count"] == 2
+
+
+@pytest.mark.parametrize(
+    ("arguments", "env", "cause"),
+    [
+        ((), {}, "set ANTHROPIC_API_KEY"),
+        (("--backend", "bedrock"), {"AWS_REGION": "eu-west-1"}, "needs AWS_BEARER_TOKEN_BEDROCK"),
+        (("--backend", "litellm"), {"LITELLM_AUTH_TOKEN": "t", "LITELLM_BASE_URL": "proxy"}, "is not an address"),
+    ],
+)
+def test_a_harness_without_credentials_is_refused_before_anything_runs(project, arguments, env, cause):
+    install(project, "claude", "exit 1", version="2.1.358")
+    project.task("keyless", agent={"type": "claude-code"})
+
+    run = project.run(*arguments, env=env)
+
+    assert run.code == 2
+    assert cause in run.stderr
+
+
+def test_an_mcp_servers_missing_variable_is_refused_before_anything_runs(project):
+    install_obedient_pi(project)
+    project.task("served", agent=PI | {"mcp_servers": {"demo": {"command": "demo", "env": {"T": "${DEMO_TOKEN}"}}}})
+
+    run = project.run()
+
+    assert run.code == 2
+    assert "needs the variable DEMO_TOKEN" in run.stderr
+
+
+files = st.dictionaries(st.sampled_from("abc"), st.integers(0, 2))
+
+
+@given(files, files, files)
+def test_a_merge_touches_only_what_the_trial_changed(before, after, current):
+    merged = merge(before, after, current)
+    for name in "abc":
+        if after.get(name) == before.get(name):
+            assert merged.get(name) == current.get(name)
+        elif name in after:
+            assert merged[name] == after[name]
+        else:
+            assert merged.get(name) == (None if current.get(name) == before[name] else current.get(name))
