@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from coder_eval import reports
+from coder_eval.errors import BadInput
 from coder_eval.spec.gate import Gate
 from tests.reports.synthetic import FAIL, PASS, each, usage, write_run
 
@@ -149,6 +150,14 @@ def test_a_missing_shard_cannot_pass_the_gate(make):
 def test_a_shard_with_no_tasks_passes_and_has_reports(make, read):
     empty = make({"a": each("P")}, shard=(2, 2), gate={"min_pass_rate": 1})
     assert (reports.load(empty).exit_code, read(empty, "run.json")["task_results"]) == (0, [])
+
+
+def test_a_replay_merges_only_with_its_own_shards(make):
+    live = make({"a": each("P", "P")})
+    shards = [make({"a": each("P", "P")}, shard=(n, 2), environment_info={"replay_of": live.name}) for n in (1, 2)]
+    assert judged(shards).exit_code == 0
+    with pytest.raises(BadInput, match="is a replay"):
+        judged([live, *shards])
 
 
 def test_passes_under_another_set_up_do_not_qualify_this_one(make):

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
+from coder_eval.plan import no_collections
 from coder_eval.reports import exports, page, results, sections, text
 from coder_eval.reports.report import Report, report_of
-from coder_eval.reports.trials import in_bulk
 from coder_eval.reports.wording import one_line
 from coder_eval.rundir import RunDir, replacing
 
@@ -46,7 +46,7 @@ def _replace(path: Path, pieces: Iterable[bytes]) -> None:
         file.writelines(pieces)
 
 
-@in_bulk()
+@no_collections()
 def write_reports(run: RunDir, *, junit: Path | None = None) -> Report:
     """Derives every report in the run directory from the plan and the trials' records."""
     report = report_of([run])

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable, Sequence
 
 from attrs import evolve, frozen
 
+from coder_eval.errors import BadInput
 from coder_eval.reports.trials import Trial, known_sum
 from coder_eval.rundir import RunDir
 
@@ -27,6 +28,18 @@ def _merge_cell(trials: list[Trial]) -> list[Trial]:
     kept = set(list(attempts.values())[:places])
     merged = [trial for trial in trials if trial in kept]
     return [one if one.replicate_index == n else evolve(one, replicate_index=n) for n, one in enumerate(merged)]
+
+
+def replay_of(run: RunDir) -> str | None:
+    return run.execution.environment_info.get("replay_of")
+
+
+def check_independent(runs: Sequence[RunDir]) -> None:
+    """A replay repeats another run's trials, so it merges only with the other shards of the same replay."""
+    replay = next(filter(replay_of, runs), None)
+    shards = {run.execution.shard for run in runs if run.execution.shard and replay_of(run)}
+    if replay and len(runs) > max(len(shards), 1):
+        raise BadInput(f"{replay.path} is a replay, so merging it would count trials twice; report on it alone")
 
 
 def merge(trials: Iterable[Trial]) -> list[Trial]:

@@ -163,4 +163,5 @@ def load(paths: Paths, *, gate: Gate | None = None, baseline: Paths | None = Non
     if not folders:
         raise BadInput("name at least one run directory")
     runs = sorted(map(RunDir.open, folders), key=lambda run: (run.execution.start_time, run.path))
+    merging.check_independent(runs)
     return report_of(runs, gate=gate, baseline=load(baseline) if baseline else None)

@@ -9,6 +9,7 @@ from attrs import frozen
 
 from coder_eval.reports import wording
 from coder_eval.reports.gate import Check, GateResult, suite_checks
+from coder_eval.reports.merging import replay_of
 from coder_eval.reports.report import Report
 from coder_eval.reports.statistics import Rate, Tally
 from coder_eval.reports.triage import Finding
@@ -137,6 +138,8 @@ def findings(report: Report, limit: int = 10, examples: int = 2, *, paths: bool 
 def _notes(report: Report) -> Iterator[str]:
     trials = report.trials
     for run in report.runs:
+        if recorded := replay_of(run):
+            yield f"Run {run.path.name} is a replay of {recorded}: its model's replies were recorded."
         if run.execution.stop_reason:
             yield f"Run {run.path.name} stopped early: {run.execution.stop_reason}"
     if report.is_shard:

@@ -1,9 +1,7 @@
 """One flat record for each planned trial: all that reports keep of a `task.json`."""
 
-import gc
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
@@ -243,19 +241,7 @@ def _not_run(run: RunDir, planned: plan.Trial) -> Trial:
     )
 
 
-@contextmanager
-def in_bulk() -> Iterator[None]:
-    """Pauses the cycle collector, which would scan the growing heap of records again and again for nothing."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@in_bulk()
+@plan.no_collections()
 def read_trials(run: RunDir, *, other_shards: bool = False) -> list[Trial]:
     """In the plan's order of results. With `other_shards`, their trials are there too, as not run."""
     trials = []
