@@ -155,7 +155,7 @@ def test_an_imported_task_is_the_task_that_its_folder_compiles_to(project):
     tasks = []
     for folder in ("tasks", "imported"):
         assert project.cli("compile", folder, "-o", "plan.json").code == 0
-        tasks.append(json.loads(project.cli("explain", "plan.json", "--json").stdout.replace(f"{folder}/", ""))["task"])
+        tasks.append(json.loads(project.cli("explain", "plan.json", "--json").stdout.replace("old/", ""))["task"])
     assert tasks[0] == tasks[1]
     task = tasks[0]
     assert task["initial_prompt"] == "First line.\n# canary, but not leading\n"

@@ -129,6 +129,19 @@ def test_mounts_variables_users_networks_and_setup(project):
     assert (run.workspace("user") / "out.txt").stat().st_uid == project.root.stat().st_uid
 
 
+def test_graders_reach_the_services_and_the_packages_that_the_agent_had(project):
+    install = "echo 'WORD = 1' > $(python -c 'import sysconfig; print(sysconfig.get_path(\"purelib\"))')/added.py"
+    setup = [{"command": "httpd -p 8123 -h /etc"}]
+    sandbox = container_sandbox(project, setup=setup, working_dir="/app", user="dev") | {"python": {}}
+    criteria = [succeeds("wget -O- 127.0.0.1:8123/passwd"), succeeds("python -c 'import added' && test $PWD = /app")]
+    project.task("t", *criteria, agent=scripted(install), sandbox=sandbox)
+    project.task(
+        "no-python", agent=scripted("touch out.txt"), sandbox=container_sandbox(project, BARE) | {"python": {}}
+    )
+    assert project.run().statuses == {"t": "SUCCESS", "no-python": "SUCCESS"}
+    assert containers_of(project) == []
+
+
 def test_limits_hold_and_an_out_of_memory_kill_is_named(project):
     def limited(**limits):
         return container_sandbox(project, BARE) | {"limits": limits}

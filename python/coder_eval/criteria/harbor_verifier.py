@@ -2,7 +2,7 @@
 
 import json
 import math
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 from pydantic import Field
 
@@ -28,7 +28,7 @@ class HarborVerifier(Criterion):
     timeout: float = Field(600, gt=0, description="Seconds.")
     user: str | None = Field(None, description="Who runs the tests. Null is the image's user.")
     env: dict[str, str] = Field({}, description="Variables. A value `${NAME}` or `${NAME:-default}` is the host's.")
-    artifacts: tuple[Annotated[str, Field(pattern=r"^[^\0]+$")], ...] = Field(
+    artifacts: tuple[str, ...] = Field(
         (), description="Paths in the container to keep in the trial's `harbor/` folder, besides `/logs`."
     )
 

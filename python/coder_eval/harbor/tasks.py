@@ -72,7 +72,7 @@ def _translate(folder: Path, config: Table) -> Table:
     name = about.get("name") or folder.resolve().name
     words = [*about.get("keywords", ()), *config.get("metadata", {}).get("tags", ())]
     tags = ("-".join(re.findall("[a-z0-9]+", str(word).lower())) for word in words)
-    task = {
+    task: Table = {
         "task_id": name.rpartition("/")[2],
         "description": about.get("description") or name,
         "tags": list(dict.fromkeys(filter(None, tags))),

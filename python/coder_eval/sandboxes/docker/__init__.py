@@ -2,13 +2,13 @@
 
 import sys
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from errno import EDQUOT, ENOSPC
 
 from coder_eval.errors import BadInput, Fault
 from coder_eval.sandboxes.base import Command, Host, Output, Site
 from coder_eval.sandboxes.docker.box import ContainerBox
-from coder_eval.sandboxes.docker.engine import fill
+from coder_eval.sandboxes.docker.engine import Image, fill
 from coder_eval.sandboxes.docker.yard import Yard, find_program
 from coder_eval.spec.sandbox import Sandbox
 
@@ -23,32 +23,41 @@ class Docker:
         self._proven: set[tuple[str, ...]] = set()
 
     async def preflight(self, spec: Sandbox) -> str:
-        """A failed build raises `Fault`, as it fails only that task's trials."""
         if spec.limits.max_disk_mb:
             raise BadInput("the `docker` driver cannot enforce `sandbox.limits.max_disk_mb`; remove it")
         fill(spec.docker.env, self._yard.host.env)
         self._yard.granted_paths(spec, grader=True)
-        limits = [key for key in ("max_memory_mb", "max_cpus", "max_pids") if getattr(spec.limits, key)]
+        limits = tuple(key for key in ("max_memory_mb", "max_cpus", "max_pids") if getattr(spec.limits, key))
         try:
             if not self._proven:
-                self._proven.add(())
                 await self._yard.engine.sweep()
-            image = await self._yard.engine.image(spec.docker)
-            if ("started", *limits) not in self._proven:
+            if (image := await self._image(spec)) and limits not in self._proven:
                 async with self._yard.briefly(spec, image) as container:
                     enforced = await container.ask("limits")
                 if ignored := [key for key in limits if not enforced[key]]:
                     raise BadInput(f"the container engine cannot enforce `sandbox.limits.{ignored[0]}` here; remove it")
-                self._proven.add(("started", *limits))
+                self._proven.add(limits)
         except Fault as fault:
-            if fault.category == "image_build_error":
-                raise
             raise BadInput(f"containers cannot be run on this machine: {fault}") from None
         return ContainerBox.isolation
 
+    async def _image(self, spec: Sandbox) -> Image | None:
+        """None after a failed build, which stops no run: `open` reports it for each trial that needs the image."""
+        with suppress(Fault):
+            return await self._yard.engine.image(spec.docker)
+        return None
+
     async def probe(self, spec: Sandbox, argv: Sequence[str]) -> Output:
         """Also settles whether trials of this image use its own copy of the program, or the host's."""
-        yard, image = self._yard, await self._yard.engine.image(spec.docker)
+        if not (image := await self._image(spec)):
+            return Output(exit_code=0, stdout="", stderr="", truncated=False, duration_seconds=0)
+        try:
+            return await self._probe(spec, image, argv)
+        except Fault as fault:
+            raise BadInput(f"`{argv[0]}` cannot be run in the task's container: {fault}") from None
+
+    async def _probe(self, spec: Sandbox, image: Image, argv: Sequence[str]) -> Output:
+        yard = self._yard
         async with yard.briefly(spec, image) as container:
             in_image = await container.ask("which", program=argv[0], path=image.env["PATH"])
         if not in_image and (program := find_program(argv[0], yard.host.env)):

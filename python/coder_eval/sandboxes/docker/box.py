@@ -39,7 +39,8 @@ class ContainerBox:
     def __init__(self, yard: Yard, image: Image, spec: Sandbox, site: Site) -> None:
         self._yard, self._image, self._spec, self._site = yard, image, spec, site
         self._folder = Path(tempfile.mkdtemp(prefix="box", dir=yard.scratch))
-        self._containers: dict[tuple[object, ...], Container] = {}
+        self._agents: Container | None = None
+        self._graders: dict[tuple[object, ...], Container] = {}
         self._copied: set[Path] = set()
         self._environments = Environments()
         self._stubs: Stubs | None = None
@@ -76,8 +77,12 @@ class ContainerBox:
 
     async def close(self) -> None:
         with anyio.CancelScope(shield=True):
-            for container in self._containers.values():
+            for container in self._graders.values():
                 await container.close()
+            if self._agents:
+                for container in self._graders.values():
+                    await container.removed()  # Podman removes no container whose network another still has.
+                await self._agents.close()
             await self._host_commands.close()
             with suppress(OSError):  # the run's scratch folder is removed at its end, and that reports what is stuck
                 await run_sync(_core.remove_tree, self._folder)
@@ -99,7 +104,8 @@ class ContainerBox:
         return await self._host_commands.run(Job(command.argv, env, self.workspace), timeout, stdin)
 
     def servers_running(self) -> bool:
-        return self._host_commands.servers_running()
+        docker = self._spec.docker
+        return docker.entrypoint or bool(docker.setup) or self._host_commands.servers_running()
 
     async def cli_log(self) -> bytes:
         return self._stubs.log() if self._stubs else await run_sync(kept_log, self.workspace)
@@ -188,28 +194,29 @@ class ContainerBox:
             await stubs.publish()
 
     async def _container(self, command: Command) -> Container:
-        grader, spec = command.role == "grader", self._spec
-        key = (command.read_only_workspace, command.readable, command.writable) if grader else ()
-        if key not in self._containers:
-            shared = [self.home if not grader else self._folder / "grader", *command.writable]
-            shared += [self._stubs.spool] if self._stubs else []
-            online = spec.docker.network != "none" and (grader or spec.network != "model")
-            mounts, names = self._mounts(command, shared), list(map(str, (self.workspace, *shared)))
-            self._containers[key] = await self._yard.start(
-                spec, self._image, mounts, names, self._folder, online=online
-            )
-        if (
-            command.read_only_workspace
-            and Mount(str(self.cwd), str(self.workspace)) not in self._containers[key].mounts
-        ):
-            raise Fault(
-                "task_invalid", "`permission_mode: plan` cannot follow `docker.setup`, which writes the workspace"
-            )
-        return self._containers[key]
+        if command.role == "grader":
+            key = (command.read_only_workspace, command.readable, command.writable)
+            if key not in self._graders:
+                # The agent's network has the task's services, and joining it costs half as much as making one.
+                joins = self._spec.network != "model"
+                network = f"container:{self._agents.name}" if self._agents and joins else self._spec.docker.network
+                self._graders[key] = await self._start(command, self._folder / "grader", network)
+            return self._graders[key]
+        if not self._agents:
+            network = "none" if self._spec.network == "model" else self._spec.docker.network
+            self._agents = await self._start(command, self.home, network)
+        if command.read_only_workspace and Mount(str(self.cwd), str(self.workspace)) not in self._agents.mounts:
+            raise Fault("task_invalid", "`permission_mode: plan` cannot be used with `docker.setup` or `entrypoint`")
+        return self._agents
+
+    async def _start(self, command: Command, home: Path, network: str) -> Container:
+        shared = [home, *command.writable, *([self._stubs.spool] if self._stubs else [])]
+        mounts, names = self._mounts(command, shared), list(map(str, (self.workspace, *shared)))
+        return await self._yard.start(self._spec, self._image, mounts, names, self._folder, network)
 
     def _mounts(self, command: Command, shared: Sequence[Path]) -> list[Mount]:
         yard, host, grader = self._yard, self._yard.host, command.role == "grader"
-        readable = [*yard.certificates, *self._environments.readable, *command.readable]
+        readable: list[str | Path] = [*yard.certificates, *self._environments.readable, *command.readable]
         readable += [self._stubs.bin] if self._stubs else []
         readable += [host.project, host.snapshot.resolve(), *task_places(self._site).values()] if grader else []
         outer = {str(path) for path in readable if not Path(path).is_relative_to(self.cwd)}

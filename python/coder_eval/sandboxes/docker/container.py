@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import secrets
 import socket
 import subprocess
 import sys
@@ -56,13 +57,17 @@ def host_python() -> tuple[tuple[str, ...], frozenset[Mount]]:
     loader = next(path for path in libraries if path.name.startswith("ld-"))
     folders = sorted({str(path.parent) for path in libraries if not path.is_relative_to(stdlib)})
     argv = (f"{HOST}{loader}", "--library-path", ":".join(HOST + each for each in folders), HOST + python, *options)
-    return (*argv, f"{HOST}{_INIT}"), frozenset(map(Mount.of_host, (python, stdlib, _INIT, *folders)))
+    return (*argv, f"{HOST}{_INIT}"), frozenset(map(Mount.of_host, (python, stdlib, str(_INIT), *folders)))
 
 
 class Container:
     """The host's end of `supervisor`."""
 
-    def __init__(self, control: socket.socket, link: Path, mounts: frozenset[Mount]) -> None:
+    def __init__(
+        self, control: socket.socket, link: Path, mounts: frozenset[Mount], client: "subprocess.Popen[bytes]"
+    ) -> None:
+        self._client = client
+        self.name = _name(link)
         self._control = control
         self._turn = anyio.Lock()
         self.link = link
@@ -74,12 +79,13 @@ class Container:
         engine: Engine, image: Image, flags: Sequence[str], mounts: Iterable[Mount], shared: Sequence[str], folder: Path
     ) -> "Container":
         """`shared` names the mounts whose files are the command's while it runs, and the host's in between."""
-        link, own = Path(tempfile.mkdtemp(dir=folder)), frozenset(mounts)
+        link, own = folder / secrets.token_hex(8), frozenset(mounts)
+        link.mkdir()
         (loader, *argv), python = await anyio.to_thread.run_sync(host_python)
         every = sorted({*own, *python, Mount(LINK, str(link), writable=True)})
         arguments = ["run", "--rm", "--label", engine.label, "--user=0", "--workdir=/", "--entrypoint", loader, *flags]
         arguments += ["--no-healthcheck", "--stop-timeout=0", "--cap-drop=MKNOD", "--security-opt=label=disable"]
-        arguments += [*(mount.flag for mount in every), image.id, *argv, LINK, *shared]
+        arguments += [f"--name={_name(link)}", *(mount.flag for mount in every), image.id, *argv, LINK, *shared]
         with _listener(link) as listener, tempfile.TemporaryFile(dir=folder) as log:
             client = engine.launch(arguments, log)
             with anyio.move_on_after(_PATIENCE):
@@ -87,7 +93,7 @@ class Container:
                     with anyio.move_on_after(0.2):
                         await anyio.wait_readable(listener)
                         (link / "socket").unlink()
-                        return Container(listener.accept()[0], link, own)
+                        return Container(listener.accept()[0], link, own, client)
             log.seek(0)
             cause = log.read()[-2000:].decode(errors="replace").strip() or f"exit code {client.poll()}"
             raise Fault("sandbox_setup_error", f"the container did not start: {cause}")
@@ -120,6 +126,11 @@ class Container:
             self._control.shutdown(socket.SHUT_WR)
             await self._receive()
 
+    async def removed(self) -> None:
+        with anyio.move_on_after(_PATIENCE):
+            while self._client.poll() is None:
+                await anyio.sleep(0.01)
+
     @asynccontextmanager
     async def spawn(self, job: Job, *, stdin: IO[bytes] | None, to_file: bool, **how: Any) -> AsyncIterator[Running]:
         """With no `stdin`, the command gets a pipe. `how` is the rest of what `Supervisor.start` takes."""
@@ -140,7 +151,7 @@ class Container:
                 (stderr, errors), (status, reports) = pipe(read=True), pipe(read=True)
                 running = Running(self.tell, Report(status, stderr), feed, stdout, to_file)
                 ours.callback(running.close_stdin)
-                ours.callback(running.detach)
+                ours.callback(running.conclude)
                 ours.push_async_callback(self.ask, "finish")
                 fds = (source, sink, errors, reports)
                 await self.ask("start", *fds, argv=job.argv, env=job.env, cwd=str(job.cwd), **how)
@@ -154,8 +165,12 @@ class Container:
                 stdout, code = running.collect(), None
                 with anyio.move_on_after(timeout):
                     code = await running.wait()
-        output = running.report.output
+        output = running.report.so_far()
         return evolve(output, exit_code=code, stdout=stdout.text(), truncated=output.truncated or stdout.truncated)
+
+
+def _name(link: Path) -> str:
+    return f"coder-eval-{link.name}"
 
 
 def _listener(link: Path) -> socket.socket:

@@ -57,6 +57,7 @@ class Report:
     """What the container's supervisor says of a command, with the command's stderr."""
 
     pid = 0
+    output: Output | None = None
 
     def __init__(self, status: int, stderr: int) -> None:
         self._status, self._stderr = Tail(status), Tail(stderr)
@@ -65,8 +66,7 @@ class Report:
     def latest(self) -> dict[str, int]:
         return {name: int(number) for name, number in map(str.split, self._status.text().splitlines())}
 
-    @property
-    def output(self) -> Output:
+    def so_far(self) -> Output:
         latest = self.latest()
         return Output(
             exit_code=latest.get("exit"),
@@ -82,6 +82,7 @@ class Report:
                 raise Fault("sandbox_command_error", GONE)
             self._status.grown.clear()
             await self._status.grown.wait()
+        self.output = self.so_far()
         return self.output
 
 
@@ -93,6 +94,10 @@ class Running(Child):
             os.set_blocking(stdin, False)
         super().__init__(report, 0, stdin, stdout, follow)
         self.report, self._tell = report, tell
+
+    def conclude(self) -> None:
+        self.report.output = self.report.so_far()
+        self.detach()
 
     def collect(self) -> Tail:
         return Tail(os.dup(self._stdout))

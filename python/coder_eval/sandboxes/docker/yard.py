@@ -101,9 +101,12 @@ class Yard:
         return mounts
 
     async def start(
-        self, spec: Sandbox, image: Image, mounts: Iterable[Mount], shared: list[str], folder: Path, *, online: bool
+        self, spec: Sandbox, image: Image, mounts: Iterable[Mount], shared: list[str], folder: Path, network: str
     ) -> Container:
-        limits, flags = spec.limits, [] if online else ["--network=none"]
+        limits, flags = (
+            spec.limits,
+            [] if network == "bridge" else [f"--network={network}"],
+        )  # Rootless Podman has another default.
         if limits.max_memory_mb:
             flags += [f"--memory={limits.max_memory_mb}m", f"--memory-swap={limits.max_memory_mb}m"]
         if limits.max_cpus:
@@ -114,11 +117,11 @@ class Yard:
 
     @asynccontextmanager
     async def briefly(
-        self, spec: Sandbox, image: Image, shared: Iterable[Path] = (), *, online: bool = False
+        self, spec: Sandbox, image: Image, shared: Iterable[Path] = (), network: str = "none"
     ) -> AsyncIterator[Container]:
         folders = sorted(set(map(str, shared)))
         mounts = [*(Mount(path, path, True) for path in folders), *(Mount(path, path) for path in self.certificates)]
-        container = await self.start(spec, image, mounts, folders, self.scratch, online=online)
+        container = await self.start(spec, image, mounts, folders, self.scratch, network)
         try:
             yield container
         finally:
@@ -133,17 +136,17 @@ class Installer(Sources):
         self._yard, self._image = yard, image
 
     async def set_up(self, what: str, category: str, argv: tuple[str, ...], cwd: Path) -> None:
-        done = await self._run(argv, cwd, online=True)
+        done = await self._run(argv, cwd, "bridge")
         if done.exit_code != 0:
             raise Fault(category, f"could not {what} in the container: {(done.stdout + done.stderr)[-2000:]}")
 
     async def make_venv(self, folder: Path) -> bool:
-        done = await self._run(("sh", "-c", _MAKE_VENV, "sh", str(folder)), folder.parent, online=False)
+        done = await self._run(("sh", "-c", _MAKE_VENV, "sh", str(folder)), folder.parent, "none")
         if done.exit_code not in (0, 100):
             raise Fault("package_install_error", f"the image's Python made no venv: {done.stderr[-2000:]}")
         return done.exit_code == 0
 
-    async def _run(self, argv: tuple[str, ...], cwd: Path, *, online: bool) -> Output:
+    async def _run(self, argv: tuple[str, ...], cwd: Path, network: str) -> Output:
         job = Job(argv, {**self._yard.variables, **self._image.env}, cwd)
-        async with self._yard.briefly(Sandbox(), self._image, (cwd, *self._built.values()), online=online) as container:
+        async with self._yard.briefly(Sandbox(), self._image, (cwd, *self._built.values()), network) as container:
             return await container.run(job, _INSTALL_SECONDS, user="0", home=LINK, service=False)
