@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from coder_eval.testing import ModelServer
+from coder_eval.testing import ModelServer, bash
 from tests.agents import agent_type
 from tests.harnesses.fakes import MODEL, category, new_project, skill_plugin
 from tests.harnesses.real import MARKS, PRIVATE, PRIVATE_SKILL, Session
@@ -28,7 +28,7 @@ def session(cli, tmp_path_factory):
         session.plant_private_notes()
         context = {"plugins": plugins, "allowed_tools": ["Read", "Grep"], **effort}
         session.task("context", agent=context, files=MARKS | OWN_SKILL, sandbox={"isolation": "none"})
-        session.task("openai", agent={"model": "gpt-5.5"})
+        session.task("openai", [bash("env > out.txt"), "Done."], {"model": "gpt-5.5"})
         dead = {} if cli == "pi-old" else {"gone": {"command": "no-such-program"}}
         session.task("broken", agent={"model": "anthropic/claude-unheard-of", "plugins": [broken], "mcp_servers": dead})
         yield session.run(cli, "--no-gateway")
@@ -57,6 +57,22 @@ def test_another_providers_model_is_reached_and_accounted(session):
     assert session.request("openai").protocol == "responses"
     usage, served = session.trial("openai")["total_token_usage"], session.server.tokens("[openai]")
     assert (usage["output_tokens"], usage["cache_read_input_tokens"]) == (served.output, served.cache_read)
+
+
+def test_the_agents_own_installs_are_not_forced_offline(session):
+    variables = (session.outcome.workspace("openai") / "out.txt").read_text()
+    assert "PATH=" in variables
+    assert "npm_config_offline" not in variables
+
+
+def test_a_variant_that_the_model_lacks_is_an_error(project):
+    with ModelServer() as server:
+        session = Session(project, server, {"type": "opencode", "variant": "heroic"})
+        session.task("varied")
+        session.run("opencode")
+
+    assert category(session.trial("varied")) == ("ERROR", "agent_config_error")
+    assert "cannot apply the variant `heroic`: claude-" in session.trial("varied")["error_message"]
 
 
 def test_a_skill_or_server_that_did_not_load_is_an_error(session, cli):

@@ -14,6 +14,7 @@ REFUSED = {
     "needs a `system_prompt`": CLAUDE | {"system_prompt_mode": "replace"},
     "list both or neither": {"type": "opencode", "disallowed_tools": ["Write"]},
     "has no tool `mcp__undeclared__tool`": {"type": "opencode", "allowed_tools": ["mcp__undeclared__tool"]},
+    "write `<provider>/kimi-k3`": {"type": "opencode", "model": "kimi-k3"},
     "offer `Read`": {"type": "pi", "plugins": [{"path": "plugin"}], "allowed_tools": ["Bash"]},
     "has no tool `Bash(rm *)`": {"type": "pi", "disallowed_tools": ["Bash(rm *)"]},
     "$CODER_EVAL_SYSTEM_PROMPT": {"type": "command", "command": "true", "system_prompt": "Be brief."},

@@ -7,7 +7,7 @@ import orjson
 from pydantic import Field
 
 from coder_eval.harnesses.any_provider import AnyProvider, caps, gate
-from coder_eval.harnesses.base import Contract, Feature, Launch, Turn, flags
+from coder_eval.harnesses.base import Contract, Feature, Launch, Turn, flags, variables
 
 _FILES = ".coder-eval"
 _API_PATHS = {"anthropic": "/v1", "google": "/v1beta"}
@@ -51,6 +51,8 @@ class OpenCode(AnyProvider):
         denied = self.disallowed_tools or ()
         if any(one in denied and self.permits(other) for one, other in (("Write", "Edit"), ("Edit", "Write"))):
             found.append(("disallowed_tools", "OpenCode has one switch for `Write` and `Edit`; list both or neither"))
+        if self.model and not self.provider():
+            found.append(("model", f"OpenCode needs the provider too; write `<provider>/{self.model}`"))
         return found
 
     def must_report_usage(self) -> bool:
@@ -68,7 +70,8 @@ class OpenCode(AnyProvider):
             env={
                 "PWD": str(turn.workspace),
                 "OPENCODE_CONFIG_CONTENT": orjson.dumps(self._config(turn)).decode(),
-                "npm_config_offline": "true",
+                "npm_config_offline": "true",  # with any plugin, it would first wait for an install
+                **variables({"CODER_EVAL_VARIANT": self.variant}),
                 **{f"OPENCODE_DISABLE_{name}": "1" for name in switches},
                 **caps(turn),
             },
@@ -83,15 +86,17 @@ class OpenCode(AnyProvider):
         # Its own search for these also climbs into the parent folders, so it is turned off.
         own_skills = [turn.workspace / folder / "skills" for folder in (".opencode", ".agents", ".claude")]
         instructions = [turn.workspace / "AGENTS.md"] if self.pure else []
+        if self.system_prompt and not replaced:
+            instructions.append(prompt)
         return {
+            # With no model named, it could pick its makers' free provider, which the user never chose.
+            "disabled_providers": [] if self.model else ["opencode"],
             "snapshot": False,
             "share": "disabled",
             "plugin": [(turn.home / _FILES / "gate.js").as_uri()],
             "provider": self._provider(turn),
             "permission": self._permissions(),
-            "instructions": list(
-                map(str, [*instructions, prompt] if self.system_prompt and not replaced else instructions)
-            ),
+            "instructions": list(map(str, instructions)),
             "agent": {"build": {"prompt": f"{{file:{prompt}}}"}} if replaced else {},
             "skills": {"paths": [str(path) for path in (*own_skills, turn.skills) if path]},
             "mcp": {

@@ -21,6 +21,14 @@ const silenceTheCli = () => {
   process.stdout.write = (text, ...rest) => isOurs(text) || write(text, ...rest)
 }
 
+// OpenCode would ignore one that the model lacks.
+const checkVariant = ({ id, variants }) => {
+  const [wanted, known] = [process.env.CODER_EVAL_VARIANT, Object.keys(variants ?? {})]
+  if (wanted && !known.includes(wanted)) {
+    throw new Error(`coder-eval cannot apply the variant \`${wanted}\`: ${id} has ${known.join(", ") || "none"}`)
+  }
+}
+
 export const Gate = async ({ client }) => {
   let main
   let servers
@@ -31,6 +39,7 @@ export const Gate = async ({ client }) => {
   const printed = new Set()
   const skills = new Set()
   silenceTheCli()
+  delete process.env.npm_config_offline // it was for the CLI's start, and would break the agent's own installs
 
   const checkCalls = () => {
     if (calls > maxCalls) throw new Error("coder-eval: tool call cap reached")
@@ -60,6 +69,7 @@ export const Gate = async ({ client }) => {
     "chat.params": async ({ sessionID, model }) => {
       models.set(sessionID, model.id)
       if (sessionID !== main) return
+      checkVariant(model)
       checkCalls()
       if (turns >= maxTurns) throw new Error("coder-eval: turn cap reached")
     },

@@ -63,7 +63,8 @@ def _decide(transport: Transport, summary: Mapping[str, Any], staged: Staged, st
     outcome = transport.stop or _failure(transport, summary, stderr) or Ending.COMPLETED
     if outcome is Ending.TIMEOUT and (outage := summary["retrying"]):
         fault = _reported(outage["message"], outage["status"])
-        return Fault(fault.category, f"time ran out while the harness was retrying a request: {fault}")
+        category = API_ERROR if fault.category == CRASH else fault.category
+        return Fault(category, f"time ran out while the harness was retrying a request: {fault}")
     if not isinstance(outcome, Ending):
         return outcome
     if absent := _not_loaded(transport.agent, summary, staged):
@@ -126,6 +127,8 @@ def _exit(code: int | None) -> str:
 def _reported(message: str, status: int | None) -> Fault:
     """Sorts an error that the harness reported."""
     message = message if not status or str(status) in message else f"HTTP {status}: {message}"
+    if message.startswith("coder-eval cannot apply"):  # from a gate
+        return Fault("agent_config_error", message)
     if status == 402 or (status in (None, 400, 403, 429) and _BILLING.search(message)):
         return Fault("agent_billing_error", message)
     if status in (401, 403) or (status in (None, 400) and _AUTH.search(message)):
