@@ -5,6 +5,7 @@ import gzip
 import json
 import re
 import socket
+from pathlib import Path
 
 import aiohttp
 import anyio
@@ -297,6 +298,14 @@ async def test_a_departure_from_the_recording_is_a_fault(agent, server, tmp_path
         assert [(await one.ask(body=request))[0] for request in requests][-1] == 400
     assert (one.lease.fault.category, len(server.exchanges)) == ("replay_diverged", before)
     assert complaint in str(one.lease.fault)
+
+
+async def test_a_replay_follows_the_trials_other_folders(agent, tmp_path):
+    with ModelServer(["Saved in /a/tmp7/notes."]) as server:
+        async with agent(server.url, record_to=tmp_path / "tape", places={"scratch": Path("/a")}) as one:
+            await one.ask(body=asking("TMPDIR=/a/tmp7"))
+    async with agent(server.url, replay_from=tmp_path / "tape", places={"scratch": Path("/b")}) as one:
+        assert b"Saved in /b/tmp12/notes." in (await one.ask(body=asking("TMPDIR=/b/tmp12")))[1]
 
 
 @pytest.mark.parametrize(("content", "complaint"), [(None, "nothing was recorded"), ('{"status":', "damaged")])

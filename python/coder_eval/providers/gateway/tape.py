@@ -20,21 +20,17 @@ from coder_eval.records import FORMAT_VERSION
 
 _CONVERSATION = ("system", "systemInstruction", "instructions", "messages", "input", "contents")
 _BOOKKEEPING = re.compile(r"(^|_)id$|Id$|[sS]ignature$|^cache_control$|metadata")
-_ID = r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|(?<![^\W_])(?=[a-zA-Z]*\d)[a-zA-Z0-9]{12,}"
-# What differs between two runs of the same commands: the machine, ids, dates, durations and temporary names.
-_VOLATILE = re.compile(
-    "|".join(
-        (
-            r"(?i:\b(?:os version|operating system|platform|shell|timezone)(?::| is:|>)).*",
-            _ID,
-            r"(?<![^\W_])[0-9a-f]{6,}\b|\btmp[._]?\w{6,}",
-            r"\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)(?:[a-z]*day)?\b",
-            r"\b(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]* +\d+",
-            r"\d+(?:[-:./T]\d+)+(?: ?m?s\b)?|\d+ ?(?:[mµn]?s|seconds?)\b|\d{4,}",
-            r"(?<=duration_ms[:>]) ?\d+|(?<=token count: )\d+|(?<=PGID: )\d+|(?<=PID: )\d+",
-        )
-    )
-)
+# What a run makes up, and a reply may repeat: UUIDs, other long ids, and the names of folders in the run's scratch.
+_IDS = r"\b[0-9a-f]{8}-[0-9a-f-]{27}|(?<![^\W_])(?=[a-zA-Z]{0,40}\d)[a-zA-Z0-9]{12,}|<coder-eval:scratch>/[\w-]+"
+# What else differs between two runs of the same commands.
+_MACHINE = r"(?i:\b(?:os version|operating system|platform|shell|timezone|local time)(?::| is:|>)).*"
+_LISTINGS = r"\btotal \d+(?=[\\rn\s]+[-dl][-r][-w])|[-dl](?:[-r][-w][-xsStT]){3}\S? +\d+ \S+ +\S+ +\d+"
+_NAMES = r"(?<![^\W_])[0-9a-f]{6,}\b|\btmp[._]?\w{6,}"
+_DAYS = r"\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)(?:[a-z]*day)?\b"
+_DATES = r"\b(?:Jan|Feb|Ma[ry]|Apr|Ju[nl]|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6} +\d+"
+_NUMBERS = r"\d++(?:[-+:./T]\d+)+(?: ?m?s\b|Z| [A-Z]{3,4}\b)?|\d++ ?(?:[mµn]?s|seconds?)\b|\d{4,}"
+_MEASURES = r"(?:duration_ms|token[ _]count|time_seconds|PG?ID)[\\\":> ]+[\d.e-]+"
+_VOLATILE = re.compile("|".join((_IDS, _MACHINE, _LISTINGS, _NAMES, _DAYS, _DATES, _NUMBERS, _MEASURES)))
 
 
 class Diverged(Exception):
@@ -63,6 +59,8 @@ class Tape:
         paths = sorted(((str(path), name) for name, path in places.items()), key=lambda place: -len(place[0]))
         # Claude Code names a folder after the workspace's path, with a dash for each other character.
         paths += [(re.sub(r"[^a-zA-Z0-9]", "-", path), f"{name}-slug") for path, name in paths]
+        # Gemini CLI names one after its last part.
+        paths += [(f".gemini/tmp/{path.name}", f"{name}-notes") for name, path in places.items()]
         portable = {path: f"<coder-eval:{name}>" for path, name in paths}
         self._to_tape = {secret: "[redacted]" for secret in secrets if len(secret) >= SHORTEST_SECRET} | portable
         self._from_tape = {mark: path for path, mark in portable.items()}
@@ -124,7 +122,7 @@ class Tape:
         same = set(ids) & set(entry["ids"])
         gone, fresh = ([each for each in listed if each not in same] for listed in (entry["ids"], ids))
         if len(gone) == len(fresh):
-            self._from_tape |= zip(gone, fresh, strict=True)
+            self._from_tape |= {old: _replace(new, self._from_tape) for old, new in zip(gone, fresh, strict=True)}
         body = base64.b64decode(entry["body"]) if is_binary(entry["content_type"]) else entry["body"].encode()
         return Take(
             entry["status"], entry["content_type"], [replace_in_reply(body, entry["content_type"], self._from_tape)]
@@ -135,12 +133,10 @@ class Tape:
         lines, ids = {}, []
         for text in _texts(call):
             if text not in self._digests:
-                portable = text
-                for old, new in self._to_tape.items():
-                    portable = portable.replace(old, new)
+                portable = _replace(text, self._to_tape)
                 steady = (" ".join(line.split()) for line in _VOLATILE.sub("#", portable).splitlines())
                 self._digests[text] = {_digest(line): line for line in steady if line}
-                ids += re.findall(_ID, portable)
+                ids += re.findall(_IDS, portable)
             lines.update(self._digests[text])
         return _digest("".join(sorted(lines))), lines, list(dict.fromkeys(ids))
 
@@ -154,6 +150,12 @@ def _texts(call: Call) -> Iterator[str]:
 
 def _leaves(value: Any) -> Iterator[tuple[tuple[str, ...], str]]:
     return ((path, holder[key]) for path, holder, key in strings(value))
+
+
+def _replace(text: str, changes: Mapping[str, str]) -> str:
+    for old, new in changes.items():
+        text = text.replace(old, new)
+    return text
 
 
 def _digest(text: str) -> str:
