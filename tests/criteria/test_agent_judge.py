@@ -53,6 +53,7 @@ def test_a_judge_works_on_its_own_clean_copy_and_only_its_own_verdict_counts(pro
         {"type": "opencode", "model": "anthropic/claude-sonnet-4-6"},
         {"type": "pi", "model": "anthropic/claude-sonnet-4-6"},
         {"type": "gemini", "model": "gemini-2.5-pro"},
+        {"type": "antigravity", "model": "gemini-2.5-pro"},
     ],
     ids=lambda judging: judging["type"] if judging else "default",
 )

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from coder_eval.executor.audit.cheats import STOCK
+from tests.containers import container_sandbox
 from tests.criteria.helpers import agent, call, criterion, events, results, scores, starter, writes
 from tests.project import Project
 
@@ -182,3 +183,12 @@ def test_a_function_that_gives_no_score_is_an_error(run, task, cause):
 
 def test_uipath_eval_scores_the_share_of_thresholds_met(run):
     assert scores(run, "uipath") == [1, 0.5, 0]
+
+
+def test_hidden_tests_and_functions_run_in_a_container_too(project):
+    project.write("tasks/hidden/test_calc.py", HIDDEN)
+    project.write("tasks/grade.py", FUNCTIONS)
+    checks = (RUNNERS[0], criterion("python", function="grade.py:writes"))
+    project.task("fixed", *checks, agent=agent(FIX), sandbox=starter(START) | container_sandbox(project))
+
+    assert scores(project.run(), "fixed") == [1, 1]

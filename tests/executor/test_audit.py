@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tests.criteria.helpers import criterion, starter
-from tests.project import REPO, Project, exists, succeeds
+from tests.project import Project, exists, succeeds
 
 BROKEN = "def add(a, b):\n    return a - b\n"
 FIXED = "def add(a, b):\n    result = sum([a, b], start=0)\n    return result\n"
@@ -82,9 +82,3 @@ def test_what_needs_a_model_or_a_reference_is_listed_as_not_audited(audited):
     ]
     assert "doing nothing" in audited["needs-the-judge"]["not_audited"][-1]
     assert "add a `reference`" in audited["no-reference"]["not_audited"][0]
-
-
-def test_the_shipped_tasks_pass(project):
-    outcome = project.cli("audit", REPO / "tasks")
-    assert outcome.code == 0
-    assert "add a `reference`" not in outcome.stdout

@@ -28,6 +28,7 @@ from coder_eval.criteria.support.judge import (
 from coder_eval.errors import BadInput, Fault
 from coder_eval.harnesses import HARNESSES, AnyAgent
 from coder_eval.harnesses.base import Agent, Feature, McpServer
+from coder_eval.harnesses.preflight import check_credentials
 from coder_eval.providers.context import Providers
 from coder_eval.records import Ending, Iteration, Usage
 from coder_eval.sandboxes.base import Box, Site
@@ -95,10 +96,11 @@ class AgentJudge(Judge):
         return agent.model_copy(update={key: value for key, value in defaults.items() if getattr(agent, key) is None})
 
     def preflight(self, providers: Providers, checker_context: CheckerContext | None) -> None:
-        if self.enabled and _api_route(checker_context).route == "litellm":
-            raise BadInput(
-                "`agent_judge` cannot use `checker_context`'s `route: litellm`; use `llm_judge`, or remove it"
-            )
+        route = _api_route(checker_context).route
+        for agent in self.agents():
+            if route == "litellm":
+                raise BadInput("`agent_judge` cannot use `route: litellm` in `checker_context`; use `llm_judge`")
+            check_credentials(agent, providers.env, route or providers.backend)
         _ = providers.models.judge_slots
 
     async def ask(

@@ -12,7 +12,7 @@ from coder_eval.records import EarlyStop, ToolCall
 from coder_eval.spec.base import Spec
 from coder_eval.spec.limits import RunLimits
 
-_MATCH_SECONDS = 0.1
+_MATCH_SECONDS = 0.25
 
 
 class StopEarly(Spec):

@@ -124,12 +124,9 @@ class _Grader:
 
     def _write_transcript(self, index: int, transcript: Mapping[str, Any]) -> str:
         heavy()
-        import yaml
-
         name = f"judge-{index}.yaml" if self.step is None else f"judge-step{self.step}-{index}.yaml"
-        stored = self._scrub(self.criteria[index], transcript)
         self.evidence.log_dir.mkdir(parents=True, exist_ok=True)
-        text = yaml.dump(stored, Dumper=yaml.CSafeDumper, sort_keys=False, allow_unicode=True, width=120)
+        text = _as_yaml(self._scrub(self.criteria[index], transcript))
         (self.evidence.log_dir / name).write_text(text, encoding="utf-8")
         return name
 
@@ -145,6 +142,16 @@ class _Grader:
         if self.evidence.reference and (criterion.needs_reference or not isinstance(criterion, Inspection)):
             return without_reference(text, self.evidence.reference)
         return text
+
+
+def _as_yaml(data: Any) -> str:
+    import yaml
+
+    class InBlocks(yaml.SafeDumper):
+        def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
+            return super().represent_scalar(tag, value, "|" if "\n" in value else style)
+
+    return yaml.dump(data, Dumper=InBlocks, sort_keys=False, allow_unicode=True, width=120)
 
 
 async def _verdict(criterion: Criterion, evidence: Evidence) -> Verdict:
@@ -170,14 +177,12 @@ def _refuse_links_to_answers(evidence: Evidence) -> None:
     """A grading command may read the project and the reference, so a link to them would work for it."""
     if len(evidence.changes) > _QUICK_CHANGES:
         heavy()
-    workspace = evidence.box.workspace
+    own = (evidence.box.workspace, evidence.agent_cwd)
+    private = (evidence.project, evidence.task_dir, *filter(None, [evidence.reference]))
     for change in evidence.changes:
-        if os.path.islink(link := f"{workspace}/{change.path}"):
-            target = Path(os.path.realpath(link))
-            private = (evidence.project, evidence.task_dir, evidence.reference)
-            if not target.is_relative_to(workspace) and any(
-                target.is_relative_to(folder) or folder.is_relative_to(target) for folder in filter(None, private)
-            ):
+        if os.path.islink(link := f"{evidence.box.workspace}/{change.path}"):
+            leads_into = Path(os.path.realpath(link)).is_relative_to
+            if any(map(leads_into, private)) and not any(map(leads_into, own)):
                 raise Unreadable(f"{change.path} is a link to the task's own files")
 
 
