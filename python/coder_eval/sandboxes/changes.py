@@ -37,7 +37,9 @@ class Baseline:
         if diff:
             diff_path.parent.mkdir(parents=True, exist_ok=True)
             diff_path.write_bytes(_core.redact(diff.encode(), secrets))
-        return tuple(FileChange(path=path, kind=kind) for path, kind in changes)
+        return tuple(
+            FileChange(path=_core.redact(path.encode(), secrets).decode(), kind=kind) for path, kind in changes
+        )
 
 
 @frozen

@@ -13,6 +13,7 @@ from coder_eval.errors import Fault
 from coder_eval.sandboxes.policy import Access, Policy, access_to
 from coder_eval.sandboxes.process import Job
 
+_STATUS = "100"
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty", "/dev/ptmx")
 
 
@@ -64,10 +65,10 @@ class Bubblewrap:
             *("--bind", reach.temp, "/tmp"),
             *_mounts(reach.policy, self._scratch),
             *(word for path, access in reach.own.items() for word in _mount(path, access)),
-            *("--remount-ro", "/", "--chdir", str(job.cwd), "--"),
+            *("--remount-ro", "/", "--json-status-fd", _STATUS, "--chdir", str(job.cwd), "--"),
             *job.argv,
         )
-        return Job(argv, job.env, "/", job.orders, job.descriptors, wrappers=2)
+        return Job(argv, job.env, "/", (*job.orders, f"b{_STATUS}"), job.descriptors, wrappers=2)
 
 
 @lru_cache(maxsize=256)
@@ -92,11 +93,13 @@ def _mount(path: str, access: Access) -> tuple[str, ...]:
 
 class Landlock:
     def __init__(self, path: str, scratch: str) -> None:
-        pass
+        # Python's multiprocessing needs /dev/shm, which is not worth the whole run if that is where it lives.
+        shared = ("/dev/pts",) if scratch.startswith("/dev/shm/") else ("/dev/pts", "/dev/shm")
+        self._always = "\0".join((f"p{os.getpid()}", "r/proc", *(f"w{device}" for device in (*_DEVICES, *shared))))
 
     def confine(self, job: Job, reach: Reach) -> Job:
         own = (_rule(path, access) for path, access in reach.own.items())
-        return evolve(job, orders=(*job.orders, _rules(reach.policy), *own))
+        return evolve(job, orders=(*job.orders, self._always, _rules(reach.policy), *own))
 
 
 def _rule(path: str, access: Access) -> str:
@@ -105,8 +108,7 @@ def _rule(path: str, access: Access) -> str:
 
 @lru_cache(maxsize=256)
 def _rules(policy: Policy) -> str:
-    granted = (rule for path, access in policy.paths.items() for rule in _grant(path, access, policy.paths))
-    return "\0".join(("r/proc", *(f"w{device}" for device in (*_DEVICES, "/dev/pts", "/dev/shm")), *granted))
+    return "\0".join(rule for path, access in policy.paths.items() for rule in _grant(path, access, policy.paths))
 
 
 def _grant(path: str, access: Access, paths: Mapping[str, Access]) -> Iterator[str]:

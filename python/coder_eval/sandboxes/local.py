@@ -40,6 +40,7 @@ class Machine:
         self.policy: Callable[..., Policy] = lru_cache(maxsize=256)(policies.make)
         self.path = ":".join(search_path(host.env))
         self.variables = small_environment(host.env) | policies.toolchains.variables | {MARK: self.scratch}
+        self.variables["EMAIL"] = "agent@coder-eval.invalid"  # git's last resort, without which it will not commit
         if os.geteuid() == 0:
             self.variables["TAR_OPTIONS"] = "--no-same-owner"  # a confined root cannot give files away
 

@@ -49,14 +49,15 @@ class Policies:
         self._host = host
         self._home = Path(host.env.get("HOME") or Path.home()).resolve()
         self.toolchains = Toolchains(host.env, self._home, host.project.resolve())
-        self._installed = _resolve((*SYSTEM, *self.toolchains.readable))
+        private = set(host.private)
+        self._installed = _resolve((*SYSTEM, *(path for path in self.toolchains.readable if path not in private)))
         self._private = defaultdict[str, list[str]](list)
         real_folder = cache(os.path.realpath)
         for path in host.private:
             folder, name = os.path.split(os.path.realpath(path) if os.path.islink(path) else path)
             self._private[real_folder(folder)].append(name)
 
-    def make(self, grader: bool, readable: Iterable[str], writable: Iterable[str], workspace: str) -> Policy:
+    def make(self, grader: bool, readable: tuple[str, ...], writable: tuple[str, ...], workspace: str) -> Policy:
         """Where two of these layers name the same path, the later wins."""
         host, project = self._host, self._host.project
         if grader:
@@ -73,6 +74,8 @@ class Policies:
             (Access.HIDDEN, _resolve((host.scratch, *host.hidden))),
         )
         paths = {path: access for access, (real, _) in layers for path in real}
+        if workspace in paths:  # it may be among the folders that are hidden from other trials
+            paths[workspace] = Access.WRITE if workspace in writable else Access.READ
         if not grader:
             paths |= dict.fromkeys(self._exposed(paths), Access.HIDDEN)
         needed: dict[str, Access] = {}

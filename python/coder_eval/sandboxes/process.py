@@ -82,6 +82,7 @@ class Supervisor:
         self.pid = 0
         self.output: Output | None = None
         self.reusable = False
+        self._fault: Fault | None = None
         self._started = 0.0
         self._inbox = bytearray()
 
@@ -90,11 +91,13 @@ class Supervisor:
         self.pid, self._inbox = int.from_bytes(self._inbox, sys.byteorder), bytearray()
 
     async def start(self, job: Job) -> None:
-        self.output, self.reusable, self._started = None, False, time.monotonic()
+        self.output, self._fault, self.reusable, self._started = None, None, False, time.monotonic()
         await _send(self.channel, job.encode(), list(job.descriptors.values()))
 
     async def wait(self) -> Output:
         """May be cancelled and called again."""
+        if self._fault:
+            raise self._fault
         await self._fill(_REPORT.size)
         code, flags, stdout_size, stderr_size = _REPORT.unpack_from(self._inbox)
         split = _REPORT.size + stdout_size
@@ -105,7 +108,8 @@ class Supervisor:
         self._inbox.clear()
         self.reusable = not flags & _LINGERING
         if flags & _BROKEN:
-            raise Fault("sandbox_setup_error", f"a command could not be started: {stderr}")
+            self._fault = Fault("sandbox_setup_error", f"a command could not be started: {stderr}")
+            raise self._fault
         self.output = Output(
             exit_code=code,
             stdout=stdout,

@@ -28,7 +28,7 @@ set -e
 unset $(git rev-parse --local-env-vars | grep -v CONFIG)
 git init -q --template= -b main "$1/repo"
 here() { git --git-dir="$folder/repo/.git" -c core.logAllRefUpdates=false -c core.autocrlf=false -c gc.auto=0 \
-    -c core.hooksPath=/dev/null -c maintenance.auto=false "$@"; }
+    -c core.hooksPath=/dev/null -c maintenance.auto=false -c protocol.version=2 "$@"; }
 folder=$1
 here fetch -q --no-tags --update-shallow -- "$2" "$3" || {
     git clone -q --mirror -- "$2" "$1/mirror"

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import AliasChoices, Field
 
-from coder_eval.spec.base import HostPath, InputPath, Spec, WorkspacePath
+from coder_eval.spec.base import GitUrl, HostPath, InputPath, Spec, WorkspacePath
 from coder_eval.spec.docker import Docker
 from coder_eval.spec.record_cli import RecordCli
 
@@ -36,7 +36,7 @@ class Repo(Spec):
     """Checks a git commit out into `repo/`, with no later history."""
 
     type: Literal["repo"]
-    url: str = Field(description="What `git clone` would take.")
+    url: GitUrl = Field(description="What `git clone` would take.")
     commit: str | None = Field(None, description="A commit, branch or tag. The plan pins it to a commit.")
 
 

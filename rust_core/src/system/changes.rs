@@ -17,6 +17,7 @@ const MAX_DIFF_TIME: Duration = Duration::from_secs(5);
 /// Differs after any write to a file, even one that puts its size and time back.
 #[derive(PartialEq)]
 struct Stamp {
+    /// Size, inode and time of the last write.
     content: [i64; 4],
     changed: [i64; 2],
 }
@@ -156,8 +157,11 @@ impl Baseline {
         }
     }
 
-    fn equals_origin(&self, path: &Path) -> bool {
-        let Original::Origin(index) = self.files[path].original else { return false };
+    fn equals_origin(&self, path: &Path, file: &Metadata) -> bool {
+        let Known { original: Original::Origin(index), ref stamp, .. } = self.files[path] else { return false };
+        if stamp.content[0] != file.len() as i64 {
+            return false;
+        }
         let digest = |path: PathBuf| tree::digest(&path, &Filter::default()).ok();
         self.in_origin(index, path).and_then(digest).is_some_and(|first| Some(first) == digest(self.root.join(path)))
     }
@@ -182,7 +186,7 @@ impl Baseline {
                 (None, _) => "added",
                 (_, None) => "deleted",
                 (Some((_, Some(_))), _) if old == new => continue,
-                _ if old == new && self.equals_origin(path) => continue,
+                _ if old == new && self.equals_origin(path, &now[path]) => continue,
                 _ => "modified",
             };
             changes.push((path.clone(), kind));

@@ -29,12 +29,16 @@ pub struct Job {
     /// Each descriptor, and the number that the program gets it under.
     descriptors: Vec<(i32, OwnedFd)>,
     rules: Vec<(PathBuf, Right)>,
+    /// Processes that Landlock's older versions would let the program signal.
+    shielded: Vec<i32>,
     cgroups: Vec<PathBuf>,
     /// The most bytes that `metered` may hold.
     pub quota: Option<u64>,
     metered: Vec<PathBuf>,
     /// Descendants may outlive the program.
     pub linger: bool,
+    /// Where bubblewrap says how the program ended, if it got as far as running it.
+    status: Option<io::PipeReader>,
 }
 
 impl Job {
@@ -55,9 +59,15 @@ impl Job {
                 b'l' => job.rules.push((value.into(), Right::List)),
                 b'r' => job.rules.push((value.into(), Right::Read)),
                 b'w' => job.rules.push((value.into(), Right::Write)),
+                b'p' => job.shielded.push(value.to_str()?.parse().ok()?),
                 b'c' => job.cgroups.push(value.into()),
                 b'q' => job.quota = Some(value.to_str()?.parse().ok()?),
                 b'm' => job.metered.push(value.into()),
+                b'b' => {
+                    let (status, theirs) = io::pipe().ok()?;
+                    job.descriptors.push((value.to_str()?.parse().ok()?, theirs.into()));
+                    job.status = Some(status);
+                }
                 b's' => job.linger = true,
                 _ => return None,
             }
@@ -93,7 +103,7 @@ impl Job {
         }
         #[cfg(target_os = "linux")]
         if !self.rules.is_empty() {
-            before_exec(&mut command, super::landlock::prepare(&self.rules).map_err(io::Error::other)?);
+            before_exec(&mut command, super::landlock::prepare(&self.rules, &self.shielded).map_err(io::Error::other)?);
         }
         match command.spawn() {
             Err(error) if !matches!(error.raw_os_error(), Some(libc::ENOENT | libc::EACCES | libc::ENOEXEC)) => {
@@ -101,6 +111,14 @@ impl Job {
             }
             started => Ok(started.map_err(|error| io::Error::other(format!("{}: {error}", self.argv[0].display())))),
         }
+    }
+
+    /// Whether bubblewrap failed to build the sandbox, which must not pass for the program's own exit code of 1.
+    /// A missing program and a locked workspace are not the sandbox's fault.
+    pub fn never_ran(&mut self, stderr: &[u8]) -> bool {
+        let status = self.status.take().and_then(|status| io::read_to_string(status).ok());
+        status.is_some_and(|status| !status.contains("exit-code"))
+            && !(stderr.starts_with(b"bwrap: execvp") || stderr.starts_with(b"bwrap: Can't chdir"))
     }
 
     pub fn is_over_quota(&self) -> bool {

@@ -23,7 +23,10 @@ const NEWEST: ABI = ABI::V9;
 type Failure = Box<dyn Error + Send + Sync>;
 
 /// Builds the rules, and returns what a child calls to bind itself to them.
-pub fn prepare(rules: &[(PathBuf, Right)]) -> Result<impl FnMut() -> io::Result<()> + use<>, Failure> {
+pub fn prepare(
+    rules: &[(PathBuf, Right)],
+    shielded: &[i32],
+) -> Result<impl FnMut() -> io::Result<()> + use<>, Failure> {
     let mut ruleset = Ruleset::default()
         .set_compatibility(CompatLevel::HardRequirement)
         .handle_access(AccessFs::from_all(OLDEST))
@@ -42,7 +45,7 @@ pub fn prepare(rules: &[(PathBuf, Right)]) -> Result<impl FnMut() -> io::Result<
             ruleset = ruleset.add_rule(PathBeneath::new(place, access))?;
         }
     }
-    let shield = shield_supervisor()?;
+    let shield = shield(shielded)?;
     let mut ruleset = Some(ruleset);
     Ok(move || {
         // With capabilities root could read any process's environment. Landlock's no_new_privs keeps them away.
@@ -53,14 +56,16 @@ pub fn prepare(rules: &[(PathBuf, Right)]) -> Result<impl FnMut() -> io::Result<
     })
 }
 
-/// Before ABI 6 signals are not scoped, and a program that killed its supervisor would outlive its trial.
-fn shield_supervisor() -> Result<BpfProgram, Failure> {
+/// Before ABI 6 signals are not scoped. A program that killed its supervisor would outlive its trial, and a careless
+/// `pkill python` would end the run.
+fn shield(others: &[i32]) -> Result<BpfProgram, Failure> {
     let (supervisor, group) = (getpid().as_raw_pid(), getpgrp().as_raw_pid());
     let aimed_at = |pid: i32| {
         let target = SeccompCondition::new(0, SeccompCmpArgLen::Dword, SeccompCmpOp::Eq, (pid as u32).into())?;
         SeccompRule::new(vec![target])
     };
-    let rules = [supervisor, group, -group, -1].into_iter().map(aimed_at).collect::<Result<Vec<_>, _>>()?;
+    let rules =
+        [supervisor, group, -group, -1].iter().chain(others).copied().map(aimed_at).collect::<Result<Vec<_>, _>>()?;
     let calls = [
         libc::SYS_kill,
         libc::SYS_tkill,

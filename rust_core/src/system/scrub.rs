@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::ffi::OsStr;
 use std::fs::{self, File, Metadata};
-use std::io::{self, Read, Write};
+use std::io::{self, Read, Seek, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
@@ -48,10 +48,10 @@ fn scrub_entry(path: &Path, found: &Metadata, redactor: &mut Redactor, buffer: &
             fs::remove_file(path)?;
             symlink(OsStr::from_bytes(&target), path)?;
         }
-    } else if found.is_file() && redact(path, redactor, buffer, &mut io::sink())? {
+    } else if found.is_file() && redact(path, found, redactor, buffer, &mut io::empty())? {
         // A new file, since the old one may have other names.
         let mut clean = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
-        redact(path, redactor, buffer, &mut clean)?;
+        redact(path, found, redactor, buffer, &mut clean)?;
         clean.persist(path)?.set_permissions(found.permissions())?;
     }
     match redactor.whole(path.file_name().unwrap_or_default().as_bytes()) {
@@ -64,17 +64,25 @@ fn scrub_entry(path: &Path, found: &Metadata, redactor: &mut Redactor, buffer: &
 }
 
 /// Writes the file without its secrets, and returns whether it had any.
-fn redact(path: &Path, redactor: &mut Redactor, buffer: &mut [u8], clean: &mut impl Write) -> io::Result<bool> {
-    let mut file = File::open(path)?;
+fn redact(
+    path: &Path,
+    found: &Metadata,
+    redactor: &mut Redactor,
+    buffer: &mut [u8],
+    clean: &mut (impl Write + Seek),
+) -> io::Result<bool> {
     let (mut before, mut after) = (blake3::Hasher::new(), blake3::Hasher::new());
-    loop {
-        let count = file.read(buffer)?;
-        before.update(&buffer[..count]);
-        let chunk = if count == 0 { redactor.finish().into() } else { redactor.push(&buffer[..count]) };
-        after.update(&chunk);
-        clean.write_all(&chunk)?;
-        if count == 0 {
-            return Ok(before.finalize() != after.finalize());
+    tree::pour(&File::open(path)?, found, clean, |mut data, clean| {
+        loop {
+            let count = data.read(buffer)?;
+            before.update(&buffer[..count]);
+            let chunk = if count == 0 { redactor.finish().into() } else { redactor.push(&buffer[..count]) };
+            after.update(&chunk);
+            clean.write_all(&chunk)?;
+            if count == 0 {
+                return Ok(());
+            }
         }
-    }
+    })?;
+    Ok(before.finalize() != after.finalize())
 }

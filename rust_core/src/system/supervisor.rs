@@ -45,6 +45,7 @@ pub fn serve() -> io::Result<()> {
             // SAFETY: there is one thread, and the child never returns into Python.
             unsafe {
                 if libc::fork() == 0 {
+                    libc::dup2(libc::STDERR_FILENO, libc::STDIN_FILENO);
                     libc::_exit(supervise(channel.into()).is_err().into());
                 }
             }
@@ -90,7 +91,7 @@ fn supervise(channel: UnixStream) -> io::Result<()> {
             Ok(Err(error)) => report(&channel, 127, 0, b"", error.to_string().as_bytes())?,
             Ok(Ok(child)) => {
                 let mut running = Running::new(child, &channel, &endings);
-                let lingered = running.follow(&job);
+                let lingered = running.follow(&mut job);
                 running.end_all();
                 if lingered? {
                     break;
@@ -137,7 +138,7 @@ impl<'a> Running<'a> {
     }
 
     /// Reports the program's end, and returns whether descendants lived on after that.
-    fn follow(&mut self, job: &Job) -> io::Result<bool> {
+    fn follow(&mut self, job: &mut Job) -> io::Result<bool> {
         let timeout = job.quota.and(Timespec::try_from(QUOTA_INTERVAL).ok());
         let (mut wanted, mut over_quota, mut metered) = (true, false, Instant::now());
         while wanted && !over_quota && self.code.is_none() {
@@ -155,7 +156,9 @@ impl<'a> Running<'a> {
             self.code = Some(128 + libc::SIGKILL);
             stderr.extend(b"\ncoder-eval: stopped for writing more than sandbox.limits.max_disk_mb\n");
         }
-        let flags = u32::from(stdout_cut || stderr_cut) * TRUNCATED + u32::from(lingering) * LINGERING;
+        let broken = self.code == Some(1) && job.never_ran(&stderr);
+        let flags = [(stdout_cut || stderr_cut, TRUNCATED), (lingering, LINGERING), (broken, BROKEN)];
+        let flags = flags.into_iter().filter_map(|(set, flag)| set.then_some(flag)).sum();
         report(self.channel, self.code.unwrap_or(-1), flags, &stdout, &stderr)?;
         while lingering && self.reap() && self.step(None)? {}
         Ok(lingering)

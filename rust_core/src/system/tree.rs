@@ -2,14 +2,14 @@
 
 use std::ffi::CStr;
 use std::fs::{self, File, FileType, OpenOptions};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Read, Seek, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
-use rustix::fs::{AtFlags, CWD, Dir, Mode, OFlags};
+use rustix::fs::{AtFlags, CWD, Dir, Mode, OFlags, SeekFrom, seek};
 use rustix::io::Errno;
 
 use super::{At, Filter, Result};
@@ -126,18 +126,45 @@ pub fn copy(source: &Path, target: &Path, at: &Path, filter: &Filter) -> Result<
             let link = fs::read_link(&from).at(&from)?;
             return replacing(&to, || symlink(&link, &to));
         }
-        let mut original = File::open(&from).at(&from)?;
+        let original = File::open(&from).at(&from)?;
         let metadata = original.metadata().at(&from)?;
         let mut copy = create(&to, is_executable(&metadata))?;
-        io::copy(&mut original, &mut copy).and_then(|_| copy.set_modified(metadata.modified()?)).at(&to)
+        pour(&original, &metadata, &mut copy, |mut data, copy| io::copy(&mut data, copy).map(drop)).at(&to)?;
+        metadata.modified().and_then(|time| copy.set_modified(time)).at(&to)
     })?;
+    Ok(())
+}
+
+/// Hands each stretch of data to `write`, and skips the holes between them: a terabyte of those is made in an instant.
+pub(super) fn pour<W: Write + Seek>(
+    file: &File,
+    metadata: &fs::Metadata,
+    to: &mut W,
+    mut write: impl FnMut(io::Take<&File>, &mut W) -> io::Result<()>,
+) -> io::Result<()> {
+    let length = metadata.len();
+    if metadata.blocks() * 512 >= length {
+        return write(file.take(length), to);
+    }
+    let mut done = 0;
+    while done < length {
+        let start = match seek(file, SeekFrom::Data(done)) {
+            Err(Errno::NXIO) => length - 1, // the last byte gives the copy its length
+            found => found?,
+        };
+        let end = seek(file, SeekFrom::Hole(start))?.max(start + 1);
+        seek(file, SeekFrom::Start(start))?;
+        to.seek_relative((start - done) as i64)?;
+        write(file.take(end - start), to)?;
+        done = end;
+    }
     Ok(())
 }
 
 /// Writes `target/at` with the same care as `copy`.
 pub fn write(target: &Path, at: &Path, content: &[u8], executable: bool) -> Result<()> {
     let path = make_parents(target, at)?;
-    io::Write::write_all(&mut create(&path, executable)?, content).at(&path)
+    create(&path, executable)?.write_all(content).at(&path)
 }
 
 fn make_parents(target: &Path, at: &Path) -> Result<PathBuf> {
