@@ -109,7 +109,8 @@ def _add_python(root):
         "site-packages", "test", "idlelib", "tkinter", "_tkinter*", "config-*", "*.opt-?.pyc"
     )
     shutil.copytree(stdlib, root / "usr/lib" / stdlib.name, ignore=unused)
-    programs = {"python3": os.path.realpath(sys.executable), "bash": shutil.which("bash")}
+    (root / "usr/bin/sh").unlink()  # busybox's runs its own programs, whatever PATH says.
+    programs = {"python3": os.path.realpath(sys.executable), "bash": shutil.which("bash"), "sh": "/bin/sh"}
     for name, path in programs.items():
         _copy(path, root / "usr/bin" / name)
     (root / "usr/bin/python").symlink_to("python3")

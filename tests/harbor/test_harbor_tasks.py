@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -122,6 +123,7 @@ def test_what_cannot_be_honoured_is_a_compile_error(project):
     harbor_task(project, "windows", environment={"os": "windows"})
     harbor_task(project, "separate", verifier={"environment_mode": "separate"})
     harbor_task(project, "untested", {"tests/test.sh": None})
+    harbor_task(project, "escape", task={"name": "acme/.."})
     harbor_task(project, "broken", {"task.toml": "environment = 3"})
 
     for command in (("compile", "tasks", "-o", "plan.json"), ("import", "tasks", "-o", "out")):
@@ -135,6 +137,7 @@ def test_what_cannot_be_honoured_is_a_compile_error(project):
             "separate container",
             "test.sh",
             "broken/task.toml",
+            "the name `..`",
         ):
             assert cause in outcome.stderr
     assert not (project.root / "out").exists()
@@ -155,7 +158,9 @@ def test_an_imported_task_is_the_task_that_its_folder_compiles_to(project):
     tasks = []
     for folder in ("tasks", "imported"):
         assert project.cli("compile", folder, "-o", "plan.json").code == 0
-        tasks.append(json.loads(project.cli("explain", "plan.json", "--json").stdout.replace("old/", ""))["task"])
+        tasks.append(
+            json.loads(re.sub(r"[\w/]*old/", "", project.cli("explain", "plan.json", "--json").stdout))["task"]
+        )
     assert tasks[0] == tasks[1]
     task = tasks[0]
     assert task["initial_prompt"] == "First line.\n# canary, but not leading\n"

@@ -54,7 +54,11 @@ class CoderEval(BaseAgent):  # type: ignore[misc]
         task["agent"] = task.get("agent", {}) | self._agent | model
         # The container is the confinement, and the image's variables are part of the task.
         names = (await _shell(environment, "compgen -e")).split()
-        sandbox = {"isolation": "none", "python": None, "env_passthrough": sorted(set(names) - {"HOME", "PATH"})}
+        sandbox = {
+            "isolation": "none",
+            "python": None,
+            "env_passthrough": sorted({*names, *self.extra_env} - {"HOME", "PATH"}),
+        }
         task |= {"task_id": "trial", "description": "A trial of Harbor's", "initial_prompt": instruction}
         with tempfile.TemporaryDirectory() as folder:
             file = Path(folder, "task.yaml")

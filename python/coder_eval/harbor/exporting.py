@@ -31,7 +31,7 @@ _JUDGE_VARIABLES = ("ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL")
 
 _TEST = """\
 #!/bin/sh
-# Grades the working directory by the criteria in task.yaml. When grading itself fails, there is no reward.
+# Grades the working directory by the criteria in coder-eval-task.yaml. A fault in grading gives no reward.
 coder_eval() {{ {command} "$@"; }}
 workspace=$PWD
 cd /tests/project || exit
@@ -175,10 +175,10 @@ def _write_environment(plan: Plan, cell: Cell, task: Task, folder: Path) -> None
     (context / _OURS / "agent").mkdir(exist_ok=True)
     (context / _OURS / "agent/settings.json").write_text(json.dumps(settings, indent=2) + "\n")
     (context / "Dockerfile").unlink(missing_ok=True)
-    (context / "Dockerfile").write_text("\n".join([base.rstrip(), *_instructions(task), ""]), "utf-8")
+    (context / "Dockerfile").write_text("\n".join([base.rstrip(), *_instructions(task, folder), ""]), "utf-8")
 
 
-def _instructions(task: Task) -> Iterator[str]:
+def _instructions(task: Task, folder: Path) -> Iterator[str]:
     sandbox, docker = task.sandbox, task.sandbox.docker
     workdir = docker.working_dir or "/workspace"
 
@@ -191,7 +191,8 @@ def _instructions(task: Task) -> Iterator[str]:
         yield "ENTRYPOINT []"
     if workdir != "auto":
         yield f"WORKDIR {workdir}"
-    yield f"COPY {_OURS}/workspace ./"
+    if any((folder / "tests/start").iterdir()):  # An empty folder does not survive git.
+        yield f"COPY {_OURS}/workspace ./"
     path = [f"{workdir}/{folder}" for folder in _on_path(task)]
     if sandbox.python and sandbox.python.env_packages:
         packages = shlex.join(sandbox.python.env_packages)
@@ -226,10 +227,11 @@ def _write_tests(plan: Plan, cell: Cell, task: Task, tests: Path) -> None:
     grading = moved.model_dump(mode="json", include=kept, exclude_unset=True)
     for criterion in grading["success_criteria"]:
         criterion.pop("suite_thresholds", None)
+    start = {"type": "template_dir", "path": "/tests/start", "include_patterns": ["*"]}
     sandbox = {
         "isolation": "none",
         "python": None,
-        "template_sources": [{"type": "template_dir", "path": "/tests/start", "include_patterns": ["*"]}],
+        "template_sources": [start] if any((tests / "start").iterdir()) else [],
         "ignore_patterns": list(task.sandbox.ignore_patterns),
         "env_passthrough": [*_passed_in(task), *task.sandbox.grading.env_passthrough],
     }

@@ -53,6 +53,10 @@ def _refusals(folder: Path, config: Table) -> Iterator[str]:
         yield "the services of a Compose file"
     if (folder / "trajectory.json").exists():
         yield "a preloaded `trajectory.json`"
+    for copied in (path for pattern in ("tests", "solution", "steps/*/*/") for path in folder.glob(pattern)):
+        for link in filter(Path.is_symlink, copied.rglob("*")):
+            if not link.resolve().is_relative_to(copied.resolve()):
+                yield f"the link `{link.relative_to(folder)}`, which leads out of its folder"
     for table in (config, *config.get("steps", ())):
         agent, verifier = table.get("agent", {}), table.get("verifier", {})
         if "environment" in verifier or verifier.get("environment_mode", "shared") != "shared":
@@ -70,10 +74,11 @@ def _refusals(folder: Path, config: Table) -> Iterator[str]:
 def _translate(folder: Path, config: Table) -> Table:
     about = config.get("task", {})
     name = about.get("name") or folder.resolve().name
+    task_id = _plain_name(name.rpartition("/")[2])
     words = [*about.get("keywords", ()), *config.get("metadata", {}).get("tags", ())]
     tags = ("-".join(re.findall("[a-z0-9]+", str(word).lower())) for word in words)
     task: Table = {
-        "task_id": name.rpartition("/")[2],
+        "task_id": task_id,
         "description": about.get("description") or name,
         "tags": list(dict.fromkeys(filter(None, tags))),
         # Harbor has no limits but the ones that the task states.
@@ -91,6 +96,12 @@ def _translate(folder: Path, config: Table) -> Table:
         "reference": {"directory": "solution", "script": "solve.sh"} if solved else None,
         "success_criteria": [_verifier(folder, config, {}, ["tests"])],
     }
+
+
+def _plain_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]*", name):
+        raise ValueError(f"the name `{name}` may have only letters, digits, `.`, `_` and `-`")
+    return name
 
 
 def _instruction(folder: Path) -> str:
@@ -167,9 +178,7 @@ def _verifier(folder: Path, config: Table, step: Table, tests: list[str]) -> Tab
 
 
 def _step(folder: Path, config: Table, step: Table) -> Table:
-    if not re.fullmatch(r"\w[\w.-]*", step["name"]):
-        raise ValueError(f"the step name `{step['name']}` is not a plain folder name")
-    home = f"steps/{step['name']}"
+    home = f"steps/{_plain_name(step['name'])}"
     setup: list[Table] = []
     if (folder / home / "workdir").is_dir():
         has_script = (folder / home / "workdir/setup.sh").is_file()

@@ -20,6 +20,7 @@ from coder_eval.sandboxes.docker.container import LINK, Container, Mount
 from coder_eval.sandboxes.docker.engine import Image, fill
 from coder_eval.sandboxes.docker.yard import Installer, Yard
 from coder_eval.sandboxes.environments import Environments, set_up_environments
+from coder_eval.sandboxes.local import MARK
 from coder_eval.sandboxes.process import HostCommands, Job
 from coder_eval.sandboxes.stubs import Stubs, kept_log, recording
 from coder_eval.sandboxes.tunnel import forward
@@ -100,7 +101,8 @@ class ContainerBox:
     async def run(self, command: Command, timeout: float, stdin: bytes = b"") -> Output:
         if command.role != "host":
             return await self._run(command, timeout, stdin)
-        env = {**self._yard.host.env, "PWD": str(self.workspace), **task_places(self._site), **command.env}
+        ours = {"PWD": str(self.workspace), MARK: str(self._yard.scratch), **task_places(self._site)}
+        env = {**self._yard.host.env, **ours, **command.env}
         return await self._host_commands.run(Job(command.argv, env, self.workspace), timeout, stdin)
 
     def servers_running(self) -> bool:
@@ -216,7 +218,7 @@ class ContainerBox:
 
     def _mounts(self, command: Command, shared: Sequence[Path]) -> list[Mount]:
         yard, host, grader = self._yard, self._yard.host, command.role == "grader"
-        readable: list[str | Path] = [*yard.certificates, *self._environments.readable, *command.readable]
+        readable: list[str | Path] = [*self._environments.readable, *command.readable]
         readable += [self._stubs.bin] if self._stubs else []
         readable += [host.project, host.snapshot.resolve(), *task_places(self._site).values()] if grader else []
         outer = {str(path) for path in readable if not Path(path).is_relative_to(self.cwd)}

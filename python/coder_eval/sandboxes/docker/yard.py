@@ -61,10 +61,10 @@ class Yard:
         self.programs: dict[str, dict[str, Program]] = defaultdict(dict)
         """By image: the CLIs that it lacks."""
         self.installers: dict[str, Installer] = {}
-        self.variables = small_environment(host.env)
-        for name in ("USER", "LOGNAME", "SHELL"):
-            self.variables.pop(name, None)
-        self.certificates = [path for path in pick(host.env, CERTIFICATES).values() if os.path.exists(path)]
+        trusted = {name: os.path.realpath(path) for name, path in pick(host.env, CERTIFICATES).items()}
+        self._certificates = {Mount.of_host(path) for path in trusted.values() if os.path.exists(path)}
+        basics = small_environment(host.env) | {name: HOST + path for name, path in trusted.items()}
+        self.variables = {name: value for name, value in basics.items() if name not in ("USER", "LOGNAME", "SHELL")}
         self._policy = cache(Policies(host).make)
         self._blank_file = self.scratch / "blank"
         self._blank_file.touch()
@@ -113,14 +113,14 @@ class Yard:
             flags.append(f"--cpus={min(limits.max_cpus, os.cpu_count() or 1)}")  # Docker refuses more than there are.
         if limits.max_pids:
             flags.append(f"--pids-limit={limits.max_pids + 1}")  # One is the supervisor.
-        return await Container.start(self.engine, image, flags, mounts, shared, folder)
+        return await Container.start(self.engine, image, flags, {*mounts, *self._certificates}, shared, folder)
 
     @asynccontextmanager
     async def briefly(
         self, spec: Sandbox, image: Image, shared: Iterable[Path] = (), network: str = "none"
     ) -> AsyncIterator[Container]:
         folders = sorted(set(map(str, shared)))
-        mounts = [*(Mount(path, path, True) for path in folders), *(Mount(path, path) for path in self.certificates)]
+        mounts = [Mount(path, path, writable=True) for path in folders]
         container = await self.start(spec, image, mounts, folders, self.scratch, network)
         try:
             yield container
