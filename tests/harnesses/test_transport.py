@@ -1,6 +1,7 @@
 """How a turn ends, whatever its process does."""
 
 import os
+import shlex
 import signal
 import time
 
@@ -44,6 +45,8 @@ COMMANDS = {
     ),
     "deaf": (f"trap '' TERM; {emit(usage(100), call(1))}; while :; do sleep 1; done", SHORT),
     "stalls": (f"{emit(call(1, 'WebFetch'))}; exec sleep 600", SHORT),
+    "program-stalls": (shlex.join(["sh", "-c", f"{emit(call(1))}; exec sleep 600"]), SHORT),
+    "only-exits": ("exit 0", {}),
     "call-has-its-own-timeout": (f"{emit(call(1, timeout=600_000))}; exec sleep 600", SHORT),
     "thinks": ("exec sleep 600", SHORT),
     "closes-stdout": ("exec sleep 600 >&-", SHORT),
@@ -93,6 +96,8 @@ def run(tmp_path_factory):
         ("crashes-after-a-call", "ERROR", "agent_crash", 1),
         ("budget-spans-retries", "TOKEN_BUDGET_EXCEEDED", None, 2),
         ("stalls", "ERROR", "agent_stall", 1),
+        ("program-stalls", "ERROR", "agent_stall", 1),
+        ("only-exits", "FAILURE", None, 1),
         ("no-events", "ERROR", "agent_crash", 3),
         ("cut", "ERROR", "agent_crash", 3),
         ("finishes-then-hangs", "SUCCESS", None, 1),

@@ -1,5 +1,6 @@
 """Any program as an agent."""
 
+import re
 from typing import ClassVar
 
 from pydantic import Field
@@ -7,6 +8,11 @@ from pydantic import Field
 from coder_eval.harnesses.base import Agent, Contract, Feature, Launch, Turn, variables
 
 _HANDED_OVER = {"system_prompt": "CODER_EVAL_SYSTEM_PROMPT", "plugins": "CODER_EVAL_SKILLS"}
+_SIMPLE_COMMAND = re.compile(r"""\s*([\w./~+-]+)(?:[ \t](?:[^;&|()`'"\\\n]|\\.|'[^']*'|"[^"\\`]*")*)?\n*""")
+_SHELL_WORDS = re.compile(
+    r"\.|alias|cd|command|echo|eval|exec|exit|export|false|kill|printf|read|set|source|test|time|trap|true|type|ulimit"
+    r"|umask|unset|wait"
+)
 
 
 class CommandAgent(Agent):
@@ -38,6 +44,11 @@ class CommandAgent(Agent):
             if getattr(self, key) and variable not in self.command
         ]
 
+    def _script(self) -> str:
+        """A lone program replaces the shell: it then gets our interrupt, and is not taken for a command of its own."""
+        simple = _SIMPLE_COMMAND.fullmatch(self.command)
+        return f"exec {self.command.strip()}" if simple and not _SHELL_WORDS.fullmatch(simple[1]) else self.command
+
     def launch(self, turn: Turn) -> Launch:
         settings = {
             "CODER_EVAL_MODEL": turn.model,
@@ -48,7 +59,7 @@ class CommandAgent(Agent):
             "CODER_EVAL_MAX_TOOL_CALLS": turn.max_tool_calls,
         }
         return Launch(
-            argv=("/bin/sh", "-c", self.command),
+            argv=("/bin/sh", "-c", self._script()),
             script=self.command,
             env=variables(settings),
             stdin=turn.prompt.encode(),

@@ -1,5 +1,5 @@
 // An OpenCode plugin. It holds the tool and turn caps, and prints the session's events in the shape of `opencode run`,
-// with what that leaves out: the start of each call, the model, the skills on offer, retries, and all that sub-agents do.
+// with what that leaves out: the start of each call, the model, what loaded, retries, and all that sub-agents do.
 import { writeSync } from "node:fs"
 
 const maxCalls = Number(process.env.CODER_EVAL_MAX_TOOL_CALLS ?? Infinity)
