@@ -14,8 +14,10 @@ const BLOCK: usize = 64;
 pub type Escaped<'a> = Cow<'a, str>;
 
 pub fn escape(text: &str) -> Escaped<'static> {
-    let quoted = serde_json::Value::from(text).to_string();
-    quoted[1..quoted.len() - 1].to_owned().into()
+    let mut quoted = serde_json::to_string(text).unwrap_or_default();
+    quoted.pop();
+    quoted.remove(0);
+    quoted.into()
 }
 
 pub fn unescape(text: &str) -> Cow<'_, str> {
@@ -65,6 +67,7 @@ impl Parser {
     }
 
     /// Like the functions below it, this gives the position after what it has read.
+    #[inline(always)]
     fn value(&mut self, bytes: &[u8], at: usize, depth: usize) -> Option<usize> {
         let start = skip_space(bytes, at);
         let index = self.nodes.len();
@@ -83,6 +86,7 @@ impl Parser {
         Some(end)
     }
 
+    #[inline(never)]
     fn members(&mut self, bytes: &[u8], at: usize, close: u8, depth: usize) -> Option<usize> {
         let mut at = skip_space(bytes, at);
         if *bytes.get(at)? == close {
@@ -252,7 +256,7 @@ impl<'a> Json<'a> {
         std::iter::from_fn(move || Some((children.next()?.str(), children.next()?)))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(self, key: &str) -> Self {
         let mut rest = if self.is_object() { &self.nodes[1..] } else { &[] };
         while let [name, value, ..] = rest {

@@ -3,6 +3,7 @@
 pub mod dialects;
 pub mod event;
 mod framing;
+mod ids;
 pub mod json;
 pub mod ledger;
 pub mod meter;

@@ -4,6 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Dialect, loaded, tools};
 use crate::stream::event::{Event, Failure, Outcome, Stop};
+use crate::stream::ids::Ids;
 use crate::stream::json::Json;
 use crate::stream::ledger::Ledger;
 use crate::stream::usage::Tokens;
@@ -20,7 +21,7 @@ pub struct Antigravity {
     /// Each trajectory's cumulative usage.
     used: FxHashMap<String, Tokens>,
     /// A step is sent again on each change. These are the ones seen, with whether they have finished.
-    steps: FxHashMap<Box<str>, bool>,
+    steps: Ids<bool>,
     /// Replies are not marked. Usage can merge two quick ones and steps can miss one, so the higher count holds.
     replies_by_usage: u64,
     replies_by_steps: u64,
@@ -55,11 +56,11 @@ impl Antigravity {
         let (id, trajectory, status) =
             (step.get("id").str(), step.get("trajectory_id").str(), step.get("status").str());
         let finished = matches!(status, "DONE" | "ERROR" | "CANCELED");
-        let is_new = match self.steps.get_mut(id) {
-            Some(was_finished) if *was_finished || !finished => return,
-            Some(was_finished) => std::mem::replace(was_finished, true),
-            None => self.steps.insert(id.into(), finished).is_none(),
+        let is_new = match self.steps.get(id) {
+            Some(was_finished) if was_finished || !finished => return,
+            seen => seen.is_none(),
         };
+        self.steps.insert(id, finished);
         let main = step.get("parent_trajectory_id").nonempty().is_none();
         if main && self.main.is_empty() {
             self.main = trajectory.into();
@@ -96,7 +97,9 @@ impl Antigravity {
         }
         let call = call.unwrap_or_default();
         let (name, arguments) = (call.get("name").nonempty().unwrap_or("Unknown"), call.get("args"));
-        ledger.apply(tools::call_without(RESULT_ARGUMENTS, id, name, arguments, parent));
+        if !ledger.trajectory.knows(id) {
+            ledger.apply(tools::call_without(RESULT_ARGUMENTS, id, name, arguments, parent));
+        }
         if is_new && name.ends_with("_subagent") {
             self.spawns.push(id.into());
         }

@@ -11,8 +11,6 @@ use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use rustc_hash::FxHashMap;
-
 pub use self::book::Rates;
 use self::book::{Book, Pricer};
 use self::clock::{Clock, Phase};
@@ -20,6 +18,7 @@ pub use self::limits::Limits;
 use self::trajectory::Place;
 pub use self::trajectory::{Trajectory, write_array};
 use super::event::{Event, Failure, Outcome, Stop};
+use super::ids::Ids;
 use super::json::{Parser, escape, unescape};
 use super::redact::Redactor;
 use super::usage::Usage;
@@ -68,7 +67,7 @@ pub struct Ledger {
     /// The main thread's model, still escaped.
     model: String,
     /// Each reply's place in the streamed book.
-    replies: FxHashMap<Box<str>, Option<usize>>,
+    replies: Ids<Option<usize>>,
     turns: u64,
     /// Where a stream marks no replies, one starts with whatever the model does first after a result.
     marks_replies: bool,
@@ -165,7 +164,7 @@ impl Ledger {
     }
 
     fn reply(&mut self, id: &str, parent: &str, model: &str, usage: Option<Usage>) {
-        let (known, main) = (self.replies.get(id).copied(), parent.is_empty());
+        let (known, main) = (self.replies.get(id), parent.is_empty());
         if known.is_none() || usage.is_some_and(|usage| !usage.provisional) {
             self.retrying = None;
         }
@@ -180,7 +179,7 @@ impl Ledger {
         let place = usage.map(|usage| self.charge(known.flatten(), model, usage)).or(known.flatten());
         self.reply_settled |= main && usage.is_some_and(|usage| !usage.provisional);
         if !id.is_empty() && known != Some(place) {
-            self.replies.insert(id.into(), place);
+            self.replies.insert(id, place);
         }
     }
 

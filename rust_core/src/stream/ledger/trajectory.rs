@@ -3,10 +3,9 @@
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 
-use rustc_hash::FxHashMap;
-
 use super::store::{Span, Store};
 use crate::stream::event::Outcome;
+use crate::stream::ids::Ids;
 use crate::stream::json::unescape;
 
 /// Where in the conversation, and when, something happened.
@@ -52,7 +51,7 @@ pub struct Trajectory {
     /// The slots that changed, if anyone watches.
     pub updates: Option<BTreeSet<usize>>,
     calls: Vec<Call>,
-    slots: FxHashMap<Box<str>, usize>,
+    slots: Ids<usize>,
     shown: Vec<usize>,
     open: BTreeSet<usize>,
     messages: Vec<Message>,
@@ -66,12 +65,12 @@ fn parent_field(parent: &str) -> [&str; 3] {
 
 impl Trajectory {
     pub fn knows(&self, id: &str) -> bool {
-        self.slots.contains_key(id)
+        self.slots.get(id).is_some()
     }
 
     pub fn start(&mut self, id: &str, name: &str, parameters: &str, place: Place) {
         let slot = self.calls.len();
-        self.slots.insert(id.into(), slot);
+        self.slots.insert(id, slot);
         let parameters = if parameters.starts_with('{') { parameters } else { "{}" };
         let [a, b, c] = parent_field(place.parent);
         let head = [r#"{"tool_name":""#, name, r#"","tool_id":""#, id, r#"","parameters":"#, parameters, ",", a, b, c];
@@ -87,7 +86,7 @@ impl Trajectory {
 
     /// Keeps a call's first result. Gives whether the call is the main thread's, or nothing if none was open.
     pub fn end(&mut self, id: &str, output: &str, outcome: Outcome, now: Option<f64>) -> Option<bool> {
-        let slot = self.open.take(self.slots.get(id)?)?;
+        let slot = self.open.take(&self.slots.get(id)?)?;
         let call = &mut self.calls[slot];
         let main = call.main;
         call.result = Some((outcome, self.store.add(&[output])));
