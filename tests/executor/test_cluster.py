@@ -1,6 +1,7 @@
 """A real Ray cluster on loopback: a head and two workers, from which the project's folder is hidden."""
 
 import os
+import secrets
 import shlex
 import signal
 import socket
@@ -16,7 +17,7 @@ from tests.executor.support import reply, says, wait_for
 from tests.project import Outcome, Project, require, scripted, succeeds
 
 RAY = str(Path(sys.executable).with_name("ray"))
-RAY_ENV = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_DISABLE_IMPORT_WARNING": "1"}
+RAY_ENV = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
 
 pytestmark = pytest.mark.xdist_group("cluster")
 
@@ -47,9 +48,11 @@ class Cluster:
         assert self.nodes[-1].poll() is None, log.read_text()
 
     def __enter__(self):
+        return self
+
+    def add_head(self):
         port = self.address.split(":")[1]
         self.start("--head", f"--port={port}", "--num-cpus=0", "--include-dashboard=false")
-        return self
 
     def add_worker(self):
         self.start(f"--address={self.address}", "--num-cpus=1")
@@ -63,8 +66,11 @@ class Cluster:
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     require(find_spec("ray") and os.geteuid() == 0, "needs the `ray` extra, and root to hide the project from it")
+    routes = [line.split()[1] for line in Path("/proc/net/route").read_text().splitlines()]
+    require("00000000" not in routes, "Ray looks for the outside world, so this needs the closed network of .ci/run")
     # Ray's sockets need a short path.
     with tempfile.TemporaryDirectory() as folder, Cluster(Path(folder), tmp_path_factory.mktemp("driver")) as started:
+        started.add_head()
         started.add_worker()
         started.add_worker()
         yield started

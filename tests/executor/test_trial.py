@@ -22,7 +22,7 @@ def run(project):
     project.task("oracle", agent={"type": "oracle"}, reference=reference)
     project.task("one-file", agent={"type": "oracle"}, reference={"file": "../solution/out.txt"})
     project.task("nothing", agent={"type": "none"}, reference=reference)
-    project.task("crashes", agent=scripted("echo done > out.txt; echo oops >&2; exit 7"))
+    project.task("crashes", agent=scripted("test -e out.txt && exit 0; echo done > out.txt; echo oops >&2; exit 7"))
     project.task(
         "hangs",
         exists("out.txt"),
@@ -83,7 +83,7 @@ def test_a_timeout_keeps_its_cost_and_shows_what_was_achieved(run):
     assert not (run.workspace("hangs") / "changed").exists()
 
 
-def test_a_crash_is_unscored_even_if_the_work_was_done(run):
+def test_a_crash_is_unscored_and_not_retried_on_top_of_its_work(run):
     trial = run.trial("crashes")
 
     assert (trial["weighted_score"], trial["error_details"]["error_category"]) == (None, "agent_crash")
@@ -98,7 +98,7 @@ def test_a_failed_pre_run_stops_before_the_agent_and_still_cleans_up(run):
 
 
 def test_a_failed_post_run_changes_no_verdict_and_shows_in_the_summary(run):
-    assert [each["exit_code"] for each in run.trial("bad-cleanup")["post_run_results"][:2]] == [3, 0]
+    assert [each["exit_code"] for each in run.trial("bad-cleanup")["post_run_results"]] == [3, 0]
     assert "post_run" in run.stdout
 
 

@@ -110,7 +110,9 @@ class AgentJudge(Judge):
 
         route = _api_route(evidence.checker_context)
         agent = self._agent(route.model)
-        channel = _ToolChannel() if Feature.MCP_SERVERS in agent.contract.features else _MarkedLine()
+        version = evidence.harness_version(agent.type)
+        has_mcp = Feature.MCP_SERVERS in agent.contract.features and not _ToolChannel().equip(agent).refusal_at(version)
+        channel = _ToolChannel() if has_mcp else _MarkedLine()
         where = "The working directory is a copy of the agent's."
         where += (
             f" The reference solution is in {_REFERENCE}/." if self.include_reference and evidence.reference else ""
@@ -121,7 +123,7 @@ class AgentJudge(Judge):
                 limits=RunLimits(max_turns=self.max_turns, turn_timeout=self.turn_timeout),
                 box=box,
                 providers=evolve(evidence.providers, backend=route.route or evidence.providers.backend),
-                version=evidence.harness_version(agent.type),
+                version=version,
                 log_dir=None,  # its stream would hold the reference
             )
             try:

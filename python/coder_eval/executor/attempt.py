@@ -26,7 +26,9 @@ from coder_eval.records import (
     TrialResult,
     Usage,
 )
+from coder_eval.rundir import DIFF
 from coder_eval.sandboxes.base import Box, Site
+from coder_eval.sandboxes.changes import Baseline
 from coder_eval.task import Task
 
 CUT_SHORT = {
@@ -51,6 +53,7 @@ class Attempt:
     station: Station
     logs: Path
     iterations: Sequence[Iteration] = ()
+    baseline: Baseline | None = None
     changes: tuple[FileChange, ...] = ()
     agent_cwd: Path | None = None
     early_stop: EarlyStop | None = None
@@ -116,6 +119,12 @@ class Attempt:
 
     def criteria(self, step: int | None) -> Sequence[Criterion]:
         return self.task.success_criteria if step is None else self.task.steps[step].success_criteria
+
+    async def note_changes(self) -> bool:
+        """Compares the workspace with how the agent found it, and says whether it differs."""
+        if self.baseline:
+            self.changes = await self.baseline.compare(self.logs / DIFF, self.station.providers.secrets)
+        return bool(self.changes)
 
     async def grade(self, box: Box, step: int | None = None) -> None:
         if not self.station.options.graded:

@@ -1,6 +1,5 @@
 """The user's side of a trial: one prompt, scripted steps, or a simulated user."""
 
-from collections.abc import Awaitable, Callable
 from typing import cast
 
 from coder_eval.errors import Fault
@@ -9,9 +8,6 @@ from coder_eval.executor.sending import STAND_INS, Container, Send, sender
 from coder_eval.records import Dialog, Ending, Iteration, Usage
 from coder_eval.sandboxes.base import Box
 from coder_eval.task import Simulation
-
-Grade = Callable[[int | None], Awaitable[None]]
-"""Grades the workspace as it now is, by a step's criteria or by the task's."""
 
 _CAN_GO_ON = (Ending.COMPLETED, Ending.QUESTION)
 
@@ -26,11 +22,11 @@ Background, which the agent has not seen: {description}
 When your goal is met, or cannot be met, reply with exactly {stop_token}"""
 
 
-async def converse(attempt: Attempt, box: Box, grade: Grade) -> None:
+async def converse(attempt: Attempt, box: Box) -> None:
     task = attempt.task
     send = sender(attempt, box)
     if task.simulation and task.simulation.enabled and task.agent.type not in STAND_INS:
-        await _simulate(attempt, task.simulation, send, grade)
+        await _simulate(attempt, box, task.simulation, send)
         return
     if task.initial_prompt or not task.steps:
         await send(task.initial_prompt or "", None)
@@ -43,13 +39,18 @@ async def converse(attempt: Attempt, box: Box, grade: Grade) -> None:
         await send(step.prompt, step)
         attempt.answer_follows = index + 1 < len(task.steps)
         if step.success_criteria:
-            await grade(index)
+            await _grade(attempt, box, index)
         scores = [result.score or 0.0 for result in attempt.graded.get(index, ())]
         if step.min_score is not None and scores and sum(scores) / len(scores) < step.min_score:
             return
 
 
-async def _simulate(attempt: Attempt, simulation: Simulation, send: Send, grade: Grade) -> None:
+async def _grade(attempt: Attempt, box: Box, step: int | None) -> None:
+    await attempt.note_changes()
+    await attempt.grade(box, step)
+
+
+async def _simulate(attempt: Attempt, box: Box, simulation: Simulation, send: Send) -> None:
     attempt.answer_follows = True
     # To the model that plays the user, the agent is the user.
     transcript = [{"role": "user", "content": "The agent is ready. Send your first message."}]
@@ -66,7 +67,7 @@ async def _simulate(attempt: Attempt, simulation: Simulation, send: Send, grade:
             turn = attempt.iterations[-1]
             turns += 1
             if simulation.check_criteria != "end_of_dialog":
-                await grade(None)
+                await _grade(attempt, box, None)
             if stop := _reason_to_stop(attempt, simulation, turn, turns):
                 reason = stop
                 return

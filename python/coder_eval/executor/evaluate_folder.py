@@ -22,7 +22,7 @@ from coder_eval.executor.run import checked, opening_record
 from coder_eval.executor.station import Station
 from coder_eval.plan import Plan
 from coder_eval.records import Iteration, TrialResult
-from coder_eval.rundir import DIFF, RESULT, RunDir, write_record
+from coder_eval.rundir import RESULT, RunDir, write_record
 from coder_eval.sandboxes.changes import Baseline
 from coder_eval.sandboxes.keep import keep_workspace
 
@@ -56,9 +56,10 @@ async def _grade_folder(
         async with AsyncExitStack() as boxes:
             # Even in place, the task's own starting state is what tells which files changed.
             box = await boxes.enter_async_context(station.driver(sandbox).open(sandbox, attempt.site(None)))
-            baseline = await Baseline.take(box, sandbox)
+            attempt.baseline = await Baseline.take(box, sandbox)
             await anyio.to_thread.run_sync(_replace_contents, box.workspace, folder, run_dir)
-            attempt.changes, attempt.agent_cwd = await baseline.compare(logs / DIFF, secrets), folder
+            await attempt.note_changes()
+            attempt.agent_cwd = folder
             if in_place:
                 site = attempt.site(folder, populate=False)
                 box = await boxes.enter_async_context(station.driver(sandbox).open(sandbox, site))

@@ -1,7 +1,6 @@
 """Checks once, before anything is spent, what only this machine can tell."""
 
 import os
-import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from coder_eval.criteria.base import Criterion
@@ -10,7 +9,7 @@ from coder_eval.executor.job import Setting
 from coder_eval.executor.station import Station
 from coder_eval.harnesses import HARNESSES
 from coder_eval.harnesses.base import Agent
-from coder_eval.harnesses.preflight import check_credentials, check_limits
+from coder_eval.harnesses.preflight import check_credentials, check_limits, version_in
 from coder_eval.plan import Cell
 from coder_eval.spec.sandbox import Sandbox
 from coder_eval.task import Task
@@ -50,8 +49,11 @@ class Preflight:
         env, backend = providers.env, providers.backend
         for cell in _distinct(running, "agent", "simulation", "run_limits", "sandbox").values():
             task = station.snapshot.task(cell)
+            if refusal := task.agent.refusal_at(self.setting(cell).versions[cell.agent_type]):
+                raise BadInput(refusal)
             if not station.options.replay:
-                self._check_agent(task.agent)
+                check_credentials(task.agent, env, backend)
+                self._check_price(task.agent)
                 check_limits(task.agent, task.run_limits, env, backend, gateway=providers.gateway is not None)
                 if (
                     task.sandbox.network == "model"
@@ -68,7 +70,7 @@ class Preflight:
             for criterion in _criteria(task):
                 criterion.preflight(providers, task.checker_context)
                 for judge in criterion.agents():
-                    self._check_agent(judge)
+                    self._check_price(judge)
                     self.setting(cell).versions[judge.type] = await self._version(judge, task.sandbox)
 
     @staticmethod
@@ -78,9 +80,8 @@ class Preflight:
         memory_mb = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") >> 20
         return max(1, min(4 * (os.cpu_count() or 1), memory_mb // 2 // max(heaviest, 1), 32))
 
-    def _check_agent(self, agent: Agent) -> None:
+    def _check_price(self, agent: Agent) -> None:
         providers = self._station.providers
-        check_credentials(agent, providers.env, providers.backend)
         capped = providers.spending.cap_usd is not None
         model = agent.model_id(providers.backend, providers.env)
         if capped and agent.provider() and model and not providers.prices.knows(model):
@@ -88,7 +89,7 @@ class Preflight:
 
     async def _version(self, agent: Agent, sandbox: Sandbox) -> str | None:
         if agent.program is None:
-            return agent.library_version()
+            return agent.library_version() if sandbox.driver == "tempdir" else None  # an image has its own
         key = (agent.program, "" if sandbox.driver == "tempdir" else repr(sandbox.docker))
         if key not in self._versions:
             try:
@@ -101,6 +102,5 @@ class Preflight:
                     f"the `{agent.type}` agent needs `{agent.program}` on PATH, and it did not start: {cause}\n"
                     "`coder-eval doctor` says how to install it."
                 )
-            number = re.search(r"\d+\.\d+[\w.+-]*", output.stdout)
-            self._versions[key] = number[0] if number else output.stdout.strip()
+            self._versions[key] = version_in(output.stdout or output.stderr)
         return self._versions[key]

@@ -48,6 +48,7 @@ def sender(attempt: Attempt, box: Box) -> Send:
         log_dir=attempt.logs,
         watch=watcher,
         show=partial(station.observer.event, attempt.job.trial) if station.observer.live else None,
+        changed=attempt.note_changes,
         record=station.options.record,
         replay_dir=attempt.job.earlier.logs if attempt.job.earlier else None,
     )

@@ -1,5 +1,6 @@
 """One trial: prepare the workspace, let the agent work, grade, and keep what is to be kept."""
 
+import os
 import time
 from pathlib import Path
 
@@ -10,10 +11,10 @@ from coder_eval.executor.attempt import Attempt
 from coder_eval.executor.dialog import converse
 from coder_eval.executor.disk import check_space
 from coder_eval.records import CommandResult, TrialResult
-from coder_eval.rundir import DIFF
 from coder_eval.sandboxes.base import Box, Command, shell
 from coder_eval.sandboxes.changes import Baseline, stamp
 from coder_eval.sandboxes.keep import keep_workspace
+from coder_eval.task import CLEAN_UP
 
 _MAX_OUTPUT = 100_000
 
@@ -56,20 +57,11 @@ def _regradable(attempt: Attempt, box: Box) -> bool:
 
 
 async def _work(attempt: Attempt, box: Box) -> None:
-    task, station = attempt.task, attempt.station
-    baseline = None if task.agent.type == "none" else await Baseline.take(box, task.sandbox)
+    if attempt.task.agent.type != "none":
+        attempt.baseline = await Baseline.take(box, attempt.task.sandbox)
     attempt.setup_ms = (time.monotonic() - attempt.started) * 1000
-
-    async def note_changes() -> None:
-        if baseline:
-            attempt.changes = await baseline.compare(attempt.logs / DIFF, station.providers.secrets)
-
-    async def grade(step: int | None) -> None:
-        await note_changes()
-        await attempt.grade(box, step)
-
-    await converse(attempt, box, grade)
-    await note_changes()
+    await converse(attempt, box)
+    await attempt.note_changes()
 
 
 async def _pre_run(attempt: Attempt, box: Box) -> bool:
@@ -84,6 +76,8 @@ async def _pre_run(attempt: Attempt, box: Box) -> bool:
 
 async def _post_run(attempt: Attempt, box: Box) -> None:
     for item in attempt.task.post_run if attempt.station.options.graded else ():
+        if item.command == CLEAN_UP and not any(os.path.lexists(box.workspace / name) for name in CLEAN_UP.split()[2:]):
+            continue  # it is in most tasks, and a sandbox is dear to start for nothing
         command = shell(item.command, "host" if item.host else "grader")
         attempt.post_run.append(await _run(attempt, box, command, item.timeout))
 

@@ -204,6 +204,10 @@ class Agent(Spec):
         """The host variables that let the harness reach its model by itself, when there is no route."""
         return {name: env[name] for name in self.login_variables if env.get(name)}
 
+    def refusal_at(self, version: str | None) -> str | None:
+        """Why this version of the program cannot honour these settings, with the way out."""
+        return None
+
     def library_version(self) -> str | None:
         """For a harness that is a library and not a program. Raises `BadInput` when it is not installed."""
         return None

@@ -1,7 +1,7 @@
 """A trial's exchange with its agent: one process for each prompt, under limits that span them all."""
 
 import random
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -41,6 +41,8 @@ class Conversation:
     log_dir: Path | None
     watch: Watch | None = None
     show: Show | None = None
+    changed: Callable[[], Awaitable[bool]] | None = None
+    """Whether the workspace has changed: an agent that need not report its calls may have made some."""
     record: bool = False
     replay_dir: Path | None = None
 
@@ -76,6 +78,8 @@ class Conversation:
             delays = BACK_OFF.get(outcome.category, ()) if isinstance(outcome, Fault) and outcome.retryable else ()
             # After a tool call the workspace may have changed, and a second try would not be the same trial.
             if retries >= len(delays) or latest.commands or latest.blocked_tool_calls:
+                return latest
+            if self.agent.may_be_silent and self.changed and await self.changed():
                 return latest
             await anyio.sleep(delays[retries] * random.uniform(0.75, 1.25))
             retries += 1

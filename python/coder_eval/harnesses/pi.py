@@ -6,7 +6,6 @@ from typing import ClassVar, Literal
 import orjson
 from pydantic import Field
 
-from coder_eval.errors import Fault
 from coder_eval.harnesses.any_provider import AnyProvider, caps, gate
 from coder_eval.harnesses.base import Contract, Feature, Launch, Turn, flags, variables
 from coder_eval.records import ToolCall
@@ -50,10 +49,13 @@ class Pi(AnyProvider):
     def call_timeout(self, call: ToolCall) -> float:
         return super().call_timeout(call) * 1000  # Pi's is in seconds
 
+    def refusal_at(self, version: str | None) -> str | None:
+        if (version or "").startswith("0.") and (self.mcp_servers or self.thinking_level == "max"):
+            lacks = "MCP servers" if self.mcp_servers else "thinking level `max`"
+            return f"Pi {version} has no {lacks}; install Pi 1.11 or later"
+        return None
+
     def launch(self, turn: Turn) -> Launch:
-        if (turn.version or "").startswith("0.") and (turn.mcp_servers or self.thinking_level == "max"):
-            lacks = "MCP servers" if turn.mcp_servers else "thinking level `max`"
-            raise Fault("agent_config_error", f"Pi {turn.version} has no {lacks}; install Pi 1.11 or later")
         config, has_skills = turn.home / _CONFIG, self.permits("Skill")
         prompt_flag = "--system-prompt" if self.system_prompt_mode == "replace" else "--append-system-prompt"
         options = {
