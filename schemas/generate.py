@@ -65,6 +65,10 @@ class Untitled(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
+    def handle_ref_overrides(self, json_schema: Any) -> Any:
+        """Keeps a key's description even where it repeats its type's."""
+        return json_schema
+
     def sort(self, value: Any, parent_key: str | None = None) -> Any:
         return value
 
@@ -190,10 +194,10 @@ def type_name(schema: Schema, links: Mapping[str, str]) -> str:
     if kind == "array":
         return f"list of {type_name(schema.get('items', {}), links)}"
     if kind == "object":
-        values = schema.get("additionalProperties")
+        values = next(iter(schema.get("patternProperties", {}).values()), schema.get("additionalProperties"))
         return f"map of {type_name(values, links)}" if isinstance(values, dict) else "map"
     signs = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤"}
-    bounds = ", ".join(f"{sign} {schema[word]:g}" for word, sign in signs.items() if word in schema)
+    bounds = ", ".join(f"{sign} {schema[word]:,}" for word, sign in signs.items() if word in schema)
     return "" if kind == "null" else f"{kind[0] if isinstance(kind, list) else kind} {bounds}".strip()
 
 

@@ -1,9 +1,12 @@
 """The frozen plan: all that the compiler decided, and all that the executor is told."""
 
+import gc
 import hashlib
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
@@ -27,6 +30,18 @@ InputKind = Literal["template", "reference", "plugin", "dataset", "helper", "con
 Fate = Literal["keep", "regrade", "rerun"]
 TrialRow = tuple[int, int, str, str]
 """A trial in the file: its cell's index, its repeat, and its two folders."""
+
+
+@contextmanager
+def no_collections() -> Iterator[None]:
+    """For work that makes many objects that stay and few cycles, where the collector would only waste time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 class Fingerprinted(Protocol):
@@ -187,18 +202,20 @@ class Plan:
             cause = f"`{'.'.join(map(str, first['loc']))}`: {first['msg']}"
             raise BadInput(f"the plan's task `{cell.task_id}` cannot be used here ({cause}); compile again") from None
 
+    @no_collections()
     def write(self, path: Path) -> None:
         """Atomically, with one item of each list on a line, so that plans can be compared as text."""
         position = {id(cell): index for index, cell in enumerate(self.cells)}
         data = {"format_version": FORMAT_VERSION, **_plain(self)}
         data["root"] = os.path.relpath(self.root, path.parent.resolve())
         data["trials"] = tuple((position[id(t.cell)], t.repeat, t.logging_dir, t.artifacts_dir) for t in self.trials)
-        entries = (b'"%b": %b' % (key.encode(), _lines(value)) for key, value in data.items())
         partial = path.with_name(f".{path.name}.partial")
-        partial.write_bytes(b"{\n%b\n}\n" % b",\n".join(entries))
+        with partial.open("wb", buffering=1 << 16) as file:
+            file.writelines(_pieces(data))
         partial.replace(path)
 
     @staticmethod
+    @no_collections()
     def read(path: Path) -> "Plan":
         try:
             data = orjson.loads(path.read_bytes())
@@ -213,21 +230,27 @@ class Plan:
 
 
 @cache
-def _defaults(kind: type) -> tuple[tuple[str, Any], ...]:
-    return tuple((name, attribute.default) for name, attribute in fields_dict(kind).items())
+def _fields(kind: type) -> tuple[tuple[str, ...], Callable[[Any], tuple[Any, ...]]]:
+    return tuple(fields_dict(kind)), attrgetter(*fields_dict(kind))
 
 
 def _plain(record: Any) -> dict[str, Any]:
-    if isinstance(record, Gate):
+    if type(record) is Gate:
         return record.model_dump(mode="json", exclude_unset=True)
-    kind: type = type(record)
-    return {name: value for name, default in _defaults(kind) if (value := getattr(record, name)) != default}
+    names, values = _fields(record.__class__)
+    return dict(zip(names, values(record), strict=True))
 
 
-def _lines(value: Any) -> bytes:
-    if isinstance(value, tuple):
-        return b"[\n%b\n]" % b",\n".join([orjson.dumps(item, default=_plain) for item in value])
-    return orjson.dumps(value, default=_plain)
+def _pieces(data: Mapping[str, Any]) -> Iterator[bytes]:
+    for number, (key, value) in enumerate(data.items()):
+        yield b'%b\n"%b": ' % (b"," if number else b"{", key.encode())
+        if value and isinstance(value, tuple):
+            for index, item in enumerate(value):
+                yield (b",\n" if index else b"[\n") + orjson.dumps(item, _plain)
+            yield b"\n]"
+        else:
+            yield orjson.dumps(value, _plain)
+    yield b"\n}\n"
 
 
 def _exactly(value: Any, kind: type) -> Any:

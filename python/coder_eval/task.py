@@ -12,6 +12,9 @@ from coder_eval.spec.judging import CheckerContext
 from coder_eval.spec.limits import RunLimits
 from coder_eval.spec.sandbox import Sandbox
 
+CLEAN_UP = "rm -rf node_modules .npm-prefix"
+"""The built-in experiment's `post_run`."""
+
 
 class Reference(Spec):
     """The solution, which only graders and the `oracle` agent see."""

@@ -1,5 +1,6 @@
 """`compile`, `plan`, `explain`, `diff` and `init`."""
 
+import gc
 import shlex
 import sys
 from dataclasses import dataclass
@@ -60,6 +61,16 @@ class CompileFlags:
 
 def plan_from(flags: CompileFlags, *, graded: bool) -> "Plan":
     """Prints the diagnostics, and exits 2 if any is an error."""
+    # The modules and the plan live until the process ends, so no collection, not even the last, need look at them.
+    gc.disable()
+    try:
+        return _compiled(flags, graded)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def _compiled(flags: CompileFlags, graded: bool) -> "Plan":
     from coder_eval.compiler import CompileError, Request, compile_plan
     from coder_eval.compiler.diagnostics import FORMATS
 

@@ -1,9 +1,8 @@
 """A task's top-level values. Each distinct one is validated, pinned, serialised and digested once."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from hashlib import blake2b
 from typing import Annotated, Any
 
 import orjson
@@ -12,12 +11,21 @@ from pydantic import ValidationError
 
 from coder_eval.compiler.diagnostics import CompileError, Diagnostic, Diagnostics
 from coder_eval.compiler.documents import KeyPath
-from coder_eval.compiler.fingerprints import split
+from coder_eval.compiler.fingerprints import NOTHING, Bundle, digest, split
 from coder_eval.compiler.layers import Layer, Merged, Source, merge, without
 from coder_eval.compiler.pins import Pins
 from coder_eval.compiler.reading import read_prompt
-from coder_eval.compiler.validation import Locate, adapter, explain_errors, harnesses_with, mistaken, validate
+from coder_eval.compiler.validation import (
+    Locate,
+    adapter,
+    explain_errors,
+    harnesses_with,
+    mistaken,
+    unknown_type,
+    validate,
+)
 from coder_eval.harnesses.base import Agent
+from coder_eval.sandboxes import DRIVERS
 from coder_eval.sandboxes.ignore import CACHES, ignore_set
 from coder_eval.spec.base import Anchors
 from coder_eval.spec.sandbox import Repo, Sandbox, TemplateDir
@@ -32,13 +40,12 @@ ANNOTATIONS: dict[str, Any] = {
 @frozen(eq=False)
 class Block:
     spec: Any
-    index: int
-    """In the plan's values."""
-    inputs: tuple[int, ...]
-    seen: bytes
-    """A digest of the part that the agent can see or be limited by; empty if there is none."""
-    graded: bytes
+    bundle: Bundle
     sources: tuple[tuple[str, Source], ...] = ()
+
+
+def bundle_of(blocks: Mapping[str, Block]) -> Bundle:
+    return sum((block.bundle for block in blocks.values()), NOTHING)
 
 
 class Values:
@@ -46,35 +53,31 @@ class Values:
 
     def __init__(self) -> None:
         self.items: list[Any] = []
-        self._indexes: dict[bytes, int] = {}
+        self._indexes: dict[bytes | str, int] = {}
 
     def add(self, value: Any) -> int:
-        text = orjson.dumps(value, option=orjson.OPT_SORT_KEYS)
-        index = self._indexes.setdefault(text if len(text) < 16 else digest(text), len(self.items))
+        text = None if isinstance(value, str) else orjson.dumps(value, option=orjson.OPT_SORT_KEYS)
+        index = self._indexes.setdefault(digest(text) if text else value, len(self.items))
         if index == len(self.items):
-            self.items.append(orjson.loads(text) if isinstance(value, dict | list) else value)
+            self.items.append(orjson.loads(text) if text else value)
         return index
-
-
-def digest(text: bytes) -> bytes:
-    return blake2b(text, digest_size=16).digest()
 
 
 @contextmanager
 def blaming(locate: Locate, *path: str | int) -> Iterator[None]:
     try:
         yield
-    except ValueError as error:
+    except (ValueError, OSError) as error:
         raise CompileError(mistaken(error, locate(path))) from None
 
 
 class Blocks:
     def __init__(self, pins: Pins, diagnostics: Diagnostics) -> None:
         self.values = Values()
-        self._pins = pins
+        self.pins = pins
         self._project = pins.project
-        self._diagnostics = diagnostics
-        self._checked: set[tuple[str, bytes]] = set()
+        self.diagnostics = diagnostics
+        self._checked: set[tuple[str, str]] = set()
 
     def layered(self, name: str, layers: Sequence[Layer]) -> Block | None:
         """The block that the layers give; None if none writes it. Raises `CompileError`."""
@@ -112,7 +115,7 @@ class Blocks:
         if name == "agent":
             data = {key: value for key, value in data.items() if key != "system_prompt_file"}
             data["type"] = layer.only_for or data.get("type") or kind
-        if (key := (name, orjson.dumps(data))) in self._checked:
+        if (key := (name, repr(data))) in self._checked:
             return
         try:
             adapter(ANNOTATIONS[name]).validate_python(data)
@@ -122,7 +125,7 @@ class Blocks:
         if not errors:
             self._checked.add(key)
         locate = lambda path: layer.locate((name, *path))  # noqa: E731
-        self._diagnostics.add(*explain_errors(errors, ANNOTATIONS[name], data, locate))
+        self.diagnostics.add(*explain_errors(errors, ANNOTATIONS[name], data, locate))
 
     def build(
         self, name: str, data: Any, locate: Locate, folder: str, sources: tuple[tuple[str, Source], ...] = ()
@@ -136,13 +139,15 @@ class Blocks:
 
         anchors = Anchors(host=lambda text: self._project.anchor(text, folder), input=note)
         spec = validate(ANNOTATIONS[name], data, locate, anchors)
+        if isinstance(spec, Sandbox) and spec.driver not in DRIVERS:
+            raise CompileError(unknown_type(spec.driver, DRIVERS.names(), locate(("driver",))))
         if isinstance(spec, Sandbox) and spec.template_sources:
             spec = self._with_commits(spec, locate)
         inputs = self._pin(spec, named, locate) if named else []
         dump = adapter(ANNOTATIONS[name]).dump_python
         index = self.values.add(dump(spec, mode="json", by_alias=True, exclude_unset=True))
         seen, graded = (self._digest(name, part, inputs) for part in split(name, spec, dump(spec, mode="json")))
-        return Block(spec, index, tuple(pinned for _, pinned in inputs), seen, graded, sources)
+        return Block(spec, Bundle({name: index}, tuple(pinned for _, pinned in inputs), seen, graded), sources)
 
     def _digest(self, name: str, part: Any, inputs: list[tuple[str, int]]) -> bytes:
         """An input counts by what it holds, and not by where it is."""
@@ -150,7 +155,7 @@ class Blocks:
             return b""
         text = orjson.dumps((name, part), option=orjson.OPT_SORT_KEYS)
         for path in dict(inputs):
-            contents = [self._pins.inputs[pinned].digest for other, pinned in inputs if other == path]
+            contents = [self.pins.inputs[pinned].digest for other, pinned in inputs if other == path]
             is_file = os.path.isfile(self._project.absolute(path))
             text = text.replace(
                 b":" + orjson.dumps(path), b":" + orjson.dumps([*contents, is_file and os.path.basename(path)])
@@ -162,12 +167,12 @@ class Blocks:
         for index, source in enumerate(sources):
             if isinstance(source, Repo):
                 with blaming(locate, "template_sources", index, "commit" if source.commit else "url"):
-                    sources[index] = source.model_copy(update={"commit": self._pins.commit(source.url, source.commit)})
+                    sources[index] = source.model_copy(update={"commit": self.pins.commit(source.url, source.commit)})
         return sandbox.model_copy(update={"template_sources": tuple(sources)})
 
     def _pin(self, spec: Any, named: list[str], locate: Locate) -> list[tuple[str, int]]:
         """Each path that the block names, and the input that pins it."""
-        pins, pinned = self._pins, []
+        pins, pinned = self.pins, []
         if isinstance(spec, Sandbox):
             ignore = ignore_set(spec.ignore_patterns)
             for index, source in enumerate(spec.template_sources or ()):
@@ -181,10 +186,14 @@ class Blocks:
         elif isinstance(spec, Agent):
             for index, plugin in enumerate(spec.plugins or ()):
                 with blaming(locate, "plugins", index, "path"):
-                    rules = {"ignore": (*CACHES, ".git", ".DS_Store"), "only": pins.plugin(plugin.path).parts}
+                    rules = {"ignore": (*CACHES, ".git", ".venv", ".DS_Store"), "only": pins.plugin(plugin.path).parts}
                     pinned.append((plugin.path, pins.folder(plugin.path, "plugin", **rules)))
         elif isinstance(spec, Reference):
             with blaming(locate, "directory" if spec.directory else "file"):
+                if spec.file and os.path.isdir(self._project.absolute(spec.file)):
+                    raise ValueError("this is a folder; write `directory` in place of `file`")
+                if spec.script:
+                    self._project.existing(spec.script, self._project.absolute(named[0]))
                 ignore = () if spec.script else (*CACHES, ".git")
                 pin = pins.folder if spec.directory else pins.pin
                 pinned.append((named[0], pin(named[0], "reference", ignore=ignore, links=bool(spec.script))))

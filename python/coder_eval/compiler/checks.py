@@ -2,26 +2,27 @@
 
 import glob
 import os
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from coder_eval.compiler.diagnostics import suggest
 from coder_eval.compiler.documents import KeyPath
 from coder_eval.compiler.pins import Pins
-from coder_eval.compiler.project import within
 from coder_eval.criteria.base import Criterion
 from coder_eval.harnesses.base import Agent, Feature
 from coder_eval.providers.prices import Prices
-from coder_eval.sandboxes import DRIVERS
 from coder_eval.sandboxes.ignore import tree_filter
 from coder_eval.spec.limits import RunLimits
 from coder_eval.spec.sandbox import Repo, Sandbox, TemplateDir
-from coder_eval.task import Reference, Simulation, Step
+from coder_eval.task import Reference, Simulation
 
 IDLE = ("none", "oracle")
 """The agents that run no model."""
 Placed = Sequence[tuple[KeyPath, Criterion]]
 
+_COPIES_ALL = re.compile(r'^\s*(COPY|ADD)\s+(--(?!from)\S+\s+)*\[?"?\./?["\s]', re.I | re.M)
 _BUDGETS = ("max_input_tokens", "max_output_tokens", "max_total_tokens", "max_usd")
 _LIMITS = {"max_turns": Feature.MAX_TURNS, "max_tool_calls": Feature.MAX_TOOL_CALLS} | dict.fromkeys(
     _BUDGETS, Feature.BUDGETS
@@ -58,6 +59,11 @@ class Problem(NamedTuple):
 def _said(code: str, path: KeyPath, text: str, severity: Literal["error", "warning"] = "error") -> Problem:
     message, _, way_out = text.partition("; ")
     return Problem(code, path, message, way_out or None, severity)
+
+
+def unfilled(path: KeyPath) -> Problem:
+    way_out = "rows fill in only the prompts, steps and criteria in the file of a task that has a `dataset`"
+    return Problem("invalid-placeholder", path, "`${row.…}` stays as it is here", way_out, "warning")
 
 
 def _unsupported(agent: Agent, path: KeyPath, feature: Feature) -> Iterator[Problem]:
@@ -105,9 +111,6 @@ def check_limits(agent: Agent, limits: RunLimits, sources: Mapping[str, str], pr
 
 
 def check_sandbox(agent: Agent, sandbox: Sandbox) -> Iterator[Problem]:
-    if sandbox.driver not in DRIVERS:
-        way_out = suggest(sandbox.driver, DRIVERS.names())
-        yield Problem("unknown-type", ("sandbox", "driver"), f"unknown driver `{sandbox.driver}`", way_out)
     if agent.permission_mode == "plan" and sandbox.isolation == "none" and sandbox.driver == "tempdir":
         message = "`plan` needs a read-only workspace, which `isolation: none` cannot give"
         yield Problem("unsupported-setting", ("agent", "permission_mode"), message, "remove one of the two")
@@ -124,48 +127,75 @@ def _needs_docker(path: KeyPath, what: str) -> Problem:
 
 
 def check_secrecy(sandbox: Sandbox, task_file: str, reference: Reference | None, pins: Pins) -> Iterator[Problem]:
-    """A template must not hand the agent the task file or the solution."""
+    """No folder that is copied for the agent may hand it the task file or the solution."""
     secrets = {"the task file": task_file, "the reference": reference and (reference.directory or reference.file)}
-    for index, source in enumerate(sandbox.template_sources or ()):
+    for at, folder, keeps, way_out in _copied(sandbox, pins):
         for name, path in secrets.items():
-            if isinstance(source, TemplateDir) and path and path != source.path:
-                folder, secret = pins.project.absolute(source.path), pins.project.absolute(path)
-                if within(secret, folder) and _copies(sandbox, source, os.path.relpath(secret, folder)):
-                    way_out = f"move it out, or add `{os.path.basename(path)}` to `sandbox.ignore_patterns`"
-                    at = ("sandbox", "template_sources", index, "path")
-                    yield Problem("leaked-answer", at, f"this template would give the agent {name}", way_out)
+            inside = (
+                path
+                and path != folder
+                and pins.project.absolute(path).removeprefix(pins.project.absolute(folder) + "/")
+            )
+            if inside and not inside.startswith("/") and keeps(inside):
+                yield Problem("leaked-answer", ("sandbox", *at), f"this would give the agent {name}", way_out)
 
 
-def _copies(sandbox: Sandbox, template: TemplateDir, relative: str) -> bool:
-    return tree_filter(sandbox.ignore_patterns, template.include_patterns).keeps(relative)
+def _copied(sandbox: Sandbox, pins: Pins) -> Iterator[tuple[KeyPath, str, Callable[[str], bool], str]]:
+    own_folder = "give what the agent gets a folder of its own"
+    for index, source in enumerate(sandbox.template_sources or ()):
+        if isinstance(source, TemplateDir):
+            keeps = tree_filter(sandbox.ignore_patterns, source.include_patterns).keeps
+            way_out = f"{own_folder}, or name the secret in `sandbox.ignore_patterns`"
+            yield ("template_sources", index, "path"), source.path, keeps, way_out
+    for index, setup in enumerate(sandbox.docker.setup):
+        if setup.files:
+            yield ("docker", "setup", index, "files"), setup.files, bool, own_folder
+    if sandbox.driver != "tempdir" and (dockerfile := sandbox.docker.dockerfile_path):
+        file = Path(pins.project.absolute(dockerfile))
+        if _COPIES_ALL.search(file.read_text(errors="replace")) and not file.with_name(".dockerignore").exists():
+            way_out = "move the Dockerfile, which copies its whole folder, into a folder of its own"
+            yield ("docker", "dockerfile_path"), os.path.dirname(dockerfile) or ".", bool, way_out
 
 
-def check_criteria(criteria: Placed, specs: Mapping[str, Any], own_type: Any, pins: Pins) -> Iterator[Problem]:
-    """What is wrong with a task's criteria under any variant."""
-    if not any(criterion.gating for _, criterion in criteria):
+def check_task(criteria: Placed, written: Mapping[str, Any], graded: bool, pins: Pins) -> Iterator[Problem]:
+    """What is wrong with a task under any variant. `written` is its file's mapping."""
+    agentless = isinstance(written.get("agent"), dict) and written["agent"].get("type") == "none"
+    prompt = written.get("initial_prompt") or ""
+    if agentless and prompt:
+        way_out = "remove the prompt, or choose a harness"
+        yield Problem("invalid-value", ("initial_prompt",), "`type: none` reads no prompt", way_out)
+    if "${row." in prompt and not written.get("dataset"):
+        yield unfilled(("initial_prompt",))
+    if graded and not criteria:
+        way_out = "add a criterion, or use `execute`, which does not grade"
+        yield Problem("nothing-gates", ("success_criteria",), "the task has no criteria", way_out)
+    elif not any(criterion.gating for _, criterion in criteria):
         way_out = "add a criterion whose `weight` is above 0"
         yield Problem("nothing-gates", ("success_criteria",), "no criterion can fail this task", way_out, "warning")
     for path, criterion in criteria:
         for warning in criterion.warnings():
             yield _said("weak-criterion", path, warning, "warning")
-        if criterion.needs_reference and not specs.get("reference"):
+        if criterion.needs_reference and not written.get("reference"):
             way_out = "add `reference: {directory: …}` to the task"
             yield Problem("missing-key", path, "this criterion needs a reference, and the task has none", way_out)
-        if criterion.suite_thresholds and not specs.get("dataset"):
+        if criterion.suite_thresholds and not written.get("dataset"):
             way_out = "add a `dataset`, or use `pass_threshold`"
             yield Problem("invalid-value", (*path, "suite_thresholds"), "`suite_thresholds` needs a dataset", way_out)
-        if criterion.needs_agent and own_type == "none":
+        if criterion.needs_agent and agentless:
             message = f"`{criterion.type}` looks at an agent's work, and `type: none` runs no agent"
             yield Problem("never-passes", path, message, "remove the criterion, or choose a harness")
         for judge in criterion.agents():
             yield from check_agent(judge, pins, (*path, "agent"))
 
 
-def check_cell(criteria: Placed, specs: Mapping[str, Any], steps: Sequence[Step], prompted: bool) -> Iterator[Problem]:
+def check_cell(
+    criteria: Placed, written: Mapping[str, Any], specs: Mapping[str, Any], prompted: bool
+) -> Iterator[Problem]:
     """What is wrong with a task under one variant."""
     agent: Agent = specs["agent"]
     limits: RunLimits = specs["run_limits"]
     simulation: Simulation | None = specs.get("simulation")
+    steps = written.get("steps") or ()
     dialog = bool(simulation and simulation.enabled)
     if not (prompted or steps or dialog or agent.type in IDLE):
         way_out = "add `initial_prompt`, `initial_prompt_file` or `steps`"
@@ -175,7 +205,7 @@ def check_cell(criteria: Placed, specs: Mapping[str, Any], steps: Sequence[Step]
     if dialog and steps:
         message = "a task cannot have both scripted `steps` and a simulated user"
         yield Problem("invalid-value", ("simulation", "enabled"), message, "keep one of the two")
-    if agent.type == "oracle" and not specs.get("reference"):
+    if agent.type == "oracle" and not written.get("reference"):
         yield Problem("missing-key", (), "`oracle` applies the reference, and the task has none", "add `reference`")
     if limits.stop_early is not False and (armed := [path for path, criterion in criteria if criterion.armed]):
         if dialog:
@@ -184,9 +214,13 @@ def check_cell(criteria: Placed, specs: Mapping[str, Any], steps: Sequence[Step]
         if not limits.stop_early_gate_threshold:
             at = ("run_limits", "stop_early_gate_threshold")
             yield Problem("invalid-value", at, "with a threshold of 0, any early stop would pass", "raise it")
-    if (specs["sandbox"].driver if "sandbox" in specs else "tempdir") == "tempdir":
-        yield from (_needs_docker(at, f"`{c.type}`") for at, c in criteria if c.type == "harbor_verifier")
-        yield from (_needs_docker(("steps", i, "setup"), "`setup`") for i, step in enumerate(steps) if step.setup)
+    if specs["sandbox"].driver == "tempdir":
+        for at, criterion in criteria:
+            if criterion.type == "harbor_verifier":
+                yield _needs_docker(at, "`harbor_verifier`")
+        for number, step in enumerate(steps):
+            if step.get("setup"):
+                yield _needs_docker(("steps", number, "setup"), "`setup`")
 
 
 def check_skills(criteria: Placed, arms: Sequence[Mapping[str, Any]], pins: Pins) -> Iterator[Problem]:
@@ -201,7 +235,7 @@ def check_skills(criteria: Placed, arms: Sequence[Mapping[str, Any]], pins: Pins
 
 
 def _in_workspace(skill: str, specs: Mapping[str, Any], pins: Pins) -> bool:
-    for source in (specs["sandbox"].template_sources if "sandbox" in specs else None) or ():
+    for source in specs["sandbox"].template_sources or ():
         if isinstance(source, TemplateDir):
             pattern = f"**/{glob.escape(skill)}/SKILL.md"
             if glob.glob(pattern, root_dir=pins.project.absolute(source.path), recursive=True, include_hidden=True):

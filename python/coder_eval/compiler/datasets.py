@@ -142,7 +142,8 @@ def substitute(value: Any, row: Row, locate: Locate, path: KeyPath = (), parent:
         return [substitute(item, row, locate, (*path, index)) for index, item in enumerate(value)]
     if not isinstance(value, str) or "${row." not in value:
         return value
-    key = str(path[-1]) if parent else ""
+    # Below these keys, the names are the author's own: a flag may be called `command`.
+    key = str(path[-1]) if parent and path[-2] not in ("flags", "hidden") and "expected" not in path[:-1] else ""
     try:
         pieces, texts = _cut(value, row)
         if key == "command":

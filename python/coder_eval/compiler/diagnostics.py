@@ -31,6 +31,9 @@ class Diagnostic:
     def position(self) -> Position | None:
         return self.place.position() if self.place else None
 
+    def __str__(self) -> str:
+        return _text(self)
+
 
 class CompileError(BadInput):
     """Every mistake that was found, and the warnings too."""

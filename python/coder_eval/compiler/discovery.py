@@ -3,27 +3,32 @@
 import glob
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
-from coder_eval.compiler.diagnostics import CompileError, Diagnostic, Diagnostics
+from coder_eval.compiler.diagnostics import CompileError, Diagnostic, Diagnostics, nearest
 from coder_eval.compiler.documents import Document, Place, shown
 from coder_eval.compiler.plugins import PARTS
 from coder_eval.compiler.project import expand, within
 from coder_eval.compiler.reading import read_document
-from coder_eval.compiler.slots import PLUGIN, map_paths
+from coder_eval.compiler.slots import GRANTS, PATHS, PLUGIN, map_paths, slot_tree
 from coder_eval.errors import BadInput
 
 _TASK_KEYS = {"task_id", "success_criteria", "initial_prompt", "initial_prompt_file"}
+_VERIFIER = "success_criteria.*.tests.*"
+_CONTENT = slot_tree({*PATHS, _VERIFIER, f"steps.*.{_VERIFIER}", "steps.*.setup.*.files"} - {*GRANTS})
+_HELPER = re.compile(r'TASK_DIR\}?"?/([\w./-]+)')
 _NEVER_SEARCHED = ("node_modules", "__pycache__")
 _GENERATED = ({"pyvenv.cfg"}, {"execution.json", "plan.json"}, {"run.json", "experiment.json"})
 """What marks a virtual environment or a run directory."""
 
 
-def real(path: str) -> str:
+def real(path: str, resolve: Callable[[str], str] = os.path.realpath) -> str:
     """The folder is resolved and the name is not, so that a linked file's paths start beside the link."""
-    return os.path.join(os.path.realpath(os.path.dirname(path) or "."), os.path.basename(path))
+    folder, name = os.path.split(path)
+    return os.path.join(resolve(folder or "."), name)
 
 
 def discover(
@@ -34,8 +39,9 @@ def discover(
 ) -> list[Document]:
     """Sorted by path. A file that is named is always a task; one that a search finds may be something else."""
     searched_from: dict[str, str | None] = {}
+    resolve = cache(os.path.realpath)
     for pattern, place in wanted:
-        if not (matches := dict(_matches(pattern))):
+        if not (matches := dict(_matches(pattern, resolve))):
             way_out = "name task files (`.yaml` or `.yml`), a glob, or a folder that holds some"
             diagnostics.error("no-tasks", f"no task file matches `{shown(pattern)}`", place, way_out)
         searched_from |= {path: top for path, top in matches.items() if searched_from.get(path, "") is not None}
@@ -56,20 +62,20 @@ def discover(
     return tasks
 
 
-def _matches(pattern: str) -> Iterator[tuple[str, str | None]]:
+def _matches(pattern: str, resolve: Callable[[str], str]) -> Iterator[tuple[str, str | None]]:
     """Each candidate, and the folder that the search for it started in."""
     if os.path.isdir(pattern):
         top = os.path.realpath(pattern)
         yield from ((path, top) for path in _walk(top, set()))
     elif os.path.lexists(pattern):
-        yield real(pattern), None
+        yield real(pattern, resolve), None
     else:
         top = os.path.realpath(os.path.dirname(re.split(r"[*?[]", pattern)[0]) or ".")
         for match in glob.glob(pattern, recursive=True):
             if os.path.isdir(match):
                 yield from ((path, top) for path in _walk(os.path.realpath(match), set()))
             elif _is_yaml(match):
-                yield real(match), top
+                yield real(match, resolve), top
 
 
 def _is_yaml(name: str) -> bool:
@@ -115,7 +121,7 @@ def _is_task(document: Document, *, named: bool, diagnostics: Diagnostics) -> bo
         if named:
             diagnostics.error("not-a-task", "this is an experiment, not a task", Place(document), "pass it with `-e`")
         return False
-    if not named and not keys & _TASK_KEYS:
+    if not (named or keys & _TASK_KEYS or nearest("task_id", keys) or "task_id:" in document.text):
         message = "this file has no `task_id`, prompt or criteria, and is passed over"
         diagnostics.warn("not-a-task", message, Place(document), "move it into a template, or out of the folder")
         return False
@@ -123,7 +129,7 @@ def _is_task(document: Document, *, named: bool, diagnostics: Diagnostics) -> bo
 
 
 def _inputs(documents: Sequence[Document], env: Mapping[str, str]) -> set[str]:
-    """The templates, references and plugins that these files name: YAML in them is content."""
+    """The templates, references, plugins and helpers that these files name: YAML in them is content."""
     named: set[tuple[str, str, str]] = set()
     for document in documents:
         folder = os.path.dirname(document.path)
@@ -133,14 +139,15 @@ def _inputs(documents: Sequence[Document], env: Mapping[str, str]) -> set[str]:
             return text
 
         for layer in _layers_in(document.data):
-            map_paths(layer, note)
+            map_paths(layer, note, _CONTENT)
+        named.update(("helper", text, folder) for text in _HELPER.findall(document.text))
     inputs: set[str] = set()
     for slot, text, folder in named:
         with suppress(ValueError):
             path = os.path.realpath(os.path.join(folder, expand(text, env)))
             path = os.path.dirname(path) if slot.endswith("dockerfile_path") else path
             parts = [f"{path}/{part}" for part in PARTS] if slot == PLUGIN else [path]
-            inputs.update(part for part in parts if not within(folder, part) and not slot.endswith("able.*"))
+            inputs.update(part for part in parts if not within(folder, part))
     return inputs
 
 

@@ -62,7 +62,8 @@ class Document:
                 break
             key, span, value = value[part]
         if key == span and isinstance(value, dict) and value:
-            key = min(child[0] for child in value.values())
+            line, column, *_ = min(child[0] for child in value.values())
+            return self.at(line, column, len(self._lines[line - 1]) + 1 - column)
         scalar = value is not None and not isinstance(value, dict | list) and span[0] == span[2] == key[0]
         line, column, end_line, end_column = span if scalar and not on_key else key
         return self.at(line, column, end_column - column if end_line == line else 1)

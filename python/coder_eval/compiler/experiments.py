@@ -18,11 +18,12 @@ from coder_eval.compiler.specs import Choice, Defaults, ExperimentFile, Id, Muta
 from coder_eval.compiler.validation import unknown_type, validate
 from coder_eval.harnesses import HARNESSES
 from coder_eval.plan import Variant
+from coder_eval.task import CLEAN_UP
 
 MAX_VARIANTS = 1_000
 BUILT_IN = parse_document(
     "the built-in experiment",
-    """\
+    f"""\
 experiment_id: default
 defaults:
   agent:
@@ -35,8 +36,10 @@ defaults:
     max_turns: 100
     task_timeout: 600
     turn_timeout: 300
+  sandbox:
+    driver: tempdir
   post_run:
-    - command: rm -rf node_modules .npm-prefix
+    - command: {CLEAN_UP}
 variants:
   - variant_id: default
 """,
@@ -93,6 +96,12 @@ class Experiment:
     spec: ExperimentFile
     defaults: list[Layer]
     arms: list[Arm]
+
+    @property
+    def rate_card(self) -> dict[str, Any]:
+        return {
+            name: rate.model_dump(mode="json", exclude_unset=True) for name, rate in sorted(self.spec.prices.items())
+        }
 
 
 def load_experiment(document: Document, diagnostics: Diagnostics) -> Experiment:

@@ -4,38 +4,66 @@ The agent's covers all that the agent can see or be limited by, and any grading 
 A key that is not named here is the agent's, which is the safe side: a change reruns.
 """
 
+from collections.abc import Mapping
+from hashlib import blake2b
 from typing import Any
 
-_GRADING = ("success_criteria", "reference", "post_run", "checker_context", "expected_commands")
+import orjson
+from attrs import Factory, define
+
+from coder_eval.compiler.checks import Placed
+
+_GRADING = ("reference", "post_run", "checker_context", "expected_commands")
 _GRADING_KEYS = {
     "agent": ("ignore_patterns",),
     "run_limits": ("expected_turns", "expected_tool_calls"),
     "sandbox": ("grading",),
 }
-REPORTED_ONLY = {"description", "suite_thresholds"}
-EARLY_STOP_KEYS = ("stop_early", "stop_early_gate_threshold")
+_REPORTED_ONLY = {"description", "suite_thresholds"}
+
+
+@define(eq=False)
+class Bundle:
+    """What some of a task's values add to its cell."""
+
+    task: Mapping[str, int] = Factory(dict)
+    inputs: tuple[int, ...] = ()
+    seen: bytes = b""
+    """Digests of what the agent meets."""
+    graded: bytes = b""
+    """Digests of what only grading does."""
+
+    def __add__(self, other: "Bundle") -> "Bundle":
+        if other is NOTHING:
+            return self
+        task = {**self.task, **other.task}
+        return Bundle(task, self.inputs + other.inputs, self.seen + other.seen, self.graded + other.graded)
+
+
+NOTHING = Bundle()
+
+
+def digest(text: bytes) -> bytes:
+    return blake2b(text, digest_size=16).digest()
 
 
 def split(name: str, spec: Any, data: Any) -> tuple[Any, Any]:
-    """What the agent meets, and what only grading does. `data` is the spec with its defaults, and is used up."""
+    """What the agent meets of a block, and what only grading does. `data` is its dump with defaults, and is used up."""
     if not data:
         return None, None
     if name == "success_criteria":
-        criteria = _checks(spec, data)
-        return None, criteria
+        return None, _checks(spec, data)
     if name in _GRADING:
         return None, data
-    if name == "steps":
-        return [
-            d | {"success_criteria": _checks(s.success_criteria, d["success_criteria"])}
-            for s, d in zip(spec, data, strict=True)
-        ], None
     if name == "simulation":
         return (data | {"n_trials": None} if spec.enabled else None), None
     graded = {key: data.pop(key) for key in _GRADING_KEYS.get(name, ())}
-    if name == "run_limits":
-        data |= dict.fromkeys(EARLY_STOP_KEYS)
-    if name == "sandbox":
+    if name == "steps":
+        for step, keys in zip(spec, data, strict=True):
+            _checks(step.success_criteria, keys["success_criteria"])
+    elif name == "run_limits":
+        del data["stop_early"], data["stop_early_gate_threshold"]
+    elif name == "sandbox":
         graded["timeout"] = data["limits"].pop("timeout")
         data["docker"] = None if spec.driver == "tempdir" else data["docker"]
         # A commit names its content, wherever it is fetched from.
@@ -45,5 +73,24 @@ def split(name: str, spec: Any, data: Any) -> tuple[Any, Any]:
 
 def _checks(criteria: Any, data: list[dict[str, Any]]) -> list[dict[str, Any]]:
     for criterion, keys in zip(criteria, data, strict=True):
-        keys.update(dict.fromkeys(REPORTED_ONLY), pass_threshold=criterion.threshold)
+        keys.update(dict.fromkeys(_REPORTED_ONLY), pass_threshold=criterion.threshold)
     return data
+
+
+def fingerprints(
+    bundle: Bundle, prompt: str | None, description: str, specs: Mapping[str, Any], criteria: Placed, reference: bytes
+) -> tuple[str, str]:
+    limits, dialog = specs["run_limits"], specs.get("simulation")
+    steering: list[Any] = [prompt]
+    if limits.stop_early is not False and (armed := [criterion for _, criterion in criteria if criterion.armed]):
+        steering.append(limits.stop_early_gate_threshold)
+        steering += [criterion.model_dump(mode="json", exclude=_REPORTED_ONLY) for criterion in armed]
+    if dialog and dialog.enabled:
+        steering += [description, dialog.stop_on_criteria_pass and bundle.graded.hex()]
+    if criteria and criteria[0][0][0] == "steps":
+        judges = specs.get("checker_context")
+        steering += [reference.hex(), judges and judges.model_dump(mode="json")]
+    elif specs["agent"].type == "oracle":
+        steering.append(reference.hex())
+    seen = bundle.seen + orjson.dumps(steering, option=orjson.OPT_SORT_KEYS)
+    return digest(seen).hex(), digest(bundle.graded).hex()

@@ -1,17 +1,17 @@
 """The compiler's steps, in order."""
 
-import gc
 import os
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
 from attrs import evolve
 
+from coder_eval.compiler.blocks import Blocks
 from coder_eval.compiler.cells import Crossing
+from coder_eval.compiler.checks import unfilled
 from coder_eval.compiler.diagnostics import Diagnostic, Diagnostics, suggest
 from coder_eval.compiler.discovery import discover, real
 from coder_eval.compiler.documents import Document, KeyPath, Place
@@ -24,7 +24,7 @@ from coder_eval.compiler.reading import read_document
 from coder_eval.compiler.request import Request, command_line
 from coder_eval.compiler.slots import anchored
 from coder_eval.compiler.tasks import TaskFile, is_parked, read_header
-from coder_eval.plan import Cell, Plan, Skipped
+from coder_eval.plan import Cell, Plan, Skipped, no_collections
 
 
 class Compiled(NamedTuple):
@@ -32,19 +32,7 @@ class Compiled(NamedTuple):
     warnings: tuple[Diagnostic, ...]
 
 
-@contextmanager
-def _no_collections() -> Iterator[None]:
-    """Compiling makes many objects that stay and almost no cycles, so the collector would only waste time."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
-@_no_collections()
+@no_collections()
 def compile_plan(request: Request) -> Compiled:
     """Raises `CompileError` with every mistake that it can find."""
     diagnostics = Diagnostics()
@@ -56,10 +44,11 @@ def compile_plan(request: Request) -> Compiled:
     pins = Pins(project := Project(find_root(documents, source, request.env), request.env))
     experiment = _anchor(experiment, os.path.dirname(source.path) if source else project.root, project)
     seed = experiment.spec.seed if request.seed is None else request.seed
-    crossing = Crossing(experiment, _anchor_layers(cli, os.getcwd(), project), request, seed, pins, diagnostics)
+    blocks = Blocks(pins, diagnostics)
+    crossing = Crossing(experiment, _anchor_layers(cli, os.getcwd(), project), request, seed, blocks)
     for layer in experiment.defaults:
         if layer.only_for and layer.place.document is not BUILT_IN:
-            crossing.blocks.check_alone("agent", layer)
+            blocks.check_alone("agent", layer)
     files, skipped = _select(documents, request, pins, diagnostics)
     cells: list[Cell] = []
     for file in files:
@@ -82,9 +71,9 @@ def compile_plan(request: Request) -> Compiled:
         cells=tuple(cells),
         trials=trials,
         inputs=tuple(pins.inputs),
-        values=tuple(crossing.blocks.values.items),
+        values=tuple(blocks.values.items),
         skipped=tuple(skipped),
-        prices=crossing.rate_card,
+        prices=experiment.rate_card,
     )
     return Compiled(plan, warnings)
 
@@ -177,6 +166,9 @@ def _check_experiment(experiment: Experiment, crossing: Crossing, cells: list[Ce
     first: dict[tuple[str, ...], str] = {}
     for arm in experiment.arms:
         name = arm.variant.variant_id
+        if "${row." in f"{arm.prompt}{[mutation.apply('') for mutation, _ in arm.mutations]}":
+            problem = unfilled(())
+            diagnostics.warn(problem.code, problem.message, arm.place, problem.help)
         if (twin := first.setdefault(tuple(fingerprints[name]), name)) != name:
             message = f"variants `{twin}` and `{name}` are identical on every task"
             way_out = "see `coder-eval explain`; a flag beats a variant. Keep both only to measure noise"

@@ -43,12 +43,30 @@ def inspect_plugin(path: str) -> Contents:
     texts = [*skills.values(), *(_read(file) for file in settings if file.is_file())]
     named = [own for text in texts for own in _OWN_FILE.findall(text)] + [p for ps in declared.values() for p in ps]
     parts = {os.path.normpath(part) for part in (*PARTS, *named)}
+    parts = {part for part in parts if part.split("/")[0] not in (".", "..", "")}
     names = {file.parent.name for file in skills} | {m[1] for text in skills.values() if (m := _SKILL_NAME.match(text))}
     return Contents(
-        tuple(sorted(part for part in parts if part.split("/")[0] not in (".", "..", ""))),
+        tuple(sorted(_with_link_targets(folder.resolve(), parts))),
         frozenset(names),
         tuple(part for part in _BEYOND_SKILLS if (folder / part).exists()),
     )
+
+
+def _with_link_targets(folder: Path, parts: set[str]) -> set[str]:
+    """A trial gets a copy of the parts, in which each link must still lead somewhere."""
+    pending = [folder / part for part in parts]
+    while pending:
+        if (path := pending.pop()).is_symlink():
+            target = Path(os.path.normpath(path.parent / path.readlink()))
+            if path.readlink().is_absolute() or folder not in target.parents:
+                way_out = "replace it with a copy, or with a relative link to a part of the plugin"
+                raise Mistake("invalid-plugin", f"the link `{shown(str(path))}` leads out of the plugin", way_out)
+            if (part := str(target.relative_to(folder))) not in parts:
+                parts.add(part)
+                pending.append(target)
+        elif path.is_dir() and path.name not in (".venv", ".git"):
+            pending += path.iterdir()
+    return parts
 
 
 def _read(file: Path) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import PurePath
 
+from coder_eval.compiler.diagnostics import CompileError, Diagnostic
 from coder_eval.compiler.documents import Document, shown
 from coder_eval.spec.base import Mistake
 
@@ -44,6 +45,9 @@ def find_root(tasks: Iterable[Document], experiment: Document | None, env: Mappi
         folders.add(folder := os.path.dirname(task.path))
         wanted.update(os.path.normpath(folder + climb) for climb in _CLIMB.findall(task.text))
     root = os.path.commonpath(folders)
+    if root not in folders and within(shared[0], root):
+        message = f"the tasks have no folder in common below `{root}`, all of which their graders could then read"
+        raise CompileError(Diagnostic("scattered-tasks", message, None, "put them in one project, or run them apart"))
     above = [folder for folder in (root, *map(str, PurePath(root).parents)) if narrow(folder)]
     repositories = [folder for folder in above if os.path.exists(f"{folder}/.git")]
     homes = [os.path.dirname(folder) for folder in above if folder.endswith("/tasks")]
@@ -59,10 +63,11 @@ class Project:
         self.env = env
         self._prefix = root.rstrip("/") + "/"
         self._anchored: set[str] = set()
+        self.absolute = cache(self._absolute)
         self.anchor = cache(self._anchor)
         self.existing = cache(self._existing)
 
-    def absolute(self, path: str) -> str:
+    def _absolute(self, path: str) -> str:
         return os.path.normpath(os.path.join(self.root, os.path.expanduser(path)))
 
     def relative(self, path: str) -> str:

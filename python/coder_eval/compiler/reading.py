@@ -1,6 +1,7 @@
 """Turns files into text and documents."""
 
 import os
+import re
 import stat
 
 from coder_eval import _core
@@ -9,6 +10,13 @@ from coder_eval.compiler.documents import Document, Place, shown
 
 MAX_FILE_MB = 32
 MAX_DATASET_MB = 512
+_MAX_REPAIRS = 200
+_LOOSE = ("invalid indentation", "invalid indentation in flow construct")
+_WAYS_OUT = {
+    "mapping values are not allowed in this context": "put text that holds `: ` in quotes, or correct the indentation",
+    "invalid indentation in quoted scalar": "close the quote that opens here",
+}
+_QUOTED = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^']|'')*+'""", re.S)
 
 
 def read_text(path: str, named_at: Place | None = None, limit_mb: int = MAX_FILE_MB) -> str:
@@ -33,17 +41,36 @@ def read_text(path: str, named_at: Place | None = None, limit_mb: int = MAX_FILE
 
 
 def parse_document(path: str, text: str) -> Document:
-    document = Document(path, text)
-    try:
-        document.data = _core.parse_yaml(text)
-    except ValueError as error:
-        message, line, column = error.args
-        if message.startswith("duplicate key"):
-            code, way_out = "duplicate-key", "keep one of the two"
-        else:
-            code, way_out = "invalid-yaml", "indent with spaces, close quotes and brackets, and quote text with `: `"
-        raise CompileError(Diagnostic(code, message, Place(document, point=(line, column)), way_out)) from None
-    return document
+    errors: list[tuple[str, int, int]] = []
+    attempt: str | None = text
+    while attempt is not None and len(errors) <= _MAX_REPAIRS:
+        try:
+            return Document(path, attempt, _core.parse_yaml(attempt))
+        except ValueError as error:
+            errors.append(error.args)
+            attempt = _with_spacing(attempt, *error.args)
+    message, line, column = errors[-1]
+    if message.startswith("duplicate key"):
+        code, way_out = "duplicate-key", "keep one of the two"
+    elif " more than " in message:
+        code, way_out = "too-large", "write the file out more plainly, or split it"
+    else:
+        # An unclosed quote or bracket looks like loose spacing, and is best shown where it first did.
+        message, line, column = errors[0]
+        message, _, way_out = message.partition("; ")
+        code, way_out = "invalid-yaml", way_out or _WAYS_OUT.get(message, "indent with spaces, and close each bracket")
+    raise CompileError(Diagnostic(code, message, Place(Document(path, text), point=(line, column)), way_out))
+
+
+def _with_spacing(text: str, message: str, line: int, column: int) -> str | None:
+    """Adds spaces that mean nothing. YAML asks for them, but PyYAML does not, so existing files lack them."""
+    rest = text.split("\n", line - 1)[-1][column - 1 :]
+    before = text[: len(text) - len(rest)]
+    if message in _LOOSE or message.startswith("comments must be separated"):
+        return f"{before}  {rest}"
+    if message == "invalid indentation in quoted scalar" and (quoted := _QUOTED.match(rest)):
+        return before + quoted[0].replace("\n", "\n" + " " * column) + rest[quoted.end() :]
+    return None
 
 
 def read_document(path: str, named_at: Place | None = None) -> Document:

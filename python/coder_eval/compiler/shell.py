@@ -10,11 +10,13 @@ from attrs import frozen
 
 Context = Literal["bare", "single", "double", "heredoc", "literal heredoc", "arithmetic", "comment"]
 
+_QUOTED = {"bare": "'{}'", "single": "{}", "double": "\"'{}'\""}
+_REFERENCES = {"bare": '"{}"', "single": "'\"{}\"'", "double": "{}", "heredoc": "{}"}
 _GAP = "\0"
 _PLAIN = re.compile(r"[A-Za-z0-9_./@%+-]+")
 _HEREDOC = re.compile(r"""<<(?!<)(-?)[ \t]*((?:[^\s;&|<>()'"\0]|'[^'\0]*'|"[^"\0]*")+)""")
 _OPENERS = (("$((", "))"), ("$(", ")"), ("${", "}"), ("`", "`"))
-_RUNS_TEXT = re.compile(r"(?:\b\w*sh\s+(?:-\w+\s+)*-\w*c|\beval)\s+$")
+_RUNS_TEXT = re.compile(r"(?:\b(?:[akz]|[bd]a)?sh\s+(?:-\w+\s+)*-\w*c|(?:^|[;&|(\n]|\bthen|\bdo)\s*(eval))\s+\Z")
 
 
 @frozen
@@ -30,28 +32,13 @@ class Gap:
 def fill(pieces: Sequence[str], values: Sequence[str]) -> str:
     """`pieces` surround the `values`. Raises `ValueError` for a value that no quoting can keep literal there."""
     assignments, text = "", ""
-    for number, (piece, gap, value) in enumerate(zip(pieces, _gaps(tuple(pieces)), values, strict=False)):
-        text += piece if gap.context in ("single", "literal heredoc") else _closed(piece)
-        if "\0" in value:
-            raise ValueError("a command cannot hold a NUL character; remove it from the row")
-        if gap.context == "arithmetic" and not re.fullmatch(r"-?\d+", value):
-            raise ValueError("only a whole number can go inside `$(( ))`; move the placeholder out of it")
-        if gap.context == "literal heredoc":
-            text += value
-            if gap.delimiter in map(
-                str.strip,
-                (text[text.rfind("\n", 0, -len(value) or None) + 1 :] + pieces[number + 1].partition("\n")[0]).split(
-                    "\n"
-                ),
-            ):
-                raise ValueError(f"the value has a line `{gap.delimiter}`; end the here-document with another word")
-        elif gap.context == "comment":
+    for number, (gap, value) in enumerate(zip(_gaps(tuple(pieces)), values, strict=True)):
+        text += pieces[number] if gap.context in ("single", "literal heredoc") else _closed(pieces[number])
+        _refuse_code(value, gap, text, pieces[number + 1])
+        if gap.context == "comment":
             text += re.sub(r"[^\w .-]", " ", value)
-        elif gap.context == "arithmetic" or (_PLAIN.fullmatch(value) and _inert(text, value, gap)):
+        elif gap.context in ("arithmetic", "literal heredoc") or (_PLAIN.fullmatch(value) and _inert(text, gap)):
             text += value
-        elif gap.parsed_again:
-            way_out = "pass it as an argument, as in `sh -c 'echo \"$1\"' _ ${row.x}`, or write `|raw` to run it"
-            raise ValueError(f"`sh -c` or `eval` would run this value as code; {way_out}")
         elif gap.nested:
             # A variable's value is never read as code, even if the context was misjudged.
             assignments += f"row_value_{number}={shlex.quote(value)}; "
@@ -61,11 +48,21 @@ def fill(pieces: Sequence[str], values: Sequence[str]) -> str:
     return assignments + text + pieces[-1]
 
 
-_QUOTED = {"bare": "'{}'", "single": "{}", "double": "\"'{}'\""}
-_REFERENCES = {"bare": '"{}"', "single": "'\"{}\"'", "double": "{}", "heredoc": "{}"}
+def _refuse_code(value: str, gap: Gap, before: str, after: str) -> None:
+    if "\0" in value:
+        raise ValueError("a command cannot hold a NUL character; remove it from the row")
+    if gap.context == "arithmetic" and not re.fullmatch(r"-?\d+", value):
+        raise ValueError("only a whole number can go inside `$(( ))`; move the placeholder out of it")
+    if gap.context == "literal heredoc":
+        lines = before.rpartition("\n")[2] + value + after.partition("\n")[0]
+        if gap.delimiter in map(str.strip, lines.split("\n")):
+            raise ValueError(f"the value has a line `{gap.delimiter}`; end the here-document with another word")
+    if gap.parsed_again and not _PLAIN.fullmatch(value):
+        way_out = "pass it as an argument, as in `sh -c 'echo \"$1\"' _ ${row.x}`, or write `|raw` to run it"
+        raise ValueError(f"`sh -c` or `eval` would run this value as code; {way_out}")
 
 
-def _inert(before: str, value: str, gap: Gap) -> bool:
+def _inert(before: str, gap: Gap) -> bool:
     """A plain word needs no quotes, unless it would lengthen a variable's name or end a here-document."""
     return gap.context != "heredoc" and (gap.context == "single" or not re.search(r"[$~]\w*\Z", before[-200:]))
 
@@ -90,7 +87,8 @@ class _Scanner:
     def __init__(self, text: str) -> None:
         self.text, self.at = text, 0
         self.open: list[str] = []
-        self.scripts: list[int] = []
+        self.script: tuple[int, str] | None = None
+        """Where the argument of an `sh -c` or an `eval` ends: at this depth, at one of these characters."""
         self.heredocs: list[tuple[str, bool]] = []
         self.nested = False
         self.gaps: list[Gap] = []
@@ -108,10 +106,10 @@ class _Scanner:
     def _step(self) -> None:
         inside = self.open[-1] if self.open else ""
         if self._take(_GAP):
-            self.gaps.append(Gap(self._context(), self.nested, parsed_again=bool(self.scripts)))
+            self.gaps.append(Gap(self._context(), self.nested, parsed_again=bool(self.script)))
         elif inside and self._take(inside):
             self.open.pop()
-            self.scripts = [depth for depth in self.scripts if depth < len(self.open)]
+            self.script = self.script if self.script and self.script[0] <= len(self.open) else None
         elif inside == "'":
             self.at += 1
         elif self._take("\\"):
@@ -137,8 +135,11 @@ class _Scanner:
             self.at, self.nested = heredoc.end(), True
             return
         self.at += 1
+        if self.script and self.script[0] == len(self.open) and character in self.script[1]:
+            self.script = None
+        if not self.script and character == " " and (runner := _RUNS_TEXT.search(before + character)):
+            self.script = len(self.open), ";&|\n" if runner[1] else ";&|\n \t"
         if character in "'\"":
-            self.scripts += [len(self.open)] if _RUNS_TEXT.search(before) else []
             self.nested |= before.endswith("$")
             self.open.append(character)
         elif character == "(" and inside:

@@ -1,6 +1,6 @@
 """The keys that hold paths. Each layer's paths start at its own file, so they are anchored before the merge."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import PurePath
 from typing import Any
@@ -10,16 +10,14 @@ from coder_eval.compiler.project import Project, within
 
 PLUGIN = "agent.plugins.*.path"
 _GIT_URL = "sandbox.template_sources.*.url"
+GRANTS = ("sandbox.readable.*", "sandbox.writable.*", "sandbox.grading.readable.*", "sandbox.grading.writable.*")
 PATHS = (
     PLUGIN,
     "agent.system_prompt_file",
     "agent.claude_settings",
     "sandbox.template_sources.*.path",
     _GIT_URL,
-    "sandbox.readable.*",
-    "sandbox.writable.*",
-    "sandbox.grading.readable.*",
-    "sandbox.grading.writable.*",
+    *GRANTS,
     "sandbox.docker.dockerfile_path",
     "sandbox.docker.setup.*.files",
     "reference.directory",
@@ -28,9 +26,9 @@ PATHS = (
 _ALIASES = {"additional_ignore_patterns": "ignore_patterns"}
 
 
-def _tree() -> dict[str, Any]:
+def slot_tree(slots: Iterable[str]) -> dict[str, Any]:
     tree: dict[str, Any] = {}
-    for slot in PATHS:
+    for slot in slots:
         *parents, last = slot.split(".")
         branch = tree
         for key in parents:
@@ -39,7 +37,7 @@ def _tree() -> dict[str, Any]:
     return tree
 
 
-_TREE = _tree()
+_TREE = slot_tree(PATHS)
 
 
 def map_paths(value: Any, change: Callable[[str, str], str], slots: Any = _TREE) -> Any:

@@ -6,11 +6,12 @@ from typing import Any
 
 from attrs import evolve, frozen
 
-from coder_eval.compiler.blocks import Block, Blocks, blaming
+from coder_eval.compiler.blocks import Block, Blocks, blaming, bundle_of
 from coder_eval.compiler.checks import Placed
 from coder_eval.compiler.datasets import Row, choose, read_rows, substitute
 from coder_eval.compiler.diagnostics import CompileError, Diagnostic, Diagnostics, nearest
 from coder_eval.compiler.documents import Document, KeyPath, Place
+from coder_eval.compiler.fingerprints import Bundle
 from coder_eval.compiler.layers import BLOCKS, Layer
 from coder_eval.compiler.pins import Pins
 from coder_eval.compiler.reading import read_prompt
@@ -43,9 +44,13 @@ class TaskFile:
 class Content:
     """What one row, or a task without a dataset, asks and checks."""
 
+    row_id: str | None
     prompt: str | None
-    blocks: Mapping[str, Block]
+    bundle: Bundle
     criteria: Placed
+    """Those of the steps first."""
+    reference: bytes
+    """Its digest, if there is one."""
 
 
 def is_parked(document: Document) -> bool:
@@ -72,9 +77,14 @@ def read_header(document: Document, pins: Pins, diagnostics: Diagnostics) -> Tas
     return TaskFile(header, layer, pins.project.relative(document.path), folder)
 
 
-def own_blocks(file: TaskFile, blocks: Blocks, root: str) -> dict[str, Block]:
-    written = {name: file.layer.values[name] for name in OWN if file.layer.values.get(name) is not None}
-    return {name: blocks.build(name, data, file.locate((name,)).at, root) for name, data in written.items()}
+def own_blocks(file: TaskFile, blocks: Blocks) -> dict[str, Block]:
+    """The valid ones. Their paths are anchored already."""
+    built = {}
+    for name in OWN:
+        if (data := file.layer.values.get(name)) is not None:
+            with blocks.diagnostics.collecting():
+                built[name] = blocks.build(name, data, file.locate((name,)).at, blocks.pins.project.root)
+    return built
 
 
 def read_rows_of(file: TaskFile, pins: Pins, request: Request, seed: int) -> tuple[dict[str, Row], tuple[int, ...]]:
@@ -102,26 +112,28 @@ def task_prompt(file: TaskFile) -> str | None:
     return read_prompt(os.path.join(file.folder, header.initial_prompt_file), place)
 
 
-def content(file: TaskFile, prompt: str | None, row: Row | None, blocks: Blocks) -> Content:
+def content(
+    file: TaskFile, prompt: str | None, row_id: str | None, row: Row | None, own: Mapping[str, Block], blocks: Blocks
+) -> Content:
     values = file.layer.values
     if "success_criteria" not in values and not values.get("steps"):
         way_out = "add `success_criteria`, a list of checks"
         raise CompileError(Diagnostic("missing-key", "`success_criteria` is missing", file.locate(()), way_out))
     written: dict[str, Any] = {"success_criteria": []} | {name: values[name] for name in PER_ROW if name in values}
-    if row:
-        key = "initial_prompt_file" if file.header.initial_prompt_file else "initial_prompt"
-        prompt = substitute(prompt, row, lambda _: file.locate((key,)))
-        written = substitute(written, row, file.locate)
-    built = {name: blocks.build(name, data, file.locate((name,)).at, file.folder) for name, data in written.items()}
-    return Content(prompt, built, list(_criteria(built)))
+    try:
+        if row:
+            key = "initial_prompt_file" if file.header.initial_prompt_file else "initial_prompt"
+            prompt = substitute(prompt, row, lambda _: file.locate((key,)))
+            written = substitute(written, row, file.locate)
+        built = {name: blocks.build(name, data, file.locate((name,)).at, file.folder) for name, data in written.items()}
+    except CompileError as error:
+        note = f"in row `{row_id}`, at {row.place.position()}" if row else None
+        raise CompileError(*(evolve(found, note=note or found.note) for found in error.diagnostics)) from None
+    reference = own["reference"].bundle.graded if "reference" in own else b""
+    return Content(row_id, prompt, bundle_of(built), list(_criteria(built)), reference)
 
 
 def _criteria(built: Mapping[str, Block]) -> Iterator[Any]:
     for number, step in enumerate(built["steps"].spec if "steps" in built else ()):
         yield from ((("steps", number, "success_criteria", i), c) for i, c in enumerate(step.success_criteria))
     yield from ((("success_criteria", i), criterion) for i, criterion in enumerate(built["success_criteria"].spec))
-
-
-def in_row(error: CompileError, row_id: str, row: Row) -> CompileError:
-    note = f"in row `{row_id}`, at {row.place.position()}"
-    return CompileError(*(evolve(found, note=note) for found in error.diagnostics))

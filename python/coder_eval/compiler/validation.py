@@ -30,7 +30,12 @@ _EXPECTED = {
     "dict": "a mapping",
     "model": "a mapping",
 }
-_HOW_TO_WRITE = {"text": "put the value in quotes", "a list": "write `[a, b]`, or one `- item` on each line"}
+_HOW_TO_WRITE = {
+    "text": "put the value in quotes",
+    "a mapping": "write `key: value` pairs",
+    "a list": "write `[a, b]`, or one `- item` on each line",
+}
+_BOUNDS = {"ge": "of at least {}", "gt": "above {}", "le": "of at most {}", "lt": "below {}"}
 _VENDOR_ONLY = ("delegate", "system_one_judge")
 _MISPLACED = {"by_type": "`by_type` belongs in an experiment's `defaults.agent`"}
 
@@ -139,7 +144,7 @@ def unknown_type(name: object, known: list[str], place: Place, group: str = "") 
     return Diagnostic("unknown-type", f"unknown type `{name}`", place, suggest(name, known))
 
 
-def mistaken(error: ValueError, place: Place, code: str = "invalid-value") -> Diagnostic:
+def mistaken(error: Exception, place: Place, code: str = "invalid-value") -> Diagnostic:
     """Validators write their messages as "cause; way out"."""
     message, _, way_out = str(error).partition("; ")
     return Diagnostic(
@@ -182,6 +187,7 @@ def _rule(error: ErrorDetails) -> tuple[str, str]:
     if kind.endswith(("_type", "_parsing", "_from_float")) and (expected := _EXPECTED.get(kind.partition("_")[0])):
         way_out = _HOW_TO_WRITE.get(expected) if value is not None else None
         return f"must be {expected}, not {written}", way_out or f"write {expected}"
-    rule = error["msg"].partition(" should ")[2].replace("greater than or equal to", "at least")
-    rule = rule.replace("less than or equal to", "at most").removesuffix(" after validation").partition(", not")[0]
+    if bound := next((words.format(context[key]) for key, words in _BOUNDS.items() if key in context), None):
+        return f"cannot be {written}", f"write a number {bound}"
+    rule = error["msg"].partition(" should ")[2].removesuffix(" after validation").partition(", not")[0]
     return (f"must {rule}, not {written}" if rule else f"is not valid: {error['msg']}"), "correct the value"

@@ -5,7 +5,7 @@ from functools import cached_property
 from pkgutil import resolve_name
 from typing import Any, Generic, TypeVar, cast
 
-from pydantic import BaseModel, BeforeValidator, ValidationInfo
+from pydantic import BaseModel, ValidationInfo, ValidatorFunctionWrapHandler, WrapValidator
 from pydantic_core import PydanticCustomError
 
 T = TypeVar("T")
@@ -36,16 +36,16 @@ class Kinds(Generic[T]):
             self._loaded[name] = resolve_name(self.built_in.get(name) or self._from_plugins[name])
         return self._loaded[name]
 
-    def validator(self) -> BeforeValidator:
+    def validator(self) -> WrapValidator:
         """Validates a mapping as the class that its `type` names."""
 
-        def choose(value: Any, info: ValidationInfo) -> Any:
+        def choose(value: Any, as_base: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Any:
             if not isinstance(value, dict):
-                return value
+                return as_base(value)
             name = value.get("type")
             if not isinstance(name, str) or name not in self:
                 context = {"group": self.group, "name": name, "known": self.names()}
                 raise PydanticCustomError("unknown_kind", "unknown type `{name}`", context)
             return cast(BaseModel, self[name]).model_validate(value, context=info.context)
 
-        return BeforeValidator(choose)
+        return WrapValidator(choose)

@@ -1,0 +1,164 @@
+"""A row's value stays text, wherever it is put."""
+
+import json
+import re
+import subprocess
+
+import pytest
+from hypothesis import HealthCheck, example, given, settings
+from hypothesis import strategies as st
+
+from tests.project import exists, succeeds
+
+AWKWARD = st.lists(
+    st.sampled_from(
+        [*"'\"\\$`;&|<>(){}#*~ \n!é=-a1", "$(touch ran)", "`touch ran`", "; touch ran;", "$HOME", "${row.x}"]
+    ),
+    max_size=5,
+).map("".join)
+# Each prints `[`, the value and `]`.
+SCRIPTS = [
+    "printf '[%s]' ${row.x}",
+    "printf %s [${row.x}']'",
+    "printf %s '[${row.x}]'",
+    'printf %s "[${row.x}]"',
+    'e=; printf %s "[$e${row.x}]"',
+    "printf %s \"$(printf '[%s]' ${row.x})\"",
+    'printf %s "$(printf %s "[${row.x}]")"',
+    "printf %s \"$(printf %s '[${row.x}]')\"",
+    'printf %s "$( (true); printf %s "[${row.x}]")"',
+    "v=`printf '[%s]' ${row.x}`; printf %s \"$v\"",
+    'printf %s "${unset:-[${row.x}]}"',
+    "# it's ${row.x}\nprintf '[%s]' ${row.x}",
+    ": \\' \"it's \\\"\" $((1 << 2)); printf '[%s]' ${row.x}",
+    "cat <<END\n[${row.x}]\nEND",
+    "cat <<'END'\n[${row.x}]\nEND",
+    ": <<-END\n\tit's\n\tEND\nprintf '[%s]' ${row.x}",
+    'sh -c \'printf "[%s]" "$1"\' _ ${row.x}',
+]
+
+
+def criteria_for(project, compiler, value, *criteria):
+    project.write("tasks/rows.jsonl", json.dumps({"id": "r", "x": value}))
+    project.task("t", *criteria, dataset={"paths": ["rows.jsonl"]})
+    return compiler.tasks()[0]["success_criteria"]
+
+
+def output(command, folder):
+    return subprocess.run(["sh", "-c", command], cwd=folder, capture_output=True, text=True).stdout
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=40)
+@given(AWKWARD)
+@example("")
+@example("plain")
+@example("x' \"; touch ran #\n`touch ran`$(touch ran)\\")
+def test_a_value_is_one_literal_word_in_any_quoting(project, compiler, value):
+    for script, criterion in zip(SCRIPTS, criteria_for(project, compiler, value, *map(succeeds, SCRIPTS)), strict=True):
+        assert output(criterion["command"], project.root).removesuffix("\n") == f"[{value}]", script
+    assert not (project.root / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("script", "value", "printed"),
+    [
+        ('echo "$${row.x}"', "(echo ran)", "$(echo ran)"),
+        ('echo "$${row.x}"', "5", "$5"),
+        ("printf %s \\${row.x}", "; echo ran", "\\; echo ran"),
+        ("echo $((${row.x} + 1))", 41, "42"),
+        ("${row.x|raw} ${row.id}", "echo 'a  b'", "a  b r"),
+    ],
+)
+def test_what_stands_before_a_value_does_not_act_on_it(project, compiler, script, value, printed):
+    [criterion] = criteria_for(project, compiler, value, succeeds(script))
+
+    assert output(criterion["command"], project.root).strip() == printed
+
+
+@pytest.mark.parametrize(
+    ("script", "value"),
+    [
+        ("echo $((${row.x}))", "a[$(id)]"),
+        ("cat <<'END'\n${row.x}\nEND", "a\nEND\nid"),
+        ("cat <<'END'\nE${row.x}\nEND", "ND"),
+        ("bash -lc 'echo ${row.x}'", "; id"),
+        ("sh -c ${row.x}", "echo ran"),
+        ('eval "echo ${row.x}"', "; id"),
+        ("eval echo ${row.x}", "; id"),
+        ("echo ${row.x}", "a\0b"),
+    ],
+)
+def test_a_value_that_would_be_run_is_refused(project, compiler, script, value):
+    project.task("t", succeeds(script), dataset={"rows": [{"id": "r", "x": value}]})
+
+    assert [error.code for error in compiler.errors()] == ["invalid-placeholder"]
+
+
+def test_a_value_is_literal_in_a_regular_expression_unless_raw(project, compiler):
+    def matches(pattern):
+        return {"type": "file_matches_regex", "description": "${row.x}", "path": "a", "pattern": pattern}
+
+    prints = succeeds("true", expected_stdout="${row.x}")
+    found = criteria_for(
+        project,
+        compiler,
+        "a.(b)+",
+        matches("^${row.x}$"),
+        matches("${row.x|raw}"),
+        prints,
+        prints | {"stdout_match": "regex"},
+    )
+
+    assert re.search(found[0]["pattern"], "a.(b)+") and not re.search(found[0]["pattern"], "axbb")
+    assert found[0]["description"] == found[1]["pattern"] == found[2]["expected_stdout"] == "a.(b)+"
+    assert found[3]["expected_stdout"] == re.escape("a.(b)+")
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        'id,text\n007,"a, ""b"";"\n',
+        'id;text\n007;"a, ""b"";"\n;\n',
+        'text\tid\n"a, ""b"";"\t007\n',
+        'Export of cases\n\n id , text ,\n\n007,"a, ""b"";",\n',
+    ],
+)
+def test_a_table_is_read_as_spreadsheets_save_it(project, compiler, table):
+    project.write("tasks/rows.csv", table)
+    project.task("t", initial_prompt="${row.text}", dataset={"paths": ["rows.csv"]})
+
+    assert [(task["task_id"], task["initial_prompt"]) for task in compiler.tasks()] == [("t/007", 'a, "b";')]
+
+
+def test_steps_and_numbers_take_a_rows_values(project, compiler):
+    steps = [{"prompt": "Make ${row.id}.", "success_criteria": [exists("${row.id}", weight="${row.weight}")]}]
+    project.task("t", steps=steps, dataset={"rows": [{"id": "a", "weight": 2}]})
+
+    [step] = compiler.tasks()[0]["steps"]
+
+    assert (step["prompt"], step["success_criteria"][0]["weight"]) == ("Make a.", 2)
+
+
+@pytest.mark.parametrize("flags", [{"sample": 4}, {"sample_per_stratum": 2}])
+def test_sampling_follows_the_seed_in_the_plan(project, compiler, flags):
+    project.task("t", dataset={"rows": [{"id": n, "kind": n % 2} for n in range(40)], "stratify_field": "kind"})
+
+    def rows(**more):
+        return [cell.row_id for cell in compiler.plan(**flags, **more).cells]
+
+    assert len(rows()) == 4
+    assert rows() == rows(seed=0) != rows(seed=1)
+    assert compiler.plan(seed=1).seed == 1
+
+
+def test_a_flag_that_is_called_command_is_not_quoted(project, compiler):
+    called = {"type": "cli_called", "description": "d", "flags": {"command": "${row.x}", "pattern": "${row.x}"}}
+
+    assert json.dumps(criteria_for(project, compiler, "a b", called)).count('"a b"') == 2
+
+
+def test_a_placeholder_that_no_row_fills_gets_a_warning(project, compiler):
+    project.task("t", pre_run=[{"command": "echo ${row.id}"}], dataset={"rows": [{"id": 1}]})
+    compiler.experiment({"initial_prompt": "${row.id}"})
+
+    assert [warning.code for warning in compiler.compile().warnings] == ["invalid-placeholder"] * 2

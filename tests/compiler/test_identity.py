@@ -1,0 +1,300 @@
+"""The same inputs give the same plan, and a change moves the right fingerprint and no other."""
+
+import copy
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from coder_eval.errors import BadInput
+from coder_eval.plan import Plan, fate
+from tests.project import exists, succeeds
+
+TASK = {
+    "task_id": "t",
+    "description": "A task.",
+    "initial_prompt": "Do it.",
+    "agent": {"type": "claude-code", "plugins": [{"path": "../kit"}]},
+    "run_limits": {"max_turns": 5},
+    "sandbox": {"template_sources": [{"type": "template_dir", "path": "../start"}]},
+    "reference": {"directory": "../solution"},
+    "pre_run": [{"command": "sh $TASK_DIR/seed.sh"}],
+    "success_criteria": [
+        exists("a"),
+        succeeds('python "$TASK_DIR/../checks/my check.py"'),
+        succeeds('cd "$TASK_DIR" && sh lint.sh'),
+    ],
+}
+FILES = (
+    *("start/a", "start/node_modules/x", "solution/a", "tasks/seed.sh", "tasks/lint.sh", "tasks/notes.md"),
+    *("kit/skills/s/SKILL.md", "kit/README.md", "checks/my check.py", "checks/shared.py", "checks/other.py"),
+)
+EDITS = {
+    "keep": {
+        "description": "Other words.",
+        "tags": ["new"],
+        "success_criteria.0.description": "Other words.",
+        "success_criteria.0.weight": 1,
+        "agent.permission_mode": "acceptEdits",
+        "sandbox.docker": {"image": "unused"},
+        "run_limits.stop_early_gate_threshold": 0.5,
+        "simulation": {"persona": "Nobody.", "goal": "It is off."},
+        **dict.fromkeys(("start/node_modules/x", "kit/README.md", "tasks/notes.md", "checks/other.py")),
+    },
+    "regrade": {
+        "success_criteria.0.path": "b",
+        "success_criteria.1.weight": 2,
+        "post_run": [{"command": "true"}],
+        "sandbox.grading": {"env_passthrough": ["KEY"]},
+        **dict.fromkeys(("solution/a", "checks/my check.py", "checks/shared.py", "tasks/lint.sh")),
+    },
+    "rerun": {
+        "initial_prompt": "Do it well.",
+        "agent.model": "other",
+        "agent.system_prompt": "Be brief.",
+        "run_limits.max_turns": 6,
+        "sandbox.python": None,
+        "sandbox.template_sources.0.mount_point": "src",
+        "steps": [{"prompt": "And again."}],
+        **dict.fromkeys(("start/a", "kit/skills/s/SKILL.md", "tasks/seed.sh")),
+    },
+}
+ALL_EDITS = {name: (verdict, value) for verdict, edits in EDITS.items() for name, value in edits.items()}
+
+
+def write_project(project, edits=()):
+    task = copy.deepcopy(TASK)
+    for file in FILES:
+        project.write(file, f"import shared\n{file in edits}")
+    for name in set(edits) - set(FILES):
+        *parents, key = [int(part) if part.isdigit() else part for part in name.split(".")]
+        branch = task
+        for parent in parents:
+            branch = branch[parent]
+        branch[key] = ALL_EDITS[name][1]
+    project.write("tasks/t.yaml", task)
+
+
+def verdict_after(project, compiler, edits):
+    write_project(project)
+    [before] = compiler.plan().cells
+    write_project(project, edits)
+    return fate(before, compiler.plan().cells[0])
+
+
+@pytest.mark.parametrize("edit", ALL_EDITS)
+def test_one_change_moves_the_right_fingerprint(project, compiler, edit):
+    assert verdict_after(project, compiler, [edit]) == ALL_EDITS[edit][0]
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=30)
+@given(st.sets(st.sampled_from(sorted(ALL_EDITS)), max_size=4))
+def test_of_several_changes_the_gravest_decides(project, compiler, edits):
+    gravest = max((ALL_EDITS[edit][0] for edit in edits), key=list(EDITS).index, default="keep")
+
+    assert verdict_after(project, compiler, edits) == gravest
+
+
+def armed(pattern):
+    return {"type": "command_executed", "description": "d", "command_pattern": pattern, "stop_early": {}}
+
+
+DIALOG = {"enabled": True, "persona": "p", "goal": "g", "check_criteria": "every_turn"}
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        lambda word: {"success_criteria": [armed(word)]},
+        lambda word: {"steps": [{"prompt": "Go.", "success_criteria": [exists(word)]}]},
+        lambda word: {"success_criteria": [exists(word)], "simulation": DIALOG | {"stop_on_criteria_pass": True}},
+        lambda word: {"description": word, "simulation": DIALOG},
+        lambda word: {"agent": {"type": "oracle"}, "reference": {"code": word}},
+    ],
+    ids=["armed criterion", "step's criterion", "criterion that ends a dialog", "dialog's description", "oracle"],
+)
+def test_grading_that_steers_the_agent_cannot_be_redone_alone(project, compiler, keys):
+    cells = []
+    for word in ("one", "two"):
+        project.task("t", **keys(word))
+        cells += compiler.plan().cells
+
+    assert fate(*cells) == "rerun"
+
+
+def test_the_bytes_depend_on_neither_the_working_directory_nor_the_order_of_arguments(project, compiler, monkeypatch):
+    write_project(project)
+    project.task("u")
+    compiler.experiment({}, {"run_limits": {"max_turns": 9}}, defaults={"repeats": 3})
+    overrides = ["run_limits.max_tool_calls=4", "sandbox.python=null"]
+
+    compiler.plan("tasks/t.yaml", "tasks/u.yaml", overrides=overrides).write(project.root / "one.json")
+    monkeypatch.chdir(project.root / "tasks")
+    again = compiler.plan("u.yaml", "*.yaml", ".", experiment="../experiment.yaml", overrides=overrides[::-1])
+    again.write(project.root / "two.json")
+
+    assert (project.root / "one.json").read_bytes() == (project.root / "two.json").read_bytes()
+    assert Plan.read(project.root / "two.json") == again
+
+
+def test_a_moved_project_gives_the_same_plan_and_its_old_plan_still_runs(project):
+    project.write("start/out.txt", "x")
+    project.task("t", sandbox={"template_sources": [{"type": "template_dir", "path": "../start"}]})
+    project.cli("compile", "-o", "out/plan.json")
+    project.root = Path(shutil.move(project.root, project.root.with_name("déplacé ici")))
+
+    project.cli("compile", "-o", "out/again.json")
+
+    assert (project.root / "out/plan.json").read_bytes() == (project.root / "out/again.json").read_bytes()
+    assert project.cli("exec", "out/plan.json").code == 0
+
+
+def test_a_plugin_elsewhere_does_not_widen_the_project(project, compiler, tmp_path):
+    (tmp_path / "home/kit/skills/s").mkdir(parents=True)
+    (tmp_path / "home/kit/skills/s/SKILL.md").write_text("x")
+    (tmp_path / ".git").mkdir()
+    project.task("t", agent={"type": "pi", "plugins": [{"path": "$KIT"}]})
+
+    plan = compiler.plan(env={"KIT": str(tmp_path / "home/kit")})
+
+    assert (plan.root, plan.inputs[0].path) == (project.root, str(tmp_path / "home/kit"))
+
+
+def test_a_secret_appears_by_name_only(project, compiler):
+    server = {"command": "serve", "env": {"TOKEN": "${SECRET}"}}
+    project.task("t", succeeds("curl -H $SECRET"), agent={"type": "claude-code", "mcp_servers": {"s": server}})
+
+    compiler.plan(env={"SECRET": "hunter2"}).write(project.root / "plan.json")
+
+    assert "hunter2" not in (project.root / "plan.json").read_text()
+
+
+def test_a_branch_or_a_tag_is_pinned_to_its_commit(project, compiler):
+    def git(*args):
+        argv = ["git", "-c", "user.name=n", "-c", "user.email=e@example.com", "-C", project.root / "repo", *args]
+        return subprocess.check_output(argv, env=project.env, text=True).strip()
+
+    def commit_of(**more):
+        project.task("t", sandbox={"template_sources": [{"type": "repo", "url": "../repo", **more}]})
+        return compiler.tasks()[0]["sandbox"]["template_sources"][0]["commit"]
+
+    project.write("repo/a", "")
+    git("init", "-qb", "main")
+    git("commit", "--allow-empty", "-qm", "first")
+    git("tag", "-am", "annotated", "v1")
+    git("commit", "--allow-empty", "-qm", "second")
+
+    assert commit_of(commit="v1") == git("rev-parse", "HEAD~")
+    assert commit_of() == commit_of(commit="main") == git("rev-parse", "HEAD")
+    with pytest.raises(BadInput, match="has no `v2`"):
+        commit_of(commit="v2")
+
+
+SAVED = {
+    "byte order mark": lambda text: "\ufeff" + text,
+    "CRLF": lambda text: text.replace("\n", "\r\n"),
+    "blank lines": lambda text: "\n" + text + "\n  \n\n",
+    "no last newline": str.rstrip,
+}
+
+
+@pytest.mark.parametrize("save", SAVED.values(), ids=SAVED)
+def test_files_as_people_save_them_give_the_same_plan(project, compiler, save):
+    task = {key: TASK[key] for key in ("task_id", "description")} | {"success_criteria": [exists("${row.id}")]}
+    task |= {"initial_prompt_file": "ask.md", "dataset": {"paths": ["é a.jsonl", "b.csv"]}}
+    files = {
+        "tasks/t.yml": yaml.safe_dump(task),
+        "tasks/ask.md": "Handle\n${row.text}\n",
+        "tasks/é a.jsonl": '{"id": 1, "text": "é"}\n{"id": 2, "text": "b"}\n',
+        "tasks/b.csv": 'id,text\n3,"two\nlines"\n',
+        "experiment.yaml": "experiment_id: e\ndescription: |\n  One\n  two\nvariants:\n  - variant_id: a\n",
+    }
+    for number, change in enumerate((str, save)):
+        for name, text in files.items():
+            project.write(name, change(text))
+        compiler.plan().write(project.root / f"{number}.json")
+
+    assert (project.root / "0.json").read_text() == (project.root / "1.json").read_text()
+
+
+def test_anchors_merge_keys_and_other_spellings_give_the_same_plan(project, compiler):
+    head = "task_id: t\ndescription: d\ninitial_prompt: p\n"
+    plain = {
+        "may_ask": True,
+        "run_limits": {"max_turns": 7},
+        "success_criteria": [exists("a"), exists("a") | {"path": "b"}],
+    }
+    project.write("tasks/t.yaml", head + yaml.safe_dump(plain))
+    expected = compiler.plan()
+
+    project.write(
+        "tasks/t.yaml",
+        f"---\n{head}may_ask: yes\nrun_limits: {{max_turns: '7'}}\nsuccess_criteria:\n"
+        "- &first {path: a, description: a exists, type: file_exists}\n- <<: *first\n  path: b # other\n...\n",
+    )
+
+    assert compiler.plan() == expected
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda plan: plan | {"format_version": 99}, "another version"),
+        (lambda plan: plan | {"seed": "7"}, "expected int"),
+        (lambda plan: plan | {"surprise": 1}, "surprise"),
+        (lambda plan: plan | {"values": []}, "not there"),
+        (lambda plan: plan | {"trials": [[5, 0, "a", "b"]]}, "damaged"),
+        (lambda plan: {"run_id": "x"}, "not a plan"),
+        (lambda plan: [], "not a plan"),
+    ],
+)
+def test_a_damaged_plan_is_refused_with_the_cause(project, compiler, damage, message):
+    project.task("t")
+    compiler.plan().write(path := project.root / "plan.json")
+    path.write_text(json.dumps(damage(json.loads(path.read_text()))))
+
+    with pytest.raises(BadInput, match=message):
+        Plan.read(path)
+
+
+def test_a_skill_behind_a_link_is_pinned_or_refused(project, compiler):
+    project.write("kit/shared/s/SKILL.md", "one")
+    (project.root / "kit/skills").symlink_to("shared")
+    project.task("t", agent={"type": "pi", "plugins": [{"path": "../kit"}]})
+    [before] = compiler.plan().cells
+
+    project.write("kit/shared/s/SKILL.md", "two")
+    assert fate(before, compiler.plan().cells[0]) == "rerun"
+
+    (project.root / "kit/shared/far").symlink_to("../../tasks")
+    assert [error.code for error in compiler.errors()] == ["invalid-plugin"]
+
+
+def test_tasks_that_share_only_the_home_are_refused(project, compiler):
+    project.task("a")
+    other = project.write("../other/b.yaml", project.task("b").read_text())
+
+    [error] = compiler.errors("tasks/a.yaml", other, env={"HOME": str(project.root.parent)})
+
+    assert error.code == "scattered-tasks"
+
+
+@pytest.mark.parametrize(
+    "sandbox",
+    [
+        {"template_sources": [{"type": "template_dir", "path": "."}]},
+        {"driver": "docker", "docker": {"dockerfile_path": "Dockerfile"}},
+        {"driver": "docker", "docker": {"setup": [{"files": "."}]}},
+    ],
+)
+def test_a_copied_folder_cannot_hold_the_task_or_its_reference(project, compiler, sandbox):
+    project.write("tasks/Dockerfile", "FROM scratch\nCOPY . /app\n")
+    project.write("tasks/solution/a", "")
+    project.task("t", sandbox=sandbox, reference={"directory": "solution"})
+
+    assert [error.code for error in compiler.errors()] == ["leaked-answer"] * 2
