@@ -24,7 +24,7 @@ _BOOKKEEPING = re.compile(r"(^|_)id$|Id$|[sS]ignature$|^cache_control$|metadata"
 _IDS = r"\b[0-9a-f]{8}-[0-9a-f-]{27}|(?<![^\W_])(?=[a-zA-Z]{0,40}\d)[a-zA-Z0-9]{12,}|<coder-eval:scratch>/[\w-]+"
 # What else differs between two runs of the same commands.
 _MACHINE = r"(?i:\b(?:os version|operating system|platform|shell|timezone|local time)(?::| is:|>)).*"
-_LISTINGS = r"\btotal \d+(?=[\\rn\s]+[-dl][-r][-w])|[-dl](?:[-r][-w][-xsStT]){3}\S? +\d+ \S+ +\S+ +\d+"
+_LISTINGS = r"\btotal \d+(?=\s+[-dl][-r][-w])|[-dl](?:[-r][-w][-xsStT]){3}\S? +\d+ \S+ +\S+ +\d+"
 _NAMES = r"(?<![^\W_])[0-9a-f]{6,}\b|\btmp[._]?\w{6,}"
 _DAYS = r"\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)(?:[a-z]*day)?\b"
 _DATES = r"\b(?:Jan|Feb|Ma[ry]|Apr|Ju[nl]|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6} +\d+"
@@ -133,7 +133,8 @@ class Tape:
         lines, ids = {}, []
         for text in _texts(call):
             if text not in self._digests:
-                portable = _replace(text, self._to_tape)
+                # Some harnesses quote a tool's output as JSON.
+                portable = re.sub(r"\\+[nr]", "\n", _replace(text, self._to_tape))
                 steady = (" ".join(line.split()) for line in _VOLATILE.sub("#", portable).splitlines())
                 self._digests[text] = {_digest(line): line for line in steady if line}
                 ids += re.findall(_IDS, portable)
