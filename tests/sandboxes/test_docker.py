@@ -1,21 +1,14 @@
 """What is particular to containers. What every driver must do is in the other files here."""
 
 import shutil
-import time
 
 import pytest
 
-from coder_eval.testing import ModelServer, Tokens, bash, write
+from coder_eval.testing import ModelServer, bash, skill, write
 from tests.agents import agent_path
 from tests.containers import BARE, FULL, container_sandbox, containers_of, podman
 from tests.project import exists, scripted, succeeds
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
+from tests.sandboxes.support import wait_for
 
 
 @pytest.fixture
@@ -59,7 +52,10 @@ def test_the_container_lasts_through_a_conversation_and_its_processes_do_not(pro
 
 def test_a_dockerfile_is_built_once_for_its_contents(project, engine_calls):
     env, calls = engine_calls
-    project.write("tasks/image/Dockerfile", f"FROM {BARE}\nARG WORD\nENV WORD=$WORD\nWORKDIR /app\nCOPY seed.txt .\n")
+    project.write(
+        "tasks/image/Dockerfile",
+        f"FROM {BARE}\nARG WORD\nENV WORD=$WORD\nWORKDIR /app\nCOPY seed.txt .\nRUN chmod 640 *\n",
+    )
     project.write("tasks/image/seed.txt", str(project.root))
     build = {"args": {"WORD": "${GREETING}"}}
     sandbox = container_sandbox(project, dockerfile_path="image/Dockerfile", build=build, working_dir="auto")
@@ -70,6 +66,7 @@ def test_a_dockerfile_is_built_once_for_its_contents(project, engine_calls):
     run = project.run(env=env | {"GREETING": "hello"})
     assert (run.workspace("a") / "out.txt").read_text() == f"/app hello {project.root}\n"
     assert [change["path"] for change in run.trial("a")["changes"]] == ["out.txt"]
+    assert (run.workspace("a") / "seed.txt").stat().st_mode & 0o777 == 0o640
     assert calls().count("build") == 1
 
     project.write("tasks/image/seed.txt", f"{project.root} again")
@@ -142,6 +139,20 @@ def test_graders_reach_the_services_and_the_packages_that_the_agent_had(project)
     assert containers_of(project) == []
 
 
+def test_what_root_makes_is_the_host_users_between_commands_and_roots_again_in_the_next(project):
+    # As when an ordinary user talks to Docker's daemon.
+    engine = project.write("engine", '#!/bin/sh\nchown -R 1000 "$TMPDIR"/*/box* 2>/dev/null\nexec podman "$@"\n')
+    engine.chmod(0o755)
+    agent = scripted("stat -c '%u %a' made > out.txt; touch made; chmod 4700 made")
+    steps = [{"prompt": "one"}, {"prompt": "two"}]
+    project.task("t", agent=agent, steps=steps, sandbox=container_sandbox(project, BARE))
+
+    kept = project.run(env={"CODER_EVAL_CONTAINER_ENGINE": str(engine)}).workspace("t")
+
+    assert (kept / "out.txt").read_text() == "0 4700\n"
+    assert ((kept / "made").stat().st_uid, (kept / "made").stat().st_mode & 0o7777) == (1000, 0o700)
+
+
 def test_limits_hold_and_an_out_of_memory_kill_is_named(project):
     def limited(**limits):
         return container_sandbox(project, BARE) | {"limits": limits}
@@ -183,18 +194,26 @@ def test_no_container_outlives_a_killed_run_and_other_runs_keep_theirs(project):
 
 
 def test_the_hosts_claude_works_in_a_container_through_the_gateway(project):
-    for network in ("bridge", "none"):
-        sandbox = container_sandbox(project, FULL, network=network)
-        project.task(network, succeeds("grep /workspace out.txt"), agent={"type": "claude-code"}, sandbox=sandbox)
+    project.write("tasks/plugin/skills/greet/SKILL.md", "---\nname: greet\ndescription: Greets.\n---\nSay hello.\n")
+    agent = {"type": "claude-code", "plugins": [{"path": "plugin"}]}
+    cases = {
+        "bridged": {"user": "dev"},
+        "offline": {"network": "none", "working_dir": "/app", "setup": [{"command": "true"}]},
+    }
+    for name, docker in cases.items():
+        criteria = succeeds("grep x note.txt"), exists("env.txt")
+        project.task(name, *criteria, agent=agent, sandbox=container_sandbox(project, FULL, **docker))
 
-    with ModelServer([write("note.txt", "x\n"), bash("echo /workspace > out.txt; env > env.txt"), "Done"]) as server:
+    with ModelServer([skill("greet"), write("note.txt", "x\n"), bash("env > env.txt"), "Done"]) as server:
         run = project.run(env={**server.env, "PATH": agent_path("claude-code")})
 
-    assert run.statuses == {"bridge": "SUCCESS", "none": "SUCCESS"}
-    trials = [run.trial(name) for name in run.statuses]
-    assert {trial["iterations"][0]["usage_source"] for trial in trials} == {"gateway"}
-    assert sum(Tokens.of(trial["total_token_usage"]).output for trial in trials) == server.tokens().output
-    assert server.key not in (run.workspace("bridge") / "env.txt").read_text()
+    assert run.statuses == dict.fromkeys(cases, "SUCCESS")
+    turns = [run.trial(name)["iterations"][0] for name in cases]
+    assert {(turn["usage_source"], turn["tool_calls"], turn["failed_tool_calls"]) for turn in turns} == {
+        ("gateway", 3, 0)
+    }
+    assert sum(turn["token_usage"]["output_tokens"] for turn in turns) == server.tokens().output
+    assert "ANTHROPIC_BASE_URL=http://127.0.0.1" in (run.workspace("bridged") / "env.txt").read_text()
 
 
 def test_the_images_own_cli_wins_and_one_that_cannot_start_fails_the_preflight(project):
@@ -211,6 +230,20 @@ def test_the_images_own_cli_wins_and_one_that_cannot_start_fails_the_preflight(p
     refused = project.run(env=env)
     assert refused.code == 2
     assert "install it in the image" in refused.stderr
+
+
+def test_a_cli_that_is_a_node_script_runs_on_the_hosts_node(project):
+    project.task("t", agent={"type": "gemini", "model": "gemini-2.5-pro"}, sandbox=container_sandbox(project))
+    with ModelServer([bash("touch out.txt"), "Done"]) as server:
+        assert project.run(env={**server.env, "PATH": agent_path("gemini")}).code == 0
+
+
+def test_podman_is_used_when_docker_does_not_answer(project):
+    project.task("t", agent=scripted("touch out.txt"), sandbox=container_sandbox(project, BARE))
+    project.write("bin/docker", "#!/bin/sh\necho no daemon >&2; exit 1\n").chmod(0o755)
+    env = {"PATH": f"{project.root}/bin:{project.env['PATH']}"}
+    assert project.run(env=env | {"CODER_EVAL_CONTAINER_ENGINE": ""}).code == 0
+    assert "no daemon" in project.run(env=env | {"CODER_EVAL_CONTAINER_ENGINE": "docker"}).stderr
 
 
 def test_a_machine_with_no_engine_is_told_so(project):

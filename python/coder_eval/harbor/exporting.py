@@ -23,7 +23,7 @@ from coder_eval.sandboxes.base import Host
 from coder_eval.sandboxes.docker.engine import DEFAULT_DOCKERFILE
 from coder_eval.sandboxes.process import Launcher
 from coder_eval.sandboxes.workspace import Sources
-from coder_eval.task import Task
+from coder_eval.task import CLEAN_UP, Task
 
 _OURS = "coder-eval"
 """The folder that we add to the build context."""
@@ -52,7 +52,9 @@ async def export_plan(plan: Plan, output: Path, warn: Callable[[str], None]) -> 
         f"  {task.suite_id or task.task_id}: {reason}": None for task in tasks for reason in _refusals(task)
     }:
         raise BadInput("\n".join(["Harbor has no way to express these:", *refused]))
-    if dropped := {task.suite_id or task.task_id: None for task in tasks if task.post_run}:
+    if dropped := {
+        task.suite_id or task.task_id: None for task in tasks for c in task.post_run if c.command != CLEAN_UP
+    }:
         warn(f"warning: Harbor runs nothing after grading, so `post_run` is left out of {', '.join(dropped)}")
     names = [_folder_name(plan, cell) for cell in plan.cells]
     check_distinct(names)

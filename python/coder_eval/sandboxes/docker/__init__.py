@@ -9,7 +9,7 @@ from coder_eval.errors import BadInput, Fault
 from coder_eval.sandboxes.base import Command, Host, Output, Site
 from coder_eval.sandboxes.docker.box import ContainerBox
 from coder_eval.sandboxes.docker.engine import Image, fill
-from coder_eval.sandboxes.docker.yard import Yard, find_program
+from coder_eval.sandboxes.docker.yard import Yard
 from coder_eval.spec.sandbox import Sandbox
 
 _PROBE_SECONDS = 60
@@ -29,8 +29,6 @@ class Docker:
         self._yard.granted_paths(spec, grader=True)
         limits = tuple(key for key in ("max_memory_mb", "max_cpus", "max_pids") if getattr(spec.limits, key))
         try:
-            if not self._proven:
-                await self._yard.engine.sweep()
             if (image := await self._image(spec)) and limits not in self._proven:
                 async with self._yard.briefly(spec, image) as container:
                     enforced = await container.ask("limits")
@@ -60,16 +58,13 @@ class Docker:
         yard = self._yard
         async with yard.briefly(spec, image) as container:
             in_image = await container.ask("which", program=argv[0], path=image.env["PATH"])
-        if not in_image and (program := find_program(argv[0], yard.host.env)):
-            yard.programs[image.id][argv[0]] = program
+        lent = not in_image and yard.lend(argv[0], image)
         docker = spec.docker.model_copy(update={"working_dir": None, "setup": (), "entrypoint": False})
         bare = Sandbox(driver=spec.driver, python=None, docker=docker, limits=spec.limits)
         async with self.open(bare, Site()) as box:
             output = await box.run(Command(argv=tuple(argv), role="agent"), _PROBE_SECONDS)
         if output.exit_code != 0 and not in_image:
-            cause = (
-                f"the host's does not start there ({output.stderr.strip()[-300:]})" if program else "nor is it on PATH"
-            )
+            cause = f"the host's does not start there ({output.stderr.strip()[-300:]})" if lent else "nor is it on PATH"
             raise BadInput(f"the container's image has no `{argv[0]}`, and {cause}; install it in the image")
         return output
 

@@ -18,7 +18,7 @@ from coder_eval.sandboxes.background import in_background
 from coder_eval.sandboxes.base import Command, Output, Process, Site, shell
 from coder_eval.sandboxes.docker.container import LINK, Container, Mount
 from coder_eval.sandboxes.docker.engine import Image, fill
-from coder_eval.sandboxes.docker.yard import Installer, Yard
+from coder_eval.sandboxes.docker.yard import LENT, Installer, Yard
 from coder_eval.sandboxes.environments import Environments, set_up_environments
 from coder_eval.sandboxes.local import MARK
 from coder_eval.sandboxes.process import HostCommands, Job
@@ -60,9 +60,7 @@ class ContainerBox:
         for folder in (self.workspace, self.home, self._folder / "grader"):
             folder.mkdir(parents=True, exist_ok=True)
         if self.populated and spec.docker.working_dir:
-            seed = await yard.engine.contents(image, str(self.cwd))
-            await run_sync(_core.copy_tree, seed, self.workspace, EVERYTHING)
-            self.origins.append((str(seed), ""))
+            self.origins.append((str(await yard.engine.seed(image, str(self.cwd), self.workspace)), ""))
         if self.populated:
             self.origins += await yard.sources.lay(spec, self.workspace)
         if spec.record_cli:
@@ -178,11 +176,10 @@ class ContainerBox:
         container, agent = await self._container(command), command.role == "agent"
         # The agent's container may have started before its harness said what it needs.
         for path in set(command.readable) - self._copied if agent else ():
-            if Mount(str(path), str(path)) not in container.mounts:
+            if not any(path.is_relative_to(mount.target) for mount in container.mounts):
                 await self.put(str(path), str(path))
                 self._copied.add(path)
-        program = self._yard.programs[self._image.id].get(command.argv[0]) if agent else None
-        job = Job((*program.argv, *command.argv[1:]) if program else command.argv, self._variables(command), self.cwd)
+        job = Job(command.argv, self._variables(command), self.cwd)
         async with AsyncExitStack() as stack:
             if self._stubs and agent:
                 stack.push_async_callback(self._publish, self._stubs)
@@ -221,14 +218,15 @@ class ContainerBox:
         readable: list[str | Path] = [*self._environments.readable, *command.readable]
         readable += [self._stubs.bin] if self._stubs else []
         readable += [host.project, host.snapshot.resolve(), *task_places(self._site).values()] if grader else []
-        outer = {str(path) for path in readable if not Path(path).is_relative_to(self.cwd)}
+        # The project may lie where the task wants its workspace, which wins.
+        covered = {str(path) for path in readable if Path(path).is_relative_to(self.cwd)}
+        outer = {path for path in map(str, readable) if path not in covered or path.startswith(str(yard.scratch))}
         mounts = [*(Mount(path, path) for path in outer), *yard.granted_paths(self._spec, grader=grader)]
         # The workspace is at its host path too, which is how the environments in it name it.
-        own = {
-            Mount(str(at), str(self.workspace), not command.read_only_workspace) for at in (self.cwd, self.workspace)
-        }
+        writable = not command.read_only_workspace
+        own = {Mount(str(at), str(self.workspace), writable) for at in (self.cwd, self.workspace)}
         own |= {Mount(str(path), str(path), writable=True) for path in shared}
-        own |= {mount for program in yard.programs[self._image.id].values() for mount in program.mounts if not grader}
+        own |= set() if grader else yard.lent[self._image.id]
         by_target = {mount.target: mount for mount in (*sorted(yard.veiled(mounts, grader=grader)), *own)}
         return list(by_target.values())
 
@@ -244,7 +242,7 @@ class ContainerBox:
             path = (*stubs, *environments.grader_path, system, *planted)
             ours |= environments.grader_variables | task_places(self._site)
         else:
-            path = (*stubs, *mocks, *environments.agent_path, system)
+            path = (*stubs, *mocks, *environments.agent_path, system, LENT)
         passed = pick(host, (*spec.env_passthrough, *docker.env_passthrough, *docker.env_passthrough_extra))
         # A variable that a command only mentions, such as JAVA_HOME, means the image's where the image has one.
         theirs = {**self._yard.variables, **granted(command, spec, host), **self._image.env, **passed}

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import re
 import shutil
 import socket
@@ -57,10 +58,10 @@ def fill(variables: Mapping[str, str], env: Mapping[str, str]) -> dict[str, str]
 class Engine:
     def __init__(self, host: Host) -> None:
         names = [chosen] if (chosen := host.env.get("CODER_EVAL_CONTAINER_ENGINE")) else ["docker", "podman"]
-        program = next(filter(None, (shutil.which(name, path=host.env.get("PATH")) for name in names)), None)
-        if not program:
+        self._installed = [path for name in names if (path := shutil.which(name, path=host.env.get("PATH")))]
+        if not self._installed:
             raise BadInput(f"the `docker` driver needs {' or '.join(names)} on PATH; install it, or use another driver")
-        self.program = program
+        self._connected = False
         self.host = host
         self.label = f"{_LABEL}={socket.gethostname()}:{host.scratch}"
         self.launcher = Launcher()
@@ -70,19 +71,19 @@ class Engine:
         self._locks: dict[object, anyio.Lock] = defaultdict(anyio.Lock)
 
     async def call(self, *arguments: str, timeout: float = 300, env: Mapping[str, str] = {}) -> str:
-        job = Job((self.program, *arguments), {**self.host.env, **env}, self.host.scratch)
+        job = Job((self._installed[0], *arguments), {**self.host.env, **env}, self.host.scratch)
         done = await self.launcher.run(job, timeout)
         if done.exit_code != 0:
             how = f"took over {timeout:g} s" if done.exit_code is None else "failed"
             cause = f"{done.stdout[-1500:]}{done.stderr[-1500:]}".strip()
-            raise Fault("sandbox_setup_error", f"`{Path(self.program).name} {arguments[0]}` {how}: {cause}")
+            raise Fault("sandbox_setup_error", f"`{Path(self._installed[0]).name} {arguments[0]}` {how}: {cause}")
         return done.stdout
 
     def launch(self, arguments: Sequence[str], log: IO[bytes]) -> "subprocess.Popen[bytes]":
         """For `run --rm`, which must outlive a killed executor, as it is what removes the container."""
         self._clients = [client for client in self._clients if client.poll() is None]
         options: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log, "start_new_session": True}
-        self._clients.append(subprocess.Popen([self.program, *arguments], env=self.host.env, cwd="/", **options))
+        self._clients.append(subprocess.Popen([self._installed[0], *arguments], env=self.host.env, cwd="/", **options))
         return self._clients[-1]
 
     async def close(self) -> None:
@@ -91,9 +92,23 @@ class Engine:
                 await anyio.to_thread.run_sync(client.wait, 60)
         await self.launcher.close()
 
-    async def sweep(self) -> None:
-        """Removes the containers of this machine's dead runs. A run's scratch folder lasts as long as it does."""
-        for container in (await self.call("ps", "--all", "--quiet", "--filter", f"label={_LABEL}")).split():
+    async def _connect(self) -> None:
+        """Takes the first engine that answers: Docker's client is often installed with no daemon running."""
+        async with self._locks["connect"]:
+            while not self._connected:
+                try:
+                    labelled = await self.call("ps", "--all", "--quiet", "--filter", f"label={_LABEL}")
+                except Fault as fault:
+                    if len(self._installed) == 1:
+                        raise BadInput(f"containers cannot be run on this machine: {fault}") from None
+                    del self._installed[0]
+                else:
+                    await self._sweep(labelled.split())
+                    self._connected = True
+
+    async def _sweep(self, containers: list[str]) -> None:
+        """Removes those of this machine's dead runs. A run's scratch folder lasts as long as it does."""
+        for container in containers:
             with suppress(Fault):  # It has just ended by itself.
                 labels = json.loads(await self.call("inspect", "--format", "{{json .Config.Labels}}", container))
                 machine, _, scratch = labels[_LABEL].partition(":")
@@ -102,6 +117,7 @@ class Engine:
 
     async def image(self, spec: Docker) -> Image:
         """Builds or pulls it once a run. A failure is remembered too."""
+        await self._connect()
         key = spec.model_dump_json(include={"image", "dockerfile_path", "build"})
         async with self._locks[key]:
             if key not in self._images:
@@ -140,11 +156,12 @@ class Engine:
         entrypoint = tuple(config.get("Entrypoint") or ())
         return Image(details["Id"], env, config.get("User") or "0", config.get("WorkingDir") or "/", entrypoint)
 
-    async def contents(self, image: Image, path: str) -> Path:
-        """A copy of what the image has in a folder, made once a run."""
+    async def seed(self, image: Image, path: str, workspace: Path) -> Path:
+        """Copies in what the image has in a folder, modes included. Returns the run's one copy of that."""
         async with self._locks[image.id, path]:
             if (image.id, path) not in self._seeds:
                 copy = Path(tempfile.mkdtemp(dir=self.host.scratch))
+                copy.chmod(0o755)
                 container = (await self.call("create", "--label", self.label, image.id, "unused")).strip()
                 try:
                     await self.call("cp", f"{container}:{path}/.", str(copy))
@@ -155,4 +172,7 @@ class Engine:
                     with anyio.CancelScope(shield=True):
                         await self.call("rm", "--volumes", container)
                 self._seeds[image.id, path] = copy
+        argv = ("cp", "-a", "--remove-destination", f"{self._seeds[image.id, path]}/.", ".")
+        if (done := await self.launcher.run(Job(argv, self.host.env, workspace), math.inf)).exit_code:
+            raise Fault("sandbox_setup_error", f"could not copy the image's {path}: {done.stderr[-1000:]}")
         return self._seeds[image.id, path]

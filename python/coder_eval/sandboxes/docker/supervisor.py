@@ -13,6 +13,7 @@ import socket
 import stat
 import sys
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 
 _PR_SET_DUMPABLE = 4
@@ -65,15 +66,14 @@ def oom_kills() -> int:
     return int(words[words.index("oom_kill") + 1]) if "oom_kill" in words else 0
 
 
-def entries(roots: list[str]) -> list[tuple[str, os.stat_result]]:
-    found, pending = [], list(roots)
+def entries(roots: list[str]) -> Iterator[tuple[str, os.stat_result]]:
+    pending = list(roots)
     while pending:
         path = pending.pop()
         with suppress(OSError):
-            found.append((path, status := os.lstat(path)))
+            yield path, (status := os.lstat(path))
             if stat.S_ISDIR(status.st_mode):
                 pending += (f"{path}/{name}" for name in os.listdir(path))
-    return found
 
 
 def own(path: str, now: os.stat_result, uid: int, gid: int, mode: int) -> None:
@@ -94,7 +94,7 @@ class Supervisor:
         self.services: set[int] = set()
         self.fds: list[int] = []
         self.pid = self.status = self.running = self.oom_kills = 0
-        self.service = False
+        self.service = self.lent = False
 
     def start(self, argv: list[str], env: dict[str, str], cwd: str, user: str, home: str, service: bool) -> None:
         """The descriptors are stdin, stdout, stderr, and a pipe for lines such as `running 2` and `exit 0`."""
@@ -102,7 +102,8 @@ class Supervisor:
         if not os.path.isdir(users_home := env.setdefault("HOME", users_home)):
             env["HOME"] = users_home = home
         link_into(users_home, home)
-        for path, now in entries(self.shared):
+        self.lent |= uid != 0
+        for path, now in entries(self.shared if self.lent or self.owners else []):
             if (was := self.owners.get(path)) and was[2] & ~_SET_ID == now.st_mode:
                 own(path, now, *was)
             elif uid:
@@ -140,10 +141,12 @@ class Supervisor:
         self._end_processes()
         if self.status:
             os.close(self.status)
-            self.status, found = 0, entries(self.shared)
-            self.owners = {path: (now.st_uid, now.st_gid, now.st_mode) for path, now in found}
-            for path, now in found:
-                own(path, now, self.host.st_uid, self.host.st_gid, now.st_mode & ~_SET_ID)
+            self.status, self.owners = 0, {}
+            for path, now in entries(self.shared):
+                hosts = (self.host.st_uid, self.host.st_gid, now.st_mode & ~_SET_ID)
+                if (was := (now.st_uid, now.st_gid, now.st_mode)) != hosts or self.lent:
+                    self.owners[path] = was
+                own(path, now, *hosts)
 
     def listen(self, port: int) -> socket.socket:
         return socket.create_server(("127.0.0.1", port))
@@ -157,7 +160,7 @@ class Supervisor:
         elif os.path.lexists(target):
             os.unlink(target)
         os.makedirs(os.path.dirname(target), exist_ok=True)
-        for path, now in entries([source]):
+        for path, now in list(entries([source])):
             made = target + path.removeprefix(source)
             if stat.S_ISDIR(now.st_mode):
                 os.mkdir(made)

@@ -1,16 +1,17 @@
 """What the containers of a run share, and what of the host goes into them."""
 
 import os
+import re
+import shlex
 import shutil
 import tempfile
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from functools import cache
 from pathlib import Path
 
-from attrs import frozen
-
+from coder_eval import _core
 from coder_eval.errors import BadInput, Fault
 from coder_eval.sandboxes.base import Host, Output
 from coder_eval.sandboxes.docker.container import HOST, LINK, Container, Mount
@@ -22,6 +23,7 @@ from coder_eval.sandboxes.workspace import Sources
 from coder_eval.spec.docker import MOUNT
 from coder_eval.spec.sandbox import Sandbox
 
+LENT = "/.coder-eval/bin"
 _INSTALL_SECONDS = 1800
 # ensurepip takes seconds, and an image that has pip needs none.
 _MAKE_VENV = """
@@ -31,26 +33,6 @@ venv() { python3 -m venv --clear --system-site-packages "$@"; }
 """
 
 
-@frozen
-class Program:
-    """An agent CLI of the host's, as a container runs it."""
-
-    argv: tuple[str, ...]
-    mounts: frozenset[Mount]
-
-
-def find_program(name: str, env: Mapping[str, str]) -> Program | None:
-    if not (found := shutil.which(name, path=env.get("PATH"))):
-        return None
-    file = Path(found).resolve()
-    installation = next((folder for folder in reversed(file.parents) if folder.name == "node_modules"), file)
-    with file.open("rb") as start:
-        shebang = start.readline(200)
-    node = find_program("node", env) if shebang.startswith(b"#!") and b"node" in shebang and name != "node" else None
-    node = node or Program((), frozenset())
-    return Program((*node.argv, f"{HOST}{file}"), node.mounts | {Mount.of_host(installation)})
-
-
 class Yard:
     def __init__(self, host: Host) -> None:
         self.host = host
@@ -58,8 +40,8 @@ class Yard:
         self.engine = Engine(host)
         self.launcher = self.engine.launcher
         self.sources = Sources(host, self.launcher)
-        self.programs: dict[str, dict[str, Program]] = defaultdict(dict)
-        """By image: the CLIs that it lacks."""
+        self.lent: dict[str, set[Mount]] = defaultdict(set)
+        """By image: the host's copies of the agent CLIs that it lacks."""
         self.installers: dict[str, Installer] = {}
         trusted = {name: os.path.realpath(path) for name, path in pick(host.env, CERTIFICATES).items()}
         self._certificates = {Mount.of_host(path) for path in trusted.values() if os.path.exists(path)}
@@ -69,6 +51,27 @@ class Yard:
         self._blank_file = self.scratch / "blank"
         self._blank_file.touch()
         self._blank_folder = cache(lambda path: tempfile.mkdtemp(dir=self.scratch))
+
+    def lend(self, name: str, image: Image) -> bool:
+        """Puts the host's program, if there is one, on the PATH of this image's agents."""
+        if not (file := self._find(name)):
+            return False
+        needed = [next((folder for folder in reversed(file.parents) if folder.name == "node_modules"), file)]
+        with file.open("rb") as start:
+            node = self._find("node") if re.match(rb"#!.*node", start.readline(200)) else None
+        script = f'exec {shlex.quote(f"{HOST}{file}")} "$@"'
+        if node:
+            libraries = node.parent.parent / "lib"
+            needed += [node, libraries] if any(libraries.glob("libnode.so*")) else [node]
+            choice = f'node={shlex.quote(f"{HOST}{node}")}; "$node" --version >/dev/null 2>&1 || node=node'
+            script = f'{choice}\nexec "$node" {script.removeprefix("exec ")}'
+        _core.write_file(self.scratch, f"lent/{name}", f"#!/bin/sh\n{script}\n".encode(), executable=True)
+        self.lent[image.id] |= {*map(Mount.of_host, needed), Mount(f"{LENT}/{name}", f"{self.scratch}/lent/{name}")}
+        return True
+
+    def _find(self, name: str) -> Path | None:
+        found = shutil.which(name, path=self.host.env.get("PATH"))
+        return Path(found).resolve() if found else None
 
     def granted_paths(self, spec: Sandbox, *, grader: bool) -> list[Mount]:
         grants = (spec, spec.grading) if grader else (spec,)
