@@ -94,7 +94,7 @@ def planted(request, tmp_path_factory):
     sandbox = {
         **sandbox_for(kind, project),
         "readable": [f"{around}/granted"],
-        "writable": [f"{around}/outbox"],
+        "writable": ["~/../outbox"],
         "env_passthrough": ["PASSED"],
         "grading": {"readable": [f"{around}/for-graders"], "env_passthrough": ["FOR_GRADERS"]},
     }

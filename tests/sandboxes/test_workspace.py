@@ -103,7 +103,8 @@ def test_the_diff_turns_the_start_into_what_the_agent_left(project, kind):
     agent = """
         echo more >>edited; rm removed; touch touched; chmod +x script; echo more >>'by pre_run'; echo INLINE >inline
         cp -p 'same size' .time; echo 'SAME SIZE' >'same size'; touch -r .time 'same size'
-        rm .time; mkdir new __pycache__; printf 'no newline' >new/é; touch __pycache__/x; ln -s /etc/passwd link; mkfifo pipe
+        rm .time; mkdir new __pycache__; printf 'no newline' >new/é; touch __pycache__/x
+        ln -s /etc/passwd link; mkfifo pipe
     """
     sandbox = {**sandbox_for(kind, project), "template_sources": [template("../start"), *starters(inline="inline\n")]}
     pre_run = [{"command": "echo set up >>'by pre_run'"}]
@@ -150,6 +151,23 @@ open("file", "w").write(os.environ["ANTHROPIC_API_KEY"])'
         assert os.listdir(project.env["TMPDIR"]) == []
     finally:
         subprocess.run(["rm", "-rf", run.run_dir])  # too deep for pytest to remove
+
+
+@pytest.mark.parametrize("source", ["template", "starter", "repo"])
+def test_no_source_replaces_a_folder_in_a_named_workspace(project, source):
+    own = project.write("mine/repo/precious", "x")
+    origin = project.write("start/repo", "a file").parent
+    git(origin, "init", "-q")
+    git(origin, "commit", "-qm", "empty", "--allow-empty")
+    sources = {
+        "template": template("../start"),
+        "starter": starters(repo="a file")[0],
+        "repo": {"type": "repo", "url": str(origin)},
+    }
+    project.task("t", sandbox={"template_sources": [sources[source]]})
+
+    assert project.run("--workspace-dir", project.root / "mine").statuses == {"t": "ERROR"}
+    assert list(own.parent.iterdir()) == [own]
 
 
 def test_the_users_own_files_in_a_named_workspace_are_not_scrubbed(project):

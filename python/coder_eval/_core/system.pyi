@@ -16,8 +16,11 @@ class TreeFilter:
 def digest_tree(path: StrPath, filter: TreeFilter) -> str:
     """Of names, contents, link targets and the executable bit. `path` may be a file."""
 
-def copy_tree(source: StrPath, target: StrPath, filter: TreeFilter, at: StrPath = "") -> None:
-    """Lays `source`, a folder or a file, over `target/at`. It replaces any link in the way, from `target` down."""
+def copy_tree(
+    source: StrPath, target: StrPath, filter: TreeFilter, at: StrPath = "", spare_folders: bool = False
+) -> None:
+    """Lays `source`, a folder or a file, over `target/at`. It replaces any link in the way, from `target` down.
+    A folder where a file should go is replaced too, or with `spare_folders` is an error."""
 
 def write_file(target: StrPath, at: StrPath, content: bytes, executable: bool = False) -> None:
     """Writes `target/at`, with the same care."""

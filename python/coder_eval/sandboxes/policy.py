@@ -14,7 +14,7 @@ from coder_eval.sandboxes.base import Host
 from coder_eval.sandboxes.toolchains import SYSTEM, Toolchains
 
 # Root reads these as their owner, even with no capabilities.
-_ROOTS_SECRETS = ("/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-", "/etc/ssl/private")
+_ROOTS_SECRETS = ("/etc/shadow", "/etc/shadow-", "/etc/ssl/private/*", "/etc/ssh/ssh_host_*_key")
 _AGENT_MEMORY = ("CLAUDE.md", "CLAUDE.local.md", "AGENTS.md", "AGENTS.override.md", "GEMINI.md")
 _AGENT_SETTINGS = (".claude", ".agents", ".codex", ".gemini", ".opencode", "opencode.json", ".pi", ".mcp.json")
 _MAX_LINKS = 40
@@ -51,6 +51,8 @@ class Policies:
         self.toolchains = Toolchains(host.env, self._home, host.project.resolve())
         private = set(host.private)
         self._installed = _resolve((*SYSTEM, *(path for path in self.toolchains.readable if path not in private)))
+        roots = [path for pattern in _ROOTS_SECRETS for path in glob(pattern)] if os.geteuid() == 0 else []
+        self._secrets = [*map(Path, roots), *self.toolchains.credentials]
         self._private = defaultdict[str, list[str]](list)
         real_folder = cache(os.path.realpath)
         for path in host.private:
@@ -63,12 +65,11 @@ class Policies:
         if grader:
             # A project that is the user's home, or holds it, is much more than a project.
             readable = (*readable, str(host.snapshot), *(() if self._home.is_relative_to(project) else (str(project),)))
-        secrets = (*_ROOTS_SECRETS, *glob("/etc/ssh/ssh_host_*_key")) if os.geteuid() == 0 else ()
         inherited = (folder / name for folder in Path(workspace).parents for name in _AGENT_MEMORY + _AGENT_SETTINGS)
         layers = (
             (Access.HIDDEN, _resolve((self._home, project, host.scratch.parent))),
             (Access.READ, self._installed),
-            (Access.HIDDEN, _resolve((*secrets, *self.toolchains.credentials, *(() if grader else inherited)))),
+            (Access.HIDDEN, _resolve((*self._secrets, *(() if grader else inherited)))),
             (Access.READ, _resolve(readable)),
             (Access.WRITE, _resolve(writable)),
             (Access.HIDDEN, _resolve((host.scratch, *host.hidden))),

@@ -1,6 +1,6 @@
 """Running programs so that none of their descendants outlives its use, or the executor.
 
-Each program runs under a supervisor (`rust_core/src/system/supervisor.rs`), which also collects its output.
+Each program runs under a supervisor, which also collects its output.
 Supervisors are reused, so a command costs this process one message out and one back.
 """
 
@@ -8,11 +8,9 @@ import fcntl
 import os
 import signal
 import socket
-import struct
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
@@ -24,6 +22,7 @@ from attrs import Factory, evolve, frozen
 from coder_eval import _core
 from coder_eval.errors import Fault
 from coder_eval.sandboxes.base import Output
+from coder_eval.sandboxes.supervisor import Supervisor, send
 
 _SERVE = """
 import sys, _imp
@@ -31,8 +30,6 @@ from _frozen_importlib import ModuleSpec
 _imp.exec_dynamic(core := _imp.create_dynamic(ModuleSpec("_core", None, origin=sys.argv[1])))
 core.serve_supervisors()
 """
-_REPORT = struct.Struct("=iIII")
-_TRUNCATED, _LINGERING, _BROKEN = 1, 2, 4
 _PIPE_BYTES, _WIDE_PIPE_BYTES = 1 << 16, 1 << 20
 _STDERR_CHARS = 16_000
 _FOLLOW_SECONDS = 0.02
@@ -63,85 +60,6 @@ class Job:
         ]
         body = os.fsencode("\0".join(fields))
         return len(body).to_bytes(4, sys.byteorder) + body
-
-
-async def _send(channel: socket.socket, data: bytes, descriptors: list[int]) -> None:
-    while data:
-        try:
-            sent = socket.send_fds(channel, [data], descriptors) if descriptors else channel.send(data)
-            data, descriptors = data[sent:], []
-        except BlockingIOError:
-            await anyio.wait_writable(channel)
-        except ConnectionError:
-            raise Fault("sandbox_setup_error", "the process that supervises commands was killed") from None
-
-
-class Supervisor:
-    def __init__(self, channel: socket.socket) -> None:
-        self.channel = channel
-        self.pid = 0
-        self.output: Output | None = None
-        self.reusable = False
-        self._fault: Fault | None = None
-        self._started = 0.0
-        self._inbox = bytearray()
-
-    async def greet(self) -> None:
-        await self._fill(4)
-        self.pid, self._inbox = int.from_bytes(self._inbox, sys.byteorder), bytearray()
-
-    async def start(self, job: Job) -> None:
-        self.output, self._fault, self.reusable, self._started = None, None, False, time.monotonic()
-        await _send(self.channel, job.encode(), list(job.descriptors.values()))
-
-    async def wait(self) -> Output:
-        """May be cancelled and called again."""
-        if self._fault:
-            raise self._fault
-        await self._fill(_REPORT.size)
-        code, flags, stdout_size, stderr_size = _REPORT.unpack_from(self._inbox)
-        split = _REPORT.size + stdout_size
-        await self._fill(split + stderr_size)
-        stdout, stderr = (
-            part.decode(errors="replace") for part in (self._inbox[_REPORT.size : split], self._inbox[split:])
-        )
-        self._inbox.clear()
-        self.reusable = not flags & _LINGERING
-        if flags & _BROKEN:
-            self._fault = Fault("sandbox_setup_error", f"a command could not be started: {stderr}")
-            raise self._fault
-        self.output = Output(
-            exit_code=code,
-            stdout=stdout,
-            stderr=stderr,
-            truncated=bool(flags & _TRUNCATED),
-            duration_seconds=time.monotonic() - self._started,
-        )
-        return self.output
-
-    def is_alive(self) -> bool:
-        try:
-            return bool(self.channel.recv(1, socket.MSG_PEEK))
-        except OSError as error:
-            return isinstance(error, BlockingIOError)
-
-    async def dismiss(self) -> None:
-        """Ends all that it runs, and waits until they are gone."""
-        with anyio.CancelScope(shield=True), self.channel, suppress(Fault, OSError):
-            self.channel.shutdown(socket.SHUT_WR)
-            if self.output is None:
-                await self.wait()
-            await self._fill(1)  # fails when it exits
-
-    async def _fill(self, size: int) -> None:
-        while len(self._inbox) < size:
-            await anyio.wait_readable(self.channel)
-            received = b""
-            with suppress(ConnectionError):
-                received = self.channel.recv(_PIPE_BYTES)
-            if not received:
-                raise Fault("sandbox_setup_error", "the process that supervises a command was killed")
-            self._inbox += received
 
 
 class Overseer(Protocol):
@@ -266,7 +184,7 @@ class Launcher:
                 )
         supervisor = await self._hire()
         try:
-            await supervisor.start(job)
+            await supervisor.start(job.encode(), job.descriptors.values())
             with anyio.move_on_after(timeout):
                 return await supervisor.wait()
         finally:
@@ -300,7 +218,7 @@ class Launcher:
                         theirs.callback(os.close, descriptors[0])
                     child = Child(supervisor, job.wrappers, feed, stdout, follow=bool(stdout_in))
                     ours.callback(child.close_stdin)
-                    await supervisor.start(evolve(job, descriptors=descriptors))
+                    await supervisor.start(evolve(job, descriptors=descriptors).encode(), descriptors.values())
                 yield child
             finally:
                 await self._release(supervisor)
@@ -323,7 +241,7 @@ class Launcher:
         try:
             with theirs:
                 async with self._hiring:
-                    await _send(self._control, b"\0", [theirs.fileno()])
+                    await send(self._control, b"\0", [theirs.fileno()])
             await supervisor.greet()
         except BaseException:
             ours.close()

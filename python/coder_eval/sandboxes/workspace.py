@@ -7,6 +7,7 @@ import sysconfig
 import tempfile
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Hashable
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -56,10 +57,12 @@ class Sources:
             if isinstance(source, TemplateDir):
                 kept = tree_filter(spec.ignore_patterns, source.include_patterns)
                 at = os.path.normpath(source.mount_point)
-                await run_sync(_core.copy_tree, source.path, workspace, kept, at)
+                await run_sync(partial(_core.copy_tree, source.path, workspace, kept, at, spare_folders=True))
                 origins.append((source.path, "" if at == "." else at))
             elif isinstance(source, StarterFiles):
                 await run_sync(_write_starters, source, workspace)
+            elif os.path.lexists(workspace / "repo"):
+                raise Fault("git_clone_error", f"{workspace}/repo exists, and a checkout would damage it; move it away")
             else:
                 checkout = await self._check_out(source) / "repo"
                 await run_sync(_core.copy_tree, checkout, workspace, EVERYTHING, "repo")
@@ -112,6 +115,8 @@ def _make_venv(folder: Path) -> None:
 
 def _write_starters(source: StarterFiles, workspace: Path) -> None:
     for file in source.files:
+        if (place := workspace / file.path).is_dir() and not place.is_symlink():
+            raise Fault("sandbox_setup_error", f"the starter file {file.path} would replace a folder")
         _core.write_file(workspace, os.path.normpath(file.path), file.content.encode())
 
 

@@ -36,9 +36,16 @@ fn digest_tree(py: Python<'_>, path: PathBuf, filter: &TreeFilter) -> PyResult<S
 }
 
 #[pyfunction]
-#[pyo3(signature = (source, target, filter, at=PathBuf::new()))]
-fn copy_tree(py: Python<'_>, source: PathBuf, target: PathBuf, filter: &TreeFilter, at: PathBuf) -> PyResult<()> {
-    Ok(py.detach(|| tree::copy(&source, &target, &at, &filter.0))?)
+#[pyo3(signature = (source, target, filter, at=PathBuf::new(), spare_folders=false))]
+fn copy_tree(
+    py: Python<'_>,
+    source: PathBuf,
+    target: PathBuf,
+    filter: &TreeFilter,
+    at: PathBuf,
+    spare_folders: bool,
+) -> PyResult<()> {
+    Ok(py.detach(|| tree::copy(&source, &target, &at, &filter.0, spare_folders))?)
 }
 
 #[pyfunction]

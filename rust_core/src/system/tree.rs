@@ -110,9 +110,11 @@ pub(super) fn is_executable(metadata: &fs::Metadata) -> bool {
 }
 
 /// Lays `source` over `target/at`. Whatever is in the way from `target` down is replaced, never written through.
-pub fn copy(source: &Path, target: &Path, at: &Path, filter: &Filter) -> Result<()> {
+/// With `spare_folders`, a folder where a file should go is an error.
+pub fn copy(source: &Path, target: &Path, at: &Path, filter: &Filter, spare_folders: bool) -> Result<()> {
     let entries = list(source, filter, Err)?;
     let destination = make_parents(target, at)?;
+    let spare_folders = spare_folders && fs::read_dir(&destination).is_ok_and(|mut held| held.next().is_some());
     if source.is_dir() {
         make_folder(&destination)?;
     }
@@ -122,6 +124,9 @@ pub fn copy(source: &Path, target: &Path, at: &Path, filter: &Filter) -> Result<
     }
     each(&files, |entry| {
         let (from, to) = (under(source, &entry.path), under(&destination, &entry.path));
+        if spare_folders && fs::symlink_metadata(&to).is_ok_and(|found| found.is_dir()) {
+            return Err(Errno::ISDIR).at(&to);
+        }
         if entry.kind.is_symlink() {
             let link = fs::read_link(&from).at(&from)?;
             return replacing(&to, || symlink(&link, &to));
