@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import cache
 from operator import attrgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol, get_args
 
 import orjson
 from attrs import Factory, evolve, field, fields_dict, frozen
@@ -271,7 +271,9 @@ def _converter() -> "Converter":
 
 
 def _structure(data: dict[str, Any], folder: Path) -> Plan:
-    rows = _converter().structure(data["trials"], list[TrialRow])
+    rows = data["trials"]
+    if {tuple(map(type, row)) for row in rows} - {get_args(TrialRow)}:
+        raise TypeError("a trial is not a cell's index, a repeat and two folders")
     plan = _converter().structure(data | {"root": os.path.normpath(folder / data["root"]), "trials": ()}, Plan)
     for cell in plan.cells:
         if max(*cell.task.values(), cell.sources or 0) >= len(plan.values) or (

@@ -120,6 +120,7 @@ def test_a_value_is_literal_in_a_regular_expression_unless_raw(project, compiler
         'id,text\n007,"a, ""b"";"\n',
         'id;text\n007;"a, ""b"";"\n;\n',
         'text\tid\n"a, ""b"";"\t007\n',
+        'id, text\n007, "a, ""b"";"\nid, text\n',
         'Export of cases\n\n id , text ,\n\n007,"a, ""b"";",\n',
     ],
 )

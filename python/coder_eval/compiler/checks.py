@@ -212,7 +212,7 @@ def check_cell(
             way_out = "remove `stop_early`, or set `run_limits.stop_early: false`"
             yield Problem("invalid-value", (*armed[0], "stop_early"), "a simulated dialog cannot stop early", way_out)
         if not limits.stop_early_gate_threshold:
-            at = ("run_limits", "stop_early_gate_threshold")
+            at: KeyPath = ("run_limits", "stop_early_gate_threshold")
             yield Problem("invalid-value", at, "with a threshold of 0, any early stop would pass", "raise it")
     if specs["sandbox"].driver == "tempdir":
         for at, criterion in criteria:

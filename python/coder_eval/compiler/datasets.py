@@ -56,8 +56,8 @@ def _json_lines(document: Document) -> Iterator[Row]:
             yield Row(fields, place)
 
 
-def _records(document: Document, delimiter: str) -> Iterator[tuple[list[str], Place]]:
-    reader, line = csv.reader(io.StringIO(document.text), delimiter=delimiter, strict=True), 1
+def _records(document: Document, delimiter: str, spaced: bool) -> Iterator[tuple[list[str], Place]]:
+    reader, line = csv.reader(io.StringIO(document.text), delimiter=delimiter, skipinitialspace=spaced, strict=True), 1
     csv.field_size_limit(len(document.text) + (1 << 17))
     try:
         for cells in reader:
@@ -70,13 +70,15 @@ def _records(document: Document, delimiter: str) -> Iterator[tuple[list[str], Pl
 
 
 def _table(document: Document, id_field: str) -> Iterator[Row]:
-    """The header is the first line that has the id's column, which also shows the delimiter."""
+    """The header is the first line that has the id's column, which also shows the delimiter. It may be repeated."""
     header = re.search(rf"(?:^|([,;\t]))[ \"]*{re.escape(id_field)}[ \"]*(?:([,;\t])|$)", document.text, re.M)
     if not header:
         way_out = "add that column, or name another with `id_field`"
         raise _refuse(f"no header has a column `{id_field}`", Place(document, point=(1, 1)), way_out)
     names: list[str] = []
-    for cells, place in _records(document, header[1] or header[2] or ","):
+    delimiter = header[1] or header[2] or ","
+    spaced = document.text.startswith(f"{delimiter} ", header.start() if header[1] else header.end() - 1)
+    for cells, place in _records(document, delimiter, spaced):
         if not names:
             names = stripped if id_field in (stripped := [cell.strip() for cell in cells]) else []
             if twice := [name for name in names if name and names.count(name) > 1]:
@@ -84,7 +86,7 @@ def _table(document: Document, id_field: str) -> Iterator[Row]:
         elif any(map(str.strip, cells[len(names) :])):
             message = f"this row has {len(cells)} cells, and the header has {len(names)}"
             raise _refuse(message, place, "put a cell that holds the delimiter in double quotes")
-        else:
+        elif [cell.strip() for cell in cells] != names:
             yield Row({name: cell for name, cell in zip(names, cells, strict=False) if name}, place)
 
 

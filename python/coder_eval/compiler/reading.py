@@ -59,7 +59,10 @@ def parse_document(path: str, text: str) -> Document:
         message, line, column = errors[0]
         message, _, way_out = message.partition("; ")
         code, way_out = "invalid-yaml", way_out or _WAYS_OUT.get(message, "indent with spaces, and close each bracket")
-    raise CompileError(Diagnostic(code, message, Place(Document(path, text), point=(line, column)), way_out))
+    place = Place(Document(path, text), point=(line, column))
+    if "\xa0" in "".join(text.split("\n")[max(0, line - 2) : line]):
+        way_out = "a no-break space, which looks like a space, is on this line or the one above; retype it"
+    raise CompileError(Diagnostic(code, message, place, way_out))
 
 
 def _with_spacing(text: str, message: str, line: int, column: int) -> str | None:

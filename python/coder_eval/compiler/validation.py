@@ -175,7 +175,7 @@ def _rule(error: ErrorDetails) -> tuple[str, str]:
     written = {"dict": "a mapping", "list": "a list"}.get(
         type(value).__name__
     ) or f"`{orjson.dumps(value, str).decode():.60}`"
-    if kind in ("too_short", "string_too_short") and context["min_length"] == 1:
+    if (value is None and not error["loc"]) or (kind.endswith("too_short") and context["min_length"] == 1):
         return "is empty", "fill it in"
     if kind == "string_pattern_mismatch":
         if context["pattern"] == r"\S":
