@@ -14,11 +14,13 @@ from coder_eval.harnesses.base import CAP_MESSAGE, Contract, Feature, Launch, Tu
 from coder_eval.harnesses.gates.shell_hook import GATE_HOOK, gate_files
 from coder_eval.harnesses.mcp_lists import McpListsAgent
 from coder_eval.providers.routes import custom_address
+from coder_eval.records import ToolCall
 from coder_eval.spec.judging import Backend
 
 Json = dict[str, Any]
 
 KEY_VARIABLE = "CODEX_PROVIDER_KEY"
+LONGEST_WAIT_SECONDS = 300
 IN_SUBAGENT = """grep -q '"agent_id":.*"hook_event_name":'"""
 INITIALIZE, OPEN_THREAD, START_TURN, INTERRUPT = 1, 2, 3, 4
 """The ids of our requests."""
@@ -63,6 +65,10 @@ class Codex(McpListsAgent):
             found.append(("plugins", "harness `codex` reads skills only through its shell; allow `Bash`"))
         return found
 
+    def call_timeout(self, call: ToolCall) -> float:
+        # Its helpers vary with Node and the model, so their count can hide a command. But no wait of its own is longer.
+        return LONGEST_WAIT_SECONDS + 30
+
     def launch(self, turn: Turn) -> Launch:
         session = Session(turn.prompt, turn.session_id, self._thread())
         return Launch(
@@ -73,7 +79,7 @@ class Codex(McpListsAgent):
             stdin=session.hello(),
             respond=session.respond,
             interrupt=session.interrupt,
-            helpers=2,  # The program behind the npm launcher, and the host of its code mode.
+            helpers=2,  # At most: the program behind the npm launcher, and the host of its code mode.
         )
 
     def _thread(self) -> Json:
@@ -88,6 +94,7 @@ class Codex(McpListsAgent):
     def _config(self, turn: Turn) -> Json:
         config: Json = {
             "analytics": {"enabled": False},
+            "background_terminal_max_timeout": LONGEST_WAIT_SECONDS * 1000,
             "allow_login_shell": False,  # A profile could reset PATH.
             "shell_environment_policy": {"exclude": [KEY_VARIABLE]},
             "features": {

@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, ClassVar
@@ -27,6 +27,7 @@ class Bench:
     """Runs scenarios as a user would: task files, the installed command and the default sandbox."""
 
     agent: Mapping[str, Any]
+    sandbox: Mapping[str, Any]
     env: Mapping[str, str]
     server: ModelServer
     folder: Path
@@ -35,7 +36,7 @@ class Bench:
         project = self.folder / name
         files = dict(FILES)
         for scenario in scenarios:
-            files[f"tasks/{scenario.name}.yaml"] = json.dumps(scenario.task(self.agent), indent=2)
+            files[f"tasks/{scenario.name}.yaml"] = json.dumps(scenario.task(self.agent, self.sandbox), indent=2)
             for cue, script in scenario.scripts().items():
                 self.server.add(cue, script)
         for path, text in files.items():
@@ -64,8 +65,15 @@ class Conformance:
     """One that has a price."""
     settings: ClassVar[Mapping[str, Any]] = {}
     """Any other keys that the `agent` block needs."""
+    sandbox: ClassVar[Mapping[str, Any]] = {}
+    """Keys for the `sandbox` block, such as a driver to try."""
     lacks: ClassVar[frozenset[Feature]] = frozenset()
     """Features of the contract that this version of the program does not have, and that must be refused."""
+    scenarios: ClassVar[Sequence[Scenario]] = SCENARIOS
+
+    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
+        if metafunc.definition.name == "test_scenario":
+            metafunc.parametrize("scenario", self.scenarios, ids=lambda scenario: scenario.name)
 
     @classmethod
     def environment(cls) -> dict[str, str]:
@@ -83,6 +91,7 @@ class Conformance:
         with ModelServer() as server:
             yield Bench(
                 {"type": cls.harness, "model": cls.model, **cls.settings},
+                cls.sandbox,
                 env,
                 server,
                 tmp_path_factory.mktemp("conformance"),
@@ -100,7 +109,6 @@ class Conformance:
         with ThreadPoolExecutor(len(SCENARIOS)) as pool:
             return dict(zip(batches, pool.map(bench.run, batches, batches.values()), strict=True))
 
-    @pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda scenario: scenario.name)
     def test_scenario(self, scenario: Scenario, bench: Bench, runs: Mapping[str, Any]) -> None:
         if not self.supports(scenario):
             self._check_refusal(scenario, bench)
@@ -115,8 +123,5 @@ class Conformance:
         if scenario.needs == (Feature.SUBAGENTS,):
             pytest.skip("the harness has no sub-agents, and no setting asks for them")
         refused = bench.run(f"refused-{scenario.name}", [scenario])
-        if self.lacks.intersection(scenario.needs) and refused.returncode != 2:  # No compiler can know the version.
-            assert bench.trial(f"refused-{scenario.name}", scenario).ending == "ERROR agent_config_error"
-        else:
-            assert refused.returncode == 2 and self.harness in refused.stderr, refused.stdout + refused.stderr
+        assert refused.returncode == 2 and self.harness in refused.stderr, refused.stdout + refused.stderr
         assert not bench.server.requests(*scenario.scripts())

@@ -76,12 +76,13 @@ class Scenario:
         script = [Reply(subagent(helper)) if step is DELEGATE else step for step in self.script]
         return {f"Play {self.name}.": script, helper: self.helper}
 
-    def task(self, agent: Mapping[str, Any]) -> Json:
+    def task(self, agent: Mapping[str, Any], sandbox: Mapping[str, Any]) -> Json:
+        template = {"type": "template_dir", "path": "../workspace"}
         return {
             "task_id": self.name,
             "description": self.name,
             "initial_prompt": f"Play {self.name}.",
-            "sandbox": {"python": None, "template_sources": [{"type": "template_dir", "path": "../workspace"}]},
+            "sandbox": {"python": None, "template_sources": [template], **sandbox},
             "success_criteria": [_exists("done.out")],
             **self.keys,
             "agent": {**agent, **self.keys.get("agent", {})},
@@ -206,8 +207,8 @@ def bad_key(trial: Trial) -> None:
     assert trial.result["weighted_score"] is None
 
 
-@scenario(Error(429, retry_after=1), FINISH, Error(429, retry_after=1), "Done.")
-def passing_rate_limit(trial: Trial) -> None:
+@scenario(Error(500), FINISH, Error(429, retry_after=1), "Done.")
+def passing_server_error_and_rate_limit(trial: Trial) -> None:
     assert trial.ending == "SUCCESS"
     assert len(trial.requests) == 4 and len(trial.calls) == 1
 
@@ -216,12 +217,6 @@ def passing_rate_limit(trial: Trial) -> None:
 def lasting_rate_limit(trial: Trial) -> None:
     assert trial.ending == "ERROR agent_rate_limit"
     assert trial.result["weighted_score"] is None and len(trial.calls) == 1
-
-
-@scenario(Error(500), FINISH, "Done.")
-def passing_server_error(trial: Trial) -> None:
-    assert trial.ending == "SUCCESS"
-    assert len(trial.calls) == 1
 
 
 @scenario(FINISH, Error(500, retry_after=0), batch="500")
