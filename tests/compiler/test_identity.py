@@ -298,3 +298,25 @@ def test_a_copied_folder_cannot_hold_the_task_or_its_reference(project, compiler
     project.task("t", sandbox=sandbox, reference={"directory": "solution"})
 
     assert [error.code for error in compiler.errors()] == ["leaked-answer"] * 2
+
+
+def test_a_file_named_through_a_variable_is_pinned_unless_the_command_writes_it(project, compiler):
+    for file in ("tools/seed.sh", "out/log", "out/count"):
+        project.write(file, "")
+    command = 'sh $REPO/tools/seed.sh >> "$REPO/out/log"; touch $REPO/out/count; cp a $OUT'
+    project.task("t", pre_run=[{"command": command}])
+
+    plan = compiler.plan(env={"REPO": str(project.root), "OUT": str(project.root / "out")})
+
+    assert [pin.path for pin in plan.inputs] == ["tools/seed.sh"]
+
+
+def test_a_criterions_own_inputs_are_in_the_grading_fingerprint(project, compiler):
+    verifier = {"type": "harbor_verifier", "description": "d", "tests": ["tests"]}
+    project.task("t", verifier, sandbox={"driver": "docker"})
+    cells = []
+    for script in ("true", "false"):
+        project.write("tasks/tests/test.sh", script)
+        cells += compiler.plan().cells
+
+    assert fate(*cells) == "regrade"

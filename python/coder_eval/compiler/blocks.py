@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from coder_eval.compiler.diagnostics import CompileError, Diagnostic, Diagnostics
 from coder_eval.compiler.documents import KeyPath
-from coder_eval.compiler.fingerprints import NOTHING, Bundle, digest, split
+from coder_eval.compiler.fingerprints import NOTHING, Bundle, by_contents, digest, digest_of, split
 from coder_eval.compiler.layers import Layer, Merged, Source, merge, without
 from coder_eval.compiler.pins import Pins
 from coder_eval.compiler.reading import read_prompt
@@ -24,12 +24,13 @@ from coder_eval.compiler.validation import (
     unknown_type,
     validate,
 )
+from coder_eval.criteria.base import Criterion
 from coder_eval.harnesses.base import Agent
 from coder_eval.sandboxes import DRIVERS
 from coder_eval.sandboxes.ignore import CACHES, ignore_set
 from coder_eval.spec.base import Anchors
 from coder_eval.spec.sandbox import Repo, Sandbox, TemplateDir
-from coder_eval.task import Reference, Task
+from coder_eval.task import Reference, Step, Task
 
 ANNOTATIONS: dict[str, Any] = {
     name: Annotated[(field.annotation, *field.metadata)] if field.metadata else field.annotation
@@ -124,8 +125,7 @@ class Blocks:
             errors = [found for found in error.errors() if _stands_alone(found, layer)]
         if not errors:
             self._checked.add(key)
-        locate = lambda path: layer.locate((name, *path))  # noqa: E731
-        self.diagnostics.add(*explain_errors(errors, ANNOTATIONS[name], data, locate))
+        self.diagnostics.add(*explain_errors(errors, ANNOTATIONS[name], data, lambda at: layer.locate((name, *at))))
 
     def build(
         self, name: str, data: Any, locate: Locate, folder: str, sources: tuple[tuple[str, Source], ...] = ()
@@ -146,21 +146,18 @@ class Blocks:
         inputs = self._pin(spec, named, locate) if named else []
         dump = adapter(ANNOTATIONS[name]).dump_python
         index = self.values.add(dump(spec, mode="json", by_alias=True, exclude_unset=True))
-        seen, graded = (self._digest(name, part, inputs) for part in split(name, spec, dump(spec, mode="json")))
+        parts = split(name, spec, dump(spec, mode="json"))
+        if inputs:
+            parts = by_contents(parts, self._contents(inputs))
+        seen, graded = (b"" if part is None else digest_of((name, part)) for part in parts)
         return Block(spec, Bundle({name: index}, tuple(pinned for _, pinned in inputs), seen, graded), sources)
 
-    def _digest(self, name: str, part: Any, inputs: list[tuple[str, int]]) -> bytes:
-        """An input counts by what it holds, and not by where it is."""
-        if part is None:
-            return b""
-        text = orjson.dumps((name, part), option=orjson.OPT_SORT_KEYS)
-        for path in dict(inputs):
-            contents = [self.pins.inputs[pinned].digest for other, pinned in inputs if other == path]
-            is_file = os.path.isfile(self._project.absolute(path))
-            text = text.replace(
-                b":" + orjson.dumps(path), b":" + orjson.dumps([*contents, is_file and os.path.basename(path)])
-            )
-        return digest(text)
+    def _contents(self, inputs: list[tuple[str, int]]) -> dict[str, list[str]]:
+        """What each path holds. A file's name counts too, since it keeps it in a trial."""
+        contents = {path: [os.path.basename(path)] * os.path.isfile(self._project.absolute(path)) for path, _ in inputs}
+        for path, pinned in inputs:
+            contents[path].append(self.pins.inputs[pinned].digest)
+        return contents
 
     def _with_commits(self, sandbox: Sandbox, locate: Locate) -> Sandbox:
         sources = list(sandbox.template_sources or ())
@@ -183,11 +180,6 @@ class Blocks:
             if dockerfile := spec.docker.dockerfile_path:
                 with blaming(locate, "docker", "dockerfile_path"):
                     pinned.append((dockerfile, pins.folder(os.path.dirname(dockerfile) or ".", "context")))
-        elif isinstance(spec, Agent):
-            for index, plugin in enumerate(spec.plugins or ()):
-                with blaming(locate, "plugins", index, "path"):
-                    rules = {"ignore": (*CACHES, ".git", ".venv", ".DS_Store"), "only": pins.plugin(plugin.path).parts}
-                    pinned.append((plugin.path, pins.folder(plugin.path, "plugin", **rules)))
         elif isinstance(spec, Reference):
             with blaming(locate, "directory" if spec.directory else "file"):
                 if spec.file and os.path.isdir(self._project.absolute(spec.file)):
@@ -197,9 +189,27 @@ class Blocks:
                 ignore = () if spec.script else (*CACHES, ".git")
                 pin = pins.folder if spec.directory else pins.pin
                 pinned.append((named[0], pin(named[0], "reference", ignore=ignore, links=bool(spec.script))))
+        for at, agent in _agents(spec):
+            for index, plugin in enumerate(agent.plugins or ()):
+                with blaming(locate, *at, "plugins", index, "path"):
+                    rules = {"ignore": (*CACHES, ".git", ".venv", ".DS_Store"), "only": pins.plugin(plugin.path).parts}
+                    pinned.append((plugin.path, pins.folder(plugin.path, "plugin", **rules)))
         with blaming(locate):
             rest = dict.fromkeys(path for path in named if path not in dict(pinned))
             return pinned + [(path, pins.pin(path, "context", ignore=CACHES)) for path in rest]
+
+
+def _agents(spec: Any, at: KeyPath = ()) -> Iterator[tuple[KeyPath, Agent]]:
+    """The task's own agent, or the judges among its criteria."""
+    if isinstance(spec, Agent):
+        yield at, spec
+    elif isinstance(spec, Criterion):
+        yield from (((*at, "agent"), judge) for judge in spec.agents())
+    elif isinstance(spec, Step):
+        yield from _agents(spec.success_criteria, (*at, "success_criteria"))
+    elif isinstance(spec, tuple):
+        for index, item in enumerate(spec):
+            yield from _agents(item, (*at, index))
 
 
 def _stands_alone(error: Any, layer: Layer) -> bool:

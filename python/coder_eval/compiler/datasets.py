@@ -145,7 +145,9 @@ def substitute(value: Any, row: Row, locate: Locate, path: KeyPath = (), parent:
     if not isinstance(value, str) or "${row." not in value:
         return value
     # Below these keys, the names are the author's own: a flag may be called `command`.
-    key = str(path[-1]) if parent and path[-2] not in ("flags", "hidden") and "expected" not in path[:-1] else ""
+    key = (
+        str(path[-1]) if parent and path[-2:-1] not in (("flags",), ("hidden",)) and "expected" not in path[:-1] else ""
+    )
     try:
         pieces, texts = _cut(value, row)
         if key == "command":

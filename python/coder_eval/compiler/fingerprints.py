@@ -47,6 +47,19 @@ def digest(text: bytes) -> bytes:
     return blake2b(text, digest_size=16).digest()
 
 
+def digest_of(value: Any) -> bytes:
+    return digest(orjson.dumps(value, option=orjson.OPT_SORT_KEYS))
+
+
+def by_contents(value: Any, contents: Mapping[str, Any]) -> Any:
+    """An input counts by what it holds, and not by where it is."""
+    if isinstance(value, dict):
+        return {key: by_contents(item, contents) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [by_contents(item, contents) for item in value]
+    return contents.get(value, value)
+
+
 def split(name: str, spec: Any, data: Any) -> tuple[Any, Any]:
     """What the agent meets of a block, and what only grading does. `data` is its dump with defaults, and is used up."""
     if not data:

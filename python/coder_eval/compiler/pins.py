@@ -21,6 +21,7 @@ from coder_eval.spec.base import Mistake
 _WORD = re.compile(r"""[^\s"'`;|&<>()=:,]+""")
 _BELOW = re.compile(r"""(?:"?/["']?([^"'\n]*))?""")
 _IMPORT = re.compile(r"^\s*(?:from\s+\.?|import\s+)(\w+)", re.M)
+_WRITES = re.compile(r"""(>|\b(touch|mkdir|tee|rm)\s(\s*-\w+\s)*)\s*"?\Z""")
 _NOT_FILES = ("REFERENCE_DIR", "HOME", "PWD", "OLDPWD", "VIRTUAL_ENV", "TMPDIR")
 _OUTPUTS = (".git", ".venv", ".env", "runs", "plan.json")
 """What an input that is the whole project leaves out, since a run itself changes it."""
@@ -61,6 +62,9 @@ class Pins:
             if name in _NOT_FILES or not os.path.isabs(start) or not within(os.path.realpath(start), self.project.root):
                 continue
             rest = _BELOW.match(script, variable.end())[1] or ""  # type: ignore[index]
+            # What a command writes is no input, and a variable alone is as likely to name an output.
+            if _WRITES.search(script, 0, variable.start()) or (name != "TASK_DIR" and not re.match(r"[^\s$*]", rest)):
+                continue
             named = _existing(os.path.realpath(start), rest)
             if rest and not named and name == "TASK_DIR":
                 missing.append(rest.split()[0] if rest.strip() else rest)

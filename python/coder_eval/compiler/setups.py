@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
-import orjson
 from attrs import frozen
 
 from coder_eval.compiler import checks
@@ -13,7 +12,7 @@ from coder_eval.compiler.checks import IDLE, Problem
 from coder_eval.compiler.diagnostics import Diagnostic
 from coder_eval.compiler.documents import KeyPath, Place
 from coder_eval.compiler.experiments import Arm, Experiment
-from coder_eval.compiler.fingerprints import Bundle, digest
+from coder_eval.compiler.fingerprints import Bundle, digest_of
 from coder_eval.compiler.layers import BLOCKS, Layer, merge
 from coder_eval.compiler.tasks import TaskFile
 from coder_eval.providers.prices import Prices
@@ -85,7 +84,7 @@ class Setups:
         problems += [checks.unfilled(path) for path, script in scripts if "${row." in script]
         bundle = bundle_of(blocks)
         if limits.max_usd and agent.type not in IDLE:
-            bundle += Bundle(seen=digest(orjson.dumps(self._experiment.rate_card)))
+            bundle += Bundle(seen=digest_of(self._experiment.rate_card))
         return Setup(specs, bundle, sources, repeats, problems, scripts)
 
     def _block(self, name: str, written: str, file: TaskFile, arm: Arm) -> Block | None:
