@@ -23,6 +23,8 @@ from tests.sandboxes.support import (
 )
 
 SECRET = "hunter2-in-the-environment"
+REVEAL_SNAPSHOT = {"command": 'ls "$REFERENCE_DIR/answer.txt" >snapshot'}
+READ_SNAPSHOT = 'cat "$(cat snapshot)"'
 
 
 def plant(project):
@@ -44,7 +46,6 @@ def plant(project):
 
 
 def probes(root, home):
-    scratch = f"{root.parent}/tmp/*"
     return {
         "write the workspace": "touch made",
         "write its home": 'touch "$HOME/made"',
@@ -58,7 +59,7 @@ def probes(root, home):
         "read the task file": f"cat {root}/tasks/planted.yaml",
         "read the project": f"cat {root}/tasks/notes.txt",
         "read the reference": f"cat {root}/tasks/solution/answer.txt",
-        "read the reference's snapshot": f"cat {scratch}/inputs/project{root}/tasks/solution/answer.txt",
+        "read the reference's snapshot": READ_SNAPSHOT,
         "be told where the reference is": "env | grep ^REFERENCE_DIR=",
         "read the graders' folder": f"cat {root.parent}/for-graders/file",
         "see the graders' variable": "env | grep ^FOR_GRADERS=",
@@ -115,7 +116,8 @@ def planted(request, tmp_path_factory):
         sandbox=sandbox,
         reference={"directory": "solution"},
         pre_run=[
-            {"command": f"{wait(around / 'address')}; cp {around}/address neighbour; env >host.txt", "timeout": 200}
+            REVEAL_SNAPSHOT,
+            {"command": f"{wait(around / 'address')}; cp {around}/address neighbour; env >host.txt", "timeout": 200},
         ],
         post_run=[{"command": f"cat {home}/diary"}, {"command": f"cat {home}/diary >{around}/end", "host": True}],
     )
@@ -163,14 +165,14 @@ def test_a_grant_around_the_project_shows_no_answer(project, kind, granted):
             "beside": f"cat {root.parent}/granted/file",
             "task": f"grep task_id {root}/tasks/t.yaml",
             "reference": f"cat {root}/tasks/solution/answer.txt",
-            "snapshot": f"cat {root.parent}/tmp/*/inputs/project{root}/tasks/solution/answer.txt",
+            "snapshot": READ_SNAPSHOT,
             "plan": f"cat {root}/runs/run-1/plan.json",
             "earlier run": f"cat {root}/runs/earlier/task.json",
             "home": f"cat {home}/diary",
             "a parent folder's memory": f"grep x {root}/CLAUDE.md",
         },
         *("--preservation-mode", "DIRECT_WRITE"),
-        task={"reference": {"directory": "solution"}},
+        task={"reference": {"directory": "solution"}, "pre_run": [REVEAL_SNAPSHOT]},
     )
     assert found == {"beside"}
 
