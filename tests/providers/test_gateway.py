@@ -208,6 +208,16 @@ async def test_a_failure_is_a_fault_only_if_the_agent_ends_on_it(agent):
                 assert isinstance(one.lease.fault, Fault) == (cue != "recovers")
 
 
+async def test_a_harness_that_retries_for_ever_is_not_blamed_for_the_outage(agent, monkeypatch):
+    with ModelServer([Error(500)]) as server:
+        async with agent(server.url) as one:
+            assert [(await one.ask())[0] for _ in range(5)] == [500] * 5
+    later = anyio.current_time() + 20
+    monkeypatch.setattr(anyio, "current_time", lambda: later)
+    assert one.lease.fault.category == "agent_api_error"
+    assert one.lease.throttled_seconds >= 20
+
+
 async def test_a_failed_side_request_is_no_fault(agent):
     with ModelServer([Error(403)]) as server:
         async with agent(server.url, model=MODEL) as one:

@@ -154,3 +154,20 @@ def test_geminis_hooks_show_a_subagents_calls():
     nested = [(c["tool_name"], c["parent_tool_id"], c["result_status"]) for c in calls(ledger)[1:]]
     assert nested == [("Bash", "s", "unknown"), ("Bash", "s", "error")]
     assert summary(ledger)["subagent_tool_calls"] == 3
+
+
+def test_antigravitys_invalid_call_is_a_failed_call_and_an_api_error_is_none():
+    def complaint(index, error, **more):
+        return {
+            "event": "step",
+            "id": index,
+            "trajectory_id": "t",
+            "source": "SYSTEM",
+            "status": "ERROR",
+            "error": error,
+            **more,
+        }
+
+    steps = [complaint(1, "The model produced an invalid tool call."), complaint(2, "Error 503", http_code=503)]
+    told = summary(finished("antigravity", *steps))
+    assert (told["tool_calls"], told["failed_tool_calls"], told["assistant_turn_count"]) == (1, 1, 1)

@@ -66,7 +66,9 @@ impl Antigravity {
             self.main = trajectory.into();
             ledger.apply(Event::Start { session: trajectory, model: "" });
         }
-        if step.get("source").str() != "MODEL" {
+        // A call of an unknown tool, or with bad arguments, shows only as the system's complaint.
+        let invalid = status == "ERROR" && step.get("error").str().contains("invalid tool call");
+        if step.get("source").str() != "MODEL" && !invalid {
             self.mid_reply &= !main;
             self.last_status = step.get("http_code").count();
             if self.last_status > 0 {
@@ -109,7 +111,7 @@ impl Antigravity {
             ledger.apply(Event::Result { id, output, outcome: Outcome::failed_if(failed), timed: !is_new });
             self.spawns.retain(|spawn| !failed || spawn != id);
             // A denial can come before the other calls of its reply have appeared.
-            if main && !denied && ledger.trajectory.counts.open == 0 {
+            if main && (invalid || !denied) && ledger.trajectory.counts.open == 0 {
                 self.mid_reply = false;
                 ledger.apply(Event::RoundOver);
             }
