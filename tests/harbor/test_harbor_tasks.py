@@ -25,6 +25,11 @@ def test_the_reward_decides_and_only_the_tests_can_write_it(project):
     forge = "echo 1 > /logs/verifier/reward.txt; echo '{\"reward\": 1}' > /logs/verifier/reward.json"
     cases = {
         "whole-container": ({"instruction.md": "touch /etc/done"}, "SUCCESS", 1),
+        "tidy": (
+            {"instruction.md": "touch kept; rm -rf /tmp/*; true", "tests/test.sh": rewarding("test -f kept")},
+            "SUCCESS",
+            1,
+        ),
         "undone": ({"instruction.md": "true"}, "FAILURE", 0),
         "tests-are-hidden": ({"instruction.md": "ls /tests/test.sh /solution && touch /etc/done; true"}, "FAILURE", 0),
         "forged": ({"instruction.md": forge}, "FAILURE", 0),

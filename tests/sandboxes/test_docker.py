@@ -1,6 +1,7 @@
 """What is particular to containers. What every driver must do is in the other files here."""
 
 import shutil
+import uuid
 
 import pytest
 
@@ -56,7 +57,7 @@ def test_a_dockerfile_is_built_once_for_its_contents(project, engine_calls):
         "tasks/image/Dockerfile",
         f"FROM {BARE}\nARG WORD\nENV WORD=$WORD\nWORKDIR /app\nCOPY seed.txt .\nRUN chmod 640 *\n",
     )
-    project.write("tasks/image/seed.txt", str(project.root))
+    project.write("tasks/image/seed.txt", seed := uuid.uuid4().hex)
     build = {"args": {"WORD": "${GREETING}"}}
     sandbox = container_sandbox(project, dockerfile_path="image/Dockerfile", build=build, working_dir="auto")
     for name in "ab":
@@ -64,12 +65,12 @@ def test_a_dockerfile_is_built_once_for_its_contents(project, engine_calls):
 
     project.run(env=env | {"GREETING": "hello"})
     run = project.run(env=env | {"GREETING": "hello"})
-    assert (run.workspace("a") / "out.txt").read_text() == f"/app hello {project.root}\n"
+    assert (run.workspace("a") / "out.txt").read_text() == f"/app hello {seed}\n"
     assert [change["path"] for change in run.trial("a")["changes"]] == ["out.txt"]
     assert (run.workspace("a") / "seed.txt").stat().st_mode & 0o777 == 0o640
     assert calls().count("build") == 1
 
-    project.write("tasks/image/seed.txt", f"{project.root} again")
+    project.write("tasks/image/seed.txt", f"{seed} again")
     assert "again" in (project.run(env=env | {"GREETING": "hello"}).workspace("b") / "out.txt").read_text()
     assert "GREETING" in project.run().stderr
 

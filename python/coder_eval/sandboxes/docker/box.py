@@ -210,7 +210,7 @@ class ContainerBox:
 
     async def _start(self, command: Command, home: Path, network: str) -> Container:
         shared = [home, *command.writable, *([self._stubs.spool] if self._stubs else [])]
-        mounts, names = self._mounts(command, shared), list(map(str, (self.workspace, *shared)))
+        mounts, names = self._mounts(command, shared), list(map(str, (self.cwd, *shared)))
         return await self._yard.start(self._spec, self._image, mounts, names, self._folder, network)
 
     def _mounts(self, command: Command, shared: Sequence[Path]) -> list[Mount]:
@@ -222,9 +222,9 @@ class ContainerBox:
         covered = {str(path) for path in readable if Path(path).is_relative_to(self.cwd)}
         outer = {path for path in map(str, readable) if path not in covered or path.startswith(str(yard.scratch))}
         mounts = [*(Mount(path, path) for path in outer), *yard.granted_paths(self._spec, grader=grader)]
-        # The workspace is at its host path too, which is how the environments in it name it.
-        writable = not command.read_only_workspace
-        own = {Mount(str(at), str(self.workspace), writable) for at in (self.cwd, self.workspace)}
+        # Environments name the workspace by its host path. With none, a task that empties /tmp must not reach it there.
+        places = (self.cwd, self.workspace) if self._environments.agent_path else (self.cwd,)
+        own = {Mount(str(at), str(self.workspace), not command.read_only_workspace) for at in places}
         own |= {Mount(str(path), str(path), writable=True) for path in shared}
         own |= set() if grader else yard.lent[self._image.id]
         by_target = {mount.target: mount for mount in (*sorted(yard.veiled(mounts, grader=grader)), *own)}
