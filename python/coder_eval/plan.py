@@ -184,19 +184,22 @@ class Plan:
         ids = {"task_id": cell.task_id, "tags": cell.tags, "suite_id": cell.suite_id, "row_id": cell.row_id}
         return ids | {key: self.values[index] for key, index in cell.task.items()}
 
-    def task(self, cell: Cell, relocate: Callable[[str], str] = str) -> "Task":
-        """The cell's task with absolute paths. `relocate` maps an input's absolute path to that of its snapshot."""
-        return self._validated(cell, Anchors(host=self.locate, input=lambda path: relocate(self.locate(path))))
+    def task(self, cell: Cell, relocate: Callable[[str], str] = str, **built: Any) -> "Task":
+        """The cell's task with absolute paths. `relocate` maps an input's absolute path to that of its snapshot.
+
+        `built` has keys whose values an earlier task has already validated.
+        """
+        return self._validated(cell, Anchors(host=self.locate, input=lambda path: relocate(self.locate(path))), built)
 
     def unanchored(self, cell: Cell) -> "Task":
         """The cell's task with the plan's own paths."""
-        return self._validated(cell, None)
+        return self._validated(cell, None, {})
 
-    def _validated(self, cell: Cell, anchors: Anchors | None) -> "Task":
+    def _validated(self, cell: Cell, anchors: Anchors | None, built: Mapping[str, Any]) -> "Task":
         from coder_eval.task import Task  # Reports read plans, and need no harness or criterion.
 
         try:
-            return Task.model_validate(self.written(cell), context=anchors)
+            return Task.model_validate({**self.written(cell), **built}, context=anchors)
         except ValidationError as error:
             first = error.errors()[0]
             cause = f"`{'.'.join(map(str, first['loc']))}`: {first['msg']}"

@@ -2,13 +2,18 @@
 
 import json
 import random
+import subprocess
 import sys
+import tempfile
 import threading
+from pathlib import Path
 
 import yaml
 
 from coder_eval.testing import Call, ModelServer, Reply
+from tests.benchmarks.containers import containers
 from tests.benchmarks.measuring import BENCH, Timing, peer, row
+from tests.executor.test_cluster import RAY_ENV, Cluster
 from tests.project import exists, succeeds
 from tests.reports.synthetic import realistic_run
 
@@ -162,7 +167,53 @@ def reports(bench):
     row("`report --rebuild`, 50,000 trials", bench.ours("report", "large", "--rebuild", runs=1), goal="15 s")
 
 
-CASES = {
-    case.__name__: case
-    for case in (start, plan, overhead, defaults, stream, concurrency, scale, template, grading, reports)
-}
+def cluster(bench):
+    """Each figure is the difference between two sizes, so that joining the cluster drops out."""
+
+    def trials(folder, count, *flags):
+        run = ("run", "tasks", *RUN, *DISCARD, *flags, "--repeats")
+        few, many = (bench.ours(*run, n, cwd=folder, env=RAY_ENV, runs=1) for n in (1, count + 1))
+        return Timing(many.wall - few.wall)
+
+    quick = bench.workload("overhead", 100)
+    waiting = {"agent": {"type": "command", "command": "sleep 2"}, "initial_prompt": "Wait."}
+    waits = project(bench, "waits", 16, success_criteria=[succeeds("true")], **waiting)
+    with tempfile.TemporaryDirectory() as folder, Cluster(Path(folder), bench.root / "home") as nodes:
+        ray = ("--ray", nodes.address)
+        nodes.add_head()
+        nodes.add_worker()
+        one = trials(waits, 4, *ray)
+        nodes.add_worker()
+        row("64 waiting agents on two Ray nodes", trials(waits, 4, *ray), one, "one node", "1.8×")
+        row(
+            "1,000 trials on Ray",
+            trials(quick, 10, "-j", 8, *ray),
+            trials(quick, 10, "-j", 8),
+            "local",
+            "+10 s at most",
+        )
+
+
+def core(bench):
+    """The Rust core and the gateway alone, which print tables of their own."""
+    recorded = bench.workload("stream", 50_000) / "bin/stream.jsonl"
+    for module in (["streams", "--file", "pi", recorded], ["streams"], ["gateway"]):
+        subprocess.run([sys.executable, "-m", f"tests.benchmarks.{module[0]}", *module[1:]], check=True)
+
+
+EVERY = (
+    start,
+    plan,
+    overhead,
+    defaults,
+    stream,
+    concurrency,
+    scale,
+    template,
+    grading,
+    reports,
+    containers,
+    cluster,
+    core,
+)
+CASES = {case.__name__: case for case in EVERY}

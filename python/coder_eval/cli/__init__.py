@@ -1,7 +1,8 @@
 """The command line. Its modules import only typer at the top; the rest waits for the command that needs it."""
 
+import io
 import sys
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
@@ -9,7 +10,12 @@ from coder_eval import __version__
 from coder_eval.cli import auditing, compiling, doctor, grading, harbor, parsing, reporting, running
 from coder_eval.errors import BadInput
 
-app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+app = typer.Typer(
+    context_settings={"terminal_width": 110},
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
 for module in (running, compiling, reporting, grading, auditing, parsing, harbor, doctor):
     app.add_typer(module.commands)
 
@@ -25,6 +31,7 @@ def root(
 
 
 def main() -> None:
+    cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")  # as stderr is
     try:
         app(prog_name="coder-eval")
     except (BadInput, OSError) as error:

@@ -7,10 +7,12 @@ from datetime import datetime
 from itertools import count
 from pathlib import Path
 
+from attrs import evolve
+
 from coder_eval.errors import BadInput
 from coder_eval.executor.options import Options
 from coder_eval.executor.scratch import locked
-from coder_eval.plan import Plan
+from coder_eval.plan import Plan, folder_clash
 from coder_eval.rundir import EXECUTION, RESULT
 
 
@@ -61,29 +63,18 @@ def link_latest(run_dir: Path, env: Mapping[str, str]) -> None:
 
 def outside_folders(plan: Plan, run_dir: Path, *, resume: bool) -> list[Path]:
     """Checks the trials' folders now that `${run_dir}` is known, and returns those that lie elsewhere."""
-    trials = [
-        t
-        for t in plan.trials
-        if not (t.logging_dir.startswith("${run_dir}/") and t.artifacts_dir.startswith("${run_dir}/"))
-    ]
-    if not trials:
+    if all(text.startswith("${run_dir}/") for t in plan.trials for text in (t.logging_dir, t.artifacts_dir)):
         return []
-    owners: dict[Path, int] = {}
-    for number, trial in enumerate(plan.trials):
-        logs, artifacts = (folder.resolve() for folder in trial.folders(run_dir))
+    pairs = [[folder.resolve() for folder in trial.folders(run_dir)] for trial in plan.trials]
+    for logs, artifacts in pairs:
         if not resume and (logs / RESULT).exists():
             raise BadInput(f"{logs} already holds a result; name another --logging-dir")
-        if logs.is_relative_to(artifacts) or run_dir.is_relative_to(artifacts):
+        if run_dir.is_relative_to(artifacts):
             raise BadInput(f"the artifacts folder {artifacts} would hold the run's own files; name another")
-        for folder in (logs, artifacts):
-            if owners.setdefault(folder, number) != number:
-                raise BadInput(
-                    f"two trials would share {folder}; put ${{variant}}, ${{task}} and ${{repeat}} in its template"
-                )
-    for folder, number in owners.items():
-        if outer := next((parent for parent in folder.parents if owners.get(parent, number) != number), None):
-            raise BadInput(f"{folder} lies inside {outer}, which is another trial's")
-    outside = [folder for folder in owners if not folder.is_relative_to(run_dir)]
+    resolved = zip(plan.trials, pairs, strict=True)
+    if clash := folder_clash(evolve(t, logging_dir=str(logs), artifacts_dir=str(kept)) for t, (logs, kept) in resolved):
+        raise BadInput(f"{clash}; change --logging-dir or --artifacts-dir")
+    outside = [folder for pair in pairs for folder in pair if not folder.is_relative_to(run_dir)]
     for folder in outside:
         folder.mkdir(parents=True, exist_ok=True)  # only what exists can be hidden from the other trials
     return outside

@@ -11,6 +11,9 @@ from coder_eval.errors import BadInput
 from coder_eval.plan import Cell, Input, Plan
 from coder_eval.task import Reference, Task
 
+_BLOCKS_KEPT = 5000
+"""Cells share most of their blocks, and validating them is much of what a cheap trial costs."""
+
 
 class Snapshot:
     """Each input has a folder of its own, so that a plugin's does not hold the references that lay inside it.
@@ -21,6 +24,8 @@ class Snapshot:
     def __init__(self, plan: Plan, folder: Path, *, remote: bool = False) -> None:
         self.plan = plan
         self._remote = remote
+        self._blocks: dict[tuple[str, int], object] = {}
+        self._task_dirs: dict[tuple[str, bool], Path] = {}
         self.folder = folder
         self._origins = [Path(plan.locate(item.path)) for item in plan.inputs]
         self.places = [self._place(item, origin) for item, origin in zip(plan.inputs, self._origins, strict=True)]
@@ -67,24 +72,30 @@ class Snapshot:
 
     def task(self, cell: Cell) -> Task:
         """The cell's task, with each input's path leading into the snapshot."""
-        places = {self._origins[i]: self.places[i] for i in cell.inputs if self.plan.inputs[i].kind != "helper"}
 
         def relocate(text: str) -> str:
+            places = {self._origins[i]: self.places[i] for i in cell.inputs if self.plan.inputs[i].kind != "helper"}
             path = Path(text)
-            if path in places:
-                return str(places[path])
-            holder = next((parent for parent in path.parents if parent in places), None)
+            holder = next((each for each in (path, *path.parents) if each in places), None)
             return str(places[holder] / path.relative_to(holder)) if holder else text
 
-        return self.plan.task(cell, relocate)
+        if len(self._blocks) > _BLOCKS_KEPT:
+            self._blocks.clear()
+        built = {block[0]: self._blocks[block] for block in cell.task.items() if block in self._blocks}
+        task = self.plan.task(cell, relocate, **built)
+        self._blocks.update((block, getattr(task, block[0])) for block in cell.task.items())
+        return task
 
     def task_dir(self, cell: Cell) -> Path:
-        folder = Path(self.plan.locate(cell.task_path)).parent
-        if not self._remote and not any(self.plan.inputs[index].kind == "helper" for index in cell.inputs):
-            return folder
-        mirrored = self.mirrored(folder)
-        mirrored.mkdir(parents=True, exist_ok=True)
-        return mirrored
+        pinned = self._remote or any(self.plan.inputs[index].kind == "helper" for index in cell.inputs)
+        key = (os.path.dirname(cell.task_path), pinned)
+        if key not in self._task_dirs:
+            folder = Path(self.plan.locate(key[0]))
+            if pinned:
+                folder = self.mirrored(folder)
+                folder.mkdir(parents=True, exist_ok=True)
+            self._task_dirs[key] = folder
+        return self._task_dirs[key]
 
     def reference_dir(self, reference: Reference | None) -> Path | None:
         """The reference as a folder, whichever way the task gave it."""
