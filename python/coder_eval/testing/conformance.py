@@ -123,5 +123,5 @@ class Conformance:
         if scenario.needs == (Feature.SUBAGENTS,):
             pytest.skip("the harness has no sub-agents, and no setting asks for them")
         refused = bench.run(f"refused-{scenario.name}", [scenario])
-        assert refused.returncode == 2 and self.harness in refused.stderr, refused.stdout + refused.stderr
+        assert refused.returncode == 2 and self.harness in refused.stderr.lower(), refused.stdout + refused.stderr
         assert not bench.server.requests(*scenario.scripts())
