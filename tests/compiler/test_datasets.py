@@ -8,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
+from coder_eval.sandboxes.variables import named_in
 from tests.project import exists, succeeds
 
 AWKWARD = st.lists(
@@ -52,9 +53,12 @@ def output(command, folder):
 @given(AWKWARD)
 @example("")
 @example("plain")
+@example("$HOME ${HOME} ${#HOME}")
 @example("x' \"; touch ran #\n`touch ran`$(touch ran)\\")
 def test_a_value_is_one_literal_word_in_any_quoting(project, compiler, value):
-    for script, criterion in zip(SCRIPTS, criteria_for(project, compiler, value, *map(succeeds, SCRIPTS)), strict=True):
+    scripts = [script for script in SCRIPTS if not ("<<'" in script and named_in(value))]
+    for script, criterion in zip(scripts, criteria_for(project, compiler, value, *map(succeeds, scripts)), strict=True):
+        assert {*named_in(criterion["command"])} <= {"e", "v", "unset", "row_value_0"}, script
         assert output(criterion["command"], project.root).removesuffix("\n") == f"[{value}]", script
     assert not (project.root / "ran").exists()
 
@@ -81,6 +85,8 @@ def test_what_stands_before_a_value_does_not_act_on_it(project, compiler, script
         ("echo $((${row.x}))", "a[$(id)]"),
         ("cat <<'END'\n${row.x}\nEND", "a\nEND\nid"),
         ("cat <<'END'\nE${row.x}\nEND", "ND"),
+        ("cat <<'END'\n${row.x}\nEND", "$HOME"),
+        ("cat <<'END'\n$${row.x}\nEND", "HOME"),
         ("bash -lc 'echo ${row.x}'", "; id"),
         ("sh -c ${row.x}", "echo ran"),
         ('eval "echo ${row.x}"', "; id"),
@@ -92,6 +98,14 @@ def test_a_value_that_would_be_run_is_refused(project, compiler, script, value):
     project.task("t", succeeds(script), dataset={"rows": [{"id": "r", "x": value}]})
 
     assert [error.code for error in compiler.errors()] == ["invalid-placeholder"]
+
+
+def test_a_value_that_spells_a_variable_does_not_bring_it_to_the_grader(project):
+    rows = [{"id": "whole", "x": "$PRIVATE"}, {"id": "name", "x": "PRIVATE"}]
+    absent = succeeds(": ${row.x} '$${row.x}' \"$${row.x}\" $(: ${row.x}); ! printenv PRIVATE")
+    project.task("t", absent, dataset={"rows": rows})
+
+    assert project.run(env={"PRIVATE": "1"}).statuses == {"t/whole": "SUCCESS", "t/name": "SUCCESS"}
 
 
 def test_a_value_is_literal_in_a_regular_expression_unless_raw(project, compiler):

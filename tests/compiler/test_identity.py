@@ -300,6 +300,17 @@ def test_a_copied_folder_cannot_hold_the_task_or_its_reference(project, compiler
     assert [error.code for error in compiler.errors()] == ["leaked-answer"] * 2
 
 
+@pytest.mark.parametrize(
+    ("docker", "step"),
+    [({"setup": [{"command": "true"}]}, {}), ({"entrypoint": True}, {}), ({}, {"setup": [{"command": "true"}]})],
+)
+def test_plan_mode_is_refused_where_the_container_starts_writable(project, compiler, docker, step):
+    agent = {"type": "claude-code", "permission_mode": "plan"}
+    project.task("t", agent=agent, sandbox={"driver": "docker", "docker": docker}, steps=[{"prompt": "Go.", **step}])
+
+    assert [error.code for error in compiler.errors()] == ["unsupported-setting"]
+
+
 def test_a_file_named_through_a_variable_is_pinned_unless_the_command_writes_it(project, compiler):
     for file in ("tools/seed.sh", "out/log", "out/count"):
         project.write(file, "")

@@ -52,7 +52,8 @@ class Progress(Observer):
         self._total, self._spending = pending, spending
         self._log_to(run_dir / "experiment.log")
         done = f"; {kept} finished before" if kept else ""
-        self.note(f"Running {pending} trial{'s' * (pending != 1)}, {parallel} at once, into {run_dir}{done}")
+        at_once = f", {min(parallel, pending)} at once," if pending > 1 else ""
+        self.note(f"Running {pending} trial{'s' * (pending != 1)}{at_once} into {run_dir}{done}")
         if sys.stderr.isatty() and pending and not self.live:
             self._start_bar()
 
@@ -94,7 +95,7 @@ class Progress(Observer):
         line = f"[{self._counts.total()}/{self._total}] {result.final_status} {trial_name(trial)}"
         line += f" (reused from {result.reused_from})" if result.reused_from else f" {result.duration_seconds:.1f} s"
         line += " (regraded)" * result.regraded
-        line += f", ${self._spending.total_usd:.2f} so far" if self._spending.total_usd else ""
+        line += f", ${self._spending.total_usd:.2f} so far" if self._spending.total_usd >= 0.005 else ""
         line += f": {_one_line(result.error_message, 200)}" if result.error_message else ""
         for each in result.success_criteria_results if self._verbose else ():
             line += f"\n    {each.score} {_one_line(f'{each.description}: {each.error or each.details}', 200)}"

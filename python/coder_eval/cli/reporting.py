@@ -79,7 +79,7 @@ def gate(
     variant: Annotated[list[str] | None, typer.Option(help="Gate only this variant. Repeatable.")] = None,
     format: Annotated[Literal["terminal", "md", "json"], typer.Option("-f", "--format")] = "terminal",
 ) -> None:
-    """Decide whether the results are good enough: exit 0 if so, 1 if not, 3 if the evidence cannot tell."""
+    """Judge the results: exit 0 if good enough, 1 if not, 3 if the evidence cannot tell."""
     from pydantic import ValidationError
 
     from coder_eval.reports import exports, load, sections, text

@@ -46,7 +46,7 @@ class Block:
 
 
 def bundle_of(blocks: Mapping[str, Block]) -> Bundle:
-    return sum((block.bundle for block in blocks.values()), NOTHING)
+    return sum([block.bundle for block in blocks.values()], NOTHING)
 
 
 class Values:

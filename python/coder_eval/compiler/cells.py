@@ -13,7 +13,7 @@ from coder_eval.compiler.fingerprints import NOTHING, Bundle, fingerprints
 from coder_eval.compiler.layers import Layer
 from coder_eval.compiler.request import Request
 from coder_eval.compiler.setups import Setup, Setups
-from coder_eval.compiler.tasks import Content, TaskFile, content, own_blocks, read_rows_of, task_prompt
+from coder_eval.compiler.tasks import Content, TaskFile, contents, own_blocks, read_rows_of, task_prompt
 from coder_eval.plan import Cell
 
 MAX_TRIALS = 1_000_000
@@ -44,9 +44,8 @@ class Crossing:
         rows, datasets = read_rows_of(file, self._pins, self._request, self._seed)
         shared = Bundle({"description": self._blocks.values.add(file.header.description)}, datasets) + bundle_of(own)
         self._count(max(1, len(rows)) * sum(setup.repeats for setup in setups.values()))
-        for row_id, row in rows.items() or [(None, None)]:
-            before = self._diagnostics.failures
-            asked = content(file, prompt, row_id, row, own, self._blocks)
+        before = self._diagnostics.failures
+        for asked in contents(file, prompt, rows, own, self._blocks):
             self._check_task(file, asked, setups)
             scripts = ((at, text) for at, criterion in asked.criteria for text in criterion.scripts())
             bundle = shared + asked.bundle + self._helpers(file, None, scripts)

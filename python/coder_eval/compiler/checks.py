@@ -114,12 +114,21 @@ def check_sandbox(agent: Agent, sandbox: Sandbox) -> Iterator[Problem]:
     if agent.permission_mode == "plan" and sandbox.isolation == "none" and sandbox.driver == "tempdir":
         message = "`plan` needs a read-only workspace, which `isolation: none` cannot give"
         yield Problem("unsupported-setting", ("agent", "permission_mode"), message, "remove one of the two")
+    if agent.permission_mode == "plan" and sandbox.driver != "tempdir":
+        for key in ("setup", "entrypoint"):
+            if getattr(sandbox.docker, key):
+                yield _needs_writing(("sandbox", "docker", key))
     for index, source in enumerate(sandbox.template_sources or ()):
         if isinstance(source, Repo) and index:
             way_out = "keep one `repo`, and put it first in the task's list"
             yield Problem("invalid-value", ("sandbox", "template_sources", index), "a `repo` must come first", way_out)
     if sandbox.docker.setup and sandbox.driver == "tempdir":
         yield _needs_docker(("sandbox", "docker", "setup"), "`setup`")
+
+
+def _needs_writing(path: KeyPath) -> Problem:
+    message = f"`permission_mode: plan` needs a read-only workspace, and `{path[-1]}` starts its container writable"
+    return Problem("unsupported-setting", path, message, "move that work into the image, or remove one of the two")
 
 
 def _needs_docker(path: KeyPath, what: str) -> Problem:
@@ -221,11 +230,13 @@ def check_cell(
         for number, step in enumerate(steps):
             if step.get("setup"):
                 yield _needs_docker(("steps", number, "setup"), "`setup`")
+    elif agent.permission_mode == "plan":
+        yield from (_needs_writing(("steps", at, "setup")) for at, step in enumerate(steps) if step.get("setup"))
 
 
 def check_skills(criteria: Placed, arms: Sequence[Mapping[str, Any]], pins: Pins) -> Iterator[Problem]:
     """A control arm may lack the skill, but some variant must offer it."""
-    wanted = [(path, name) for path, criterion in criteria if (name := getattr(criterion, "skill_name", None))]
+    wanted = [(path, name) for path, criterion in criteria if (name := vars(criterion).get("skill_name"))]
     plugins = [plugin for specs in arms for plugin in specs["agent"].plugins or ()] if wanted else []
     offered = {skill for plugin in plugins for skill in pins.plugin(plugin.path).skills}
     for path, name in wanted if plugins else ():

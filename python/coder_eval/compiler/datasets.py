@@ -5,7 +5,8 @@ import io
 import json
 import random
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from operator import add
 from typing import Any
 
 import orjson
@@ -136,40 +137,46 @@ def _ids(rows: Sequence[Row], id_field: str) -> list[tuple[str, Row]]:
     return list(found.values())
 
 
-def substitute(value: Any, row: Row, locate: Locate, path: KeyPath = (), parent: Any = None) -> Any:
-    """`value` with the row's fields in each of its strings: literal in a command and in a regular expression."""
+def filler(value: Any, locate: Locate, path: KeyPath = (), parent: Any = None) -> Callable[[Row], Any]:
+    """Gives `value` with a row's fields in each of its strings: literal in a command and in a regular expression."""
+    if "${row." not in repr(value):
+        return lambda _: value
     if isinstance(value, dict):
-        return {key: substitute(item, row, locate, (*path, key), value) for key, item in value.items()}
+        fillers = {key: filler(item, locate, (*path, key), value) for key, item in value.items()}
+        return lambda row: {key: fill(row) for key, fill in fillers.items()}
     if isinstance(value, list):
-        return [substitute(item, row, locate, (*path, index)) for index, item in enumerate(value)]
-    if not isinstance(value, str) or "${row." not in value:
-        return value
+        items = [filler(item, locate, (*path, index)) for index, item in enumerate(value)]
+        return lambda row: [fill(row) for fill in items]
     # Below these keys, the names are the author's own: a flag may be called `command`.
     key = (
         str(path[-1]) if parent and path[-2:-1] not in (("flags",), ("hidden",)) and "expected" not in path[:-1] else ""
     )
-    try:
-        pieces, texts = _cut(value, row)
-        if key == "command":
-            return shell.fill(pieces, texts)
-    except ValueError as error:
-        raise CompileError(mistaken(error, locate(path), "invalid-placeholder")) from None
-    if key in _REGEX_KEYS or (key in _REGEX_WHEN and parent.get(_REGEX_WHEN[key]) == "regex"):
-        texts = [re.escape(text) for text in texts]
-    return "".join(piece + text for piece, text in zip(pieces, (*texts, ""), strict=True))
+    is_regex = key in _REGEX_KEYS or (key in _REGEX_WHEN and parent.get(_REGEX_WHEN[key]) == "regex")
+    first, *rest = PLACEHOLDER.split(value)
+    placeholders = list(zip(rest[::3], rest[1::3], rest[2::3], strict=True))
+
+    def fill(row: Row) -> str:
+        try:
+            pieces, texts = _cut(first, placeholders, row)
+            if key == "command":
+                return shell.fill(pieces, texts)
+        except ValueError as error:
+            raise CompileError(mistaken(error, locate(path), "invalid-placeholder")) from None
+        return "".join(map(add, pieces, map(re.escape, texts) if is_regex else texts)) + pieces[-1]
+
+    return fill
 
 
-def _cut(template: str, row: Row) -> tuple[list[str], list[str]]:
+def _cut(first: str, placeholders: list[tuple[str, str | None, str]], row: Row) -> tuple[list[str], list[str]]:
     """The text around the placeholders, with each raw value in it, and the values that must stay literal."""
-    first, *rest = PLACEHOLDER.split(template)
     pieces, texts = [first], []
-    for name, option, after in zip(rest[::3], rest[1::3], rest[2::3], strict=True):
+    for name, option, after in placeholders:
         if option not in (None, "|raw"):
             raise ValueError(f"`{option}` is not an option of a placeholder; the only one is `|raw`")
         if name not in row.fields:
             way_out = f"add it to the row, or {suggest(name, row.fields).replace('did you mean', 'write').rstrip('?')}"
             raise ValueError(f"the row has no field `{name}`; {way_out}")
-        if isinstance(field := row.fields[name], dict | list):
+        if isinstance(field := row.fields[name], (dict, list)):
             raise ValueError(f"the row's `{name}` is a list or a mapping; store it as text")
         text = "" if field is None else str(field)
         if option:

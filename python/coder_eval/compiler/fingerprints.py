@@ -36,6 +36,8 @@ class Bundle:
     def __add__(self, other: "Bundle") -> "Bundle":
         if other is NOTHING:
             return self
+        if self is NOTHING:
+            return other
         task = {**self.task, **other.task}
         return Bundle(task, self.inputs + other.inputs, self.seen + other.seen, self.graded + other.graded)
 

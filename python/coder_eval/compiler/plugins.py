@@ -34,7 +34,9 @@ def is_plugin(folder: str) -> bool:
 def inspect_plugin(path: str) -> Contents:
     folder = Path(path)
     if not is_plugin(path) and (folder.is_file() or any(folder.glob("SKILL.md")) or any(folder.glob("*/SKILL.md"))):
+        above = next((at.parent for at in (folder, *folder.parents[:2]) if at.name == "skills"), None)
         way_out = "name the folder that holds `skills/<name>/SKILL.md`"
+        way_out += f", which here is `{shown(str(above))}`" if above else ", moving the skill there if need be"
         raise Mistake("invalid-plugin", f"`{shown(path)}` is not a plugin", way_out)
     declared = _declared(folder)
     homes = [folder / "skills", *(folder / home for home in declared.get("skills", ()))]

@@ -1,7 +1,6 @@
 """Puts text into a shell command as one literal word, or part of one, whatever quoting it lands in."""
 
 import re
-import shlex
 from collections.abc import Sequence
 from functools import cache
 from typing import Literal
@@ -14,6 +13,7 @@ _QUOTED = {"bare": "'{}'", "single": "{}", "double": "\"'{}'\""}
 _REFERENCES = {"bare": '"{}"', "single": "'\"{}\"'", "double": "{}", "heredoc": "{}"}
 _GAP = "\0"
 _PLAIN = re.compile(r"[A-Za-z0-9_./@%+-]+")
+_VARIABLE = re.compile(r"\$\{?#?[A-Za-z_]")
 _HEREDOC = re.compile(r"""<<(?!<)(-?)[ \t]*((?:[^\s;&|<>()'"\0]|'[^'\0]*'|"[^"\0]*")+)""")
 _OPENERS = (("$((", "))"), ("$(", ")"), ("${", "}"), ("`", "`"))
 _RUNS_TEXT = re.compile(r"(?:\b(?:[akz]|[bd]a)?sh\s+(?:-\w+\s+)*-\w*c|(?:^|[;&|(\n]|\bthen|\bdo)\s*(eval))\s+\Z")
@@ -33,7 +33,7 @@ def fill(pieces: Sequence[str], values: Sequence[str]) -> str:
     """`pieces` surround the `values`. Raises `ValueError` for a value that no quoting can keep literal there."""
     assignments, text = "", ""
     for number, (gap, value) in enumerate(zip(_gaps(tuple(pieces)), values, strict=True)):
-        text += pieces[number] if gap.context in ("single", "literal heredoc") else _closed(pieces[number])
+        text += _closed(pieces[number], gap)
         _refuse_code(value, gap, text, pieces[number + 1])
         if gap.context == "comment":
             text += re.sub(r"[^\w .-]", " ", value)
@@ -41,11 +41,16 @@ def fill(pieces: Sequence[str], values: Sequence[str]) -> str:
             text += value
         elif gap.nested:
             # A variable's value is never read as code, even if the context was misjudged.
-            assignments += f"row_value_{number}={shlex.quote(value)}; "
+            assignments += f"row_value_{number}='{_single_quoted(value)}'; "
             text += _REFERENCES[gap.context].format(f"${{row_value_{number}}}")
         else:
-            text += _QUOTED[gap.context].format(value.replace("'", "'\"'\"'"))
+            text += _QUOTED[gap.context].format(_single_quoted(value))
     return assignments + text + pieces[-1]
+
+
+def _single_quoted(value: str) -> str:
+    """A command gets the host's variables that its text names, so a `$` is kept apart from what follows it."""
+    return value.replace("'", "'\"'\"'").replace("$", "$''")
 
 
 def _refuse_code(value: str, gap: Gap, before: str, after: str) -> None:
@@ -57,6 +62,10 @@ def _refuse_code(value: str, gap: Gap, before: str, after: str) -> None:
         lines = before.rpartition("\n")[2] + value + after.partition("\n")[0]
         if gap.delimiter in map(str.strip, lines.split("\n")):
             raise ValueError(f"the value has a line `{gap.delimiter}`; end the here-document with another word")
+        start = len(before.rpartition("\n")[2])
+        if any(name.start() < start + len(value) and name.end() > start for name in _VARIABLE.finditer(lines)):
+            way_out = "remove the quotes around the here-document's end word, and the value still stays literal"
+            raise ValueError(f"the value spells a variable, which the command would be given; {way_out}")
     if gap.parsed_again and not _PLAIN.fullmatch(value):
         way_out = "pass it as an argument, as in `sh -c 'echo \"$1\"' _ ${row.x}`, or write `|raw` to run it"
         raise ValueError(f"`sh -c` or `eval` would run this value as code; {way_out}")
@@ -67,8 +76,10 @@ def _inert(before: str, gap: Gap) -> bool:
     return gap.context != "heredoc" and (gap.context == "single" or not re.search(r"[$~]\w*\Z", before[-200:]))
 
 
-def _closed(piece: str) -> str:
+def _closed(piece: str, gap: Gap) -> str:
     """Makes a last `\\` or `$` literal, so that it cannot act on what follows."""
+    if gap.context in ("single", "literal heredoc"):
+        return piece + "''" * (gap.context == "single" and piece.endswith("$"))
     stem = piece.removesuffix("$")
     escaped = (len(stem) - len(stem.rstrip("\\"))) % 2
     if stem != piece:

@@ -8,7 +8,7 @@ from attrs import evolve, frozen
 
 from coder_eval.compiler.blocks import Block, Blocks, blaming, bundle_of
 from coder_eval.compiler.checks import Placed
-from coder_eval.compiler.datasets import Row, choose, read_rows, substitute
+from coder_eval.compiler.datasets import Row, choose, filler, read_rows
 from coder_eval.compiler.diagnostics import CompileError, Diagnostic, Diagnostics, nearest
 from coder_eval.compiler.documents import Document, KeyPath, Place
 from coder_eval.compiler.fingerprints import Bundle
@@ -112,25 +112,32 @@ def task_prompt(file: TaskFile) -> str | None:
     return read_prompt(os.path.join(file.folder, header.initial_prompt_file), place)
 
 
-def content(
-    file: TaskFile, prompt: str | None, row_id: str | None, row: Row | None, own: Mapping[str, Block], blocks: Blocks
-) -> Content:
+def contents(
+    file: TaskFile, prompt: str | None, rows: Mapping[str, Row], own: Mapping[str, Block], blocks: Blocks
+) -> Iterator[Content]:
     values = file.layer.values
     if "success_criteria" not in values and not values.get("steps"):
         way_out = "add `success_criteria`, a list of checks"
         raise CompileError(Diagnostic("missing-key", "`success_criteria` is missing", file.locate(()), way_out))
     written: dict[str, Any] = {"success_criteria": []} | {name: values[name] for name in PER_ROW if name in values}
-    try:
-        if row:
-            key = "initial_prompt_file" if file.header.initial_prompt_file else "initial_prompt"
-            prompt = substitute(prompt, row, lambda _: file.locate((key,)))
-            written = substitute(written, row, file.locate)
-        built = {name: blocks.build(name, data, file.locate((name,)).at, file.folder) for name, data in written.items()}
-    except CompileError as error:
-        note = f"in row `{row_id}`, at {row.place.position()}" if row else None
-        raise CompileError(*(evolve(found, note=note or found.note) for found in error.diagnostics)) from None
+    places = {name: file.locate((name,)).at for name in written}
     reference = own["reference"].bundle.graded if "reference" in own else b""
-    return Content(row_id, prompt, bundle_of(built), list(_criteria(built)), reference)
+
+    def content(row_id: str | None, prompt: str | None, filled: Mapping[str, Any]) -> Content:
+        built = {name: blocks.build(name, data, places[name], file.folder) for name, data in filled.items()}
+        return Content(row_id, prompt, bundle_of(built), list(_criteria(built)), reference)
+
+    if not rows:
+        yield content(None, prompt, written)
+        return
+    key = "initial_prompt_file" if file.header.initial_prompt_file else "initial_prompt"
+    prompt_of, written_of = filler(prompt, lambda _: file.locate((key,))), filler(written, file.locate)
+    for row_id, row in rows.items():
+        try:
+            yield content(row_id, prompt_of(row), written_of(row))
+        except CompileError as error:
+            note = f"in row `{row_id}`, at {row.place.position()}"
+            raise CompileError(*(evolve(found, note=note) for found in error.diagnostics)) from None
 
 
 def _criteria(built: Mapping[str, Block]) -> Iterator[Any]:
