@@ -11,6 +11,7 @@ from attrs import Factory, define
 from coder_eval._core import redact
 from coder_eval.executor.observer import Observer
 from coder_eval.executor.options import Options
+from coder_eval.executor.ramp import Ramp
 from coder_eval.executor.scratch import scratch_folder
 from coder_eval.executor.snapshot import Snapshot
 from coder_eval.harnesses.preflight import login_files, login_secrets
@@ -34,6 +35,7 @@ class Station:
     snapshot: Snapshot
     providers: Providers
     observer: Observer
+    ramp: Ramp = Factory(Ramp)
     abandoned: dict[str, Usage] = Factory(dict)
     """The spend of attempts that were cut short here."""
     _drivers: dict[str, Driver] = Factory(dict)

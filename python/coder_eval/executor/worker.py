@@ -30,7 +30,8 @@ class LocalCrew(Preflight):
         self._run_dir = run_dir
 
     async def work(self, job: Job) -> TrialResult:
-        return await do_job(job, self._station, *job.trial.folders(self._run_dir))
+        async with self._station.ramp.admit():
+            return await do_job(job, self._station, *job.trial.folders(self._run_dir))
 
 
 async def do_job(
