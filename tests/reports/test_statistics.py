@@ -95,6 +95,14 @@ def test_rates_are_broken_down_by_tag_and_axis(make):
     assert (big.pass_rate, big.scored, big.tasks) == (0.75, 4, 2)
 
 
+def test_a_matrix_is_compared_along_its_last_axis(make):
+    results = {"big-x": each("P", "P"), "big-y": each("P", "P"), "small-x": each("F", "F"), "small-y": each("P", "F")}
+    axes = {name: dict(zip(("model", "prompt"), name.split("-"), strict=True)) for name in results}
+    compared = reports.load(make(results, axes=axes)).statistics.last_axis_comparisons
+    found = [(one.baseline, one.variant, one.difference) for one in compared]
+    assert found == [("big-x", "big-y", 0), ("small-x", "small-y", 0.5)]
+
+
 @pytest.mark.parametrize("letters", ["E", "-", "U", "P"])
 def test_every_format_copes_with_next_to_no_evidence(make, letters):
     report = reports.load(make({"a": each(letters), "b": each(letters)}))

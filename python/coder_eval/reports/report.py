@@ -137,7 +137,7 @@ class Report:
         for variant in self.cells:
             other = variant if self.baseline and variant in source.cells else source.statistics.baseline
             if other in source.cells and (self.baseline or other != variant):
-                name = f"{other} in {source.name}" if self.baseline else other
+                name = f"{other} in run {source.name}" if self.baseline else other
                 baselines[variant] = Baseline(name, source.tallies[other])
         return baselines
 

@@ -1,6 +1,6 @@
 """What a report says, as plain text and tables. The terminal, Markdown and the page only lay these out."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from operator import attrgetter
@@ -11,12 +11,13 @@ from coder_eval.reports import wording
 from coder_eval.reports.gate import Check, GateResult, suite_checks
 from coder_eval.reports.merging import replay_of
 from coder_eval.reports.report import Report
-from coder_eval.reports.statistics import Rate, Tally
+from coder_eval.reports.statistics import Comparison, Rate, Tally
 from coder_eval.reports.triage import Finding
 from coder_eval.reports.trials import Trial, clip
 from coder_eval.reports.wording import UNKNOWN, count, dollars, percent, some
 
 _gating = attrgetter("gating")
+_DIFFERENCES = ("Verdict", "Pass rate, points", "p", "Score", "Cost", "Tokens", "Time")
 _WORST_FIRST = {"failed": 0, "undecided": 1, "passed": 2}
 
 
@@ -87,22 +88,26 @@ def variants(report: Report) -> Section:
     return _table("Variants", header, rows, gaps)
 
 
+def _differences(one: Comparison) -> tuple[str, ...]:
+    shifts = (wording.shift(one), wording.p_value(one.p_value), wording.score_shift(one.score))
+    return one.verdict, *shifts, *map(wording.ratio, (one.cost_usd, one.tokens, one.seconds))
+
+
 def comparisons(report: Report) -> Section:
-    header = ("Variant", "Verdict", "Pass rate, points", "p", "Score", "Cost", "Tokens", "Time")
     compared = [one for one in report.statistics.comparisons if one.difference is not None]
-    rows = (
-        (
-            one.variant,
-            one.verdict,
-            wording.shift(one),
-            wording.p_value(one.p_value),
-            wording.score_shift(one.score),
-            *map(wording.ratio, (one.cost_usd, one.tokens, one.seconds)),
-        )
-        for one in compared
-    )
-    lines = [f"For {one.variant}, this run {wording.reach(one.sensitivity)}." for one in compared if one.sensitivity]
-    return _table(f"Against {report.statistics.baseline}", header, rows, lines)
+    reaches = defaultdict(list)
+    for one in compared:
+        if one.sensitivity:
+            reaches[wording.reach(one.sensitivity)].append(one.variant)
+    lines = [f"For {some(variants)}, this run {reach}." for reach, variants in reaches.items()]
+    rows = ((one.variant, *_differences(one)) for one in compared)
+    return _table(f"Against {report.statistics.baseline}", ("Variant", *_DIFFERENCES), rows, lines)
+
+
+def last_axis(report: Report) -> Section:
+    compared = (one for one in report.statistics.last_axis_comparisons if one.difference is not None)
+    rows = ((one.variant, one.baseline, *_differences(one)) for one in compared)
+    return _table("Changing only the last axis", ("Variant", "Against", *_DIFFERENCES), rows)
 
 
 def checks(report: Report, limit: int = 30) -> Section:
@@ -251,7 +256,7 @@ def tasks(report: Report, limit: int = 100) -> Section:
 
 def summary(report: Report) -> list[Section]:
     """What closes a run, after the verdict."""
-    return [variants(report), comparisons(report), checks(report), findings(report), notes(report)]
+    return [variants(report), comparisons(report), last_axis(report), checks(report), findings(report), notes(report)]
 
 
 def details(report: Report) -> list[Section]:

@@ -135,6 +135,8 @@ class Statistics:
     baseline: str
     variants: Mapping[str, VariantStatistics]
     comparisons: tuple[Comparison, ...]
+    last_axis_comparisons: tuple[Comparison, ...]
+    """In a matrix, each variant against the one that differs only by having the baseline's value on the last axis."""
     by_tag: Mapping[str, Mapping[str, Rate]]
     """Tag, then variant."""
     by_axis: Mapping[str, Mapping[str, Rate]]
@@ -270,13 +272,28 @@ def _by_axis(cells: Cells, variants: Iterable[Variant]) -> dict[str, dict[str, R
     }
 
 
+def _last_axis_pairs(variants: Sequence[Variant], baseline: str) -> list[tuple[str, str]]:
+    first = next((variant.axes for variant in variants if variant.variant_id == baseline), {})
+    if len(first) < 2:
+        return []
+    *_, (axis, control) = first.items()
+    by_axes = {frozenset(variant.axes.items()): variant.variant_id for variant in variants}
+    pairs = ((by_axes.get(frozenset({**one.axes, axis: control}.items())), one.variant_id) for one in variants)
+    return [(old, new) for old, new in pairs if old and old != new]
+
+
 def compute(cells: Cells, tallies: Mapping[str, Tallies], variants: Sequence[Variant], baseline: str) -> Statistics:
-    present = [variant.variant_id for variant in variants if variant.variant_id in cells]
-    others = [variant for variant in present if variant != baseline] if baseline in cells else []
+    present = [variant for variant in variants if variant.variant_id in cells]
+    names = [variant.variant_id for variant in present]
+
+    def compared(pairs: Sequence[tuple[str, str]]) -> tuple[Comparison, ...]:
+        return tuple(compare(old, tallies[old], new, tallies[new], len(pairs)) for old, new in pairs)
+
     return Statistics(
         baseline=baseline,
-        variants={variant: _variant(tallies[variant], cells[variant]) for variant in present},
-        comparisons=tuple(compare(baseline, tallies[baseline], other, tallies[other], len(others)) for other in others),
+        variants={variant: _variant(tallies[variant], cells[variant]) for variant in names},
+        comparisons=compared([(baseline, other) for other in names if other != baseline and baseline in cells]),
+        last_axis_comparisons=compared(_last_axis_pairs(present, baseline)),
         by_tag=_by_tag(cells, tallies),
         by_axis=_by_axis(cells, variants),
     )

@@ -13,6 +13,7 @@ from coder_eval.reports.wording import one_line
 _MARKUP = re.compile(r"[\\`*\[\]|~#$]|(?<![^\W_])_|_(?![^\W_])|:(?=//|\w+:)|(?<=www)\.")
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 _MENTION = re.compile(r"@(?!k\b)")
+_WIDTH = 120
 _COLOURS = {0: "32", 1: "31", 3: "33"}
 
 MARKDOWN_LIMIT = 60_000
@@ -28,8 +29,11 @@ def _terminal_lines(section: Section, colour: bool) -> Iterator[str]:
     yield _style(one_line(section.title), "1", colour)
     rows = [list(map(one_line, row)) for row in (section.header, *section.rows)] if section.rows else []
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    indent = sum(widths[:-1]) + 2 * len(widths)
     for index, row in enumerate(rows):
-        yield _style("  " + "  ".join(map(str.ljust, row, widths)).rstrip(), "2", colour and not index)
+        first, *rest = row[-1].split("; ") if indent + len(row[-1]) > _WIDTH else row[-1:]
+        yield _style("  " + "  ".join(map(str.ljust, (*row[:-1], first), widths)).rstrip(), "2", colour and not index)
+        yield from (" " * indent + line for line in rest)
     yield from (f"  {one_line(line)}" for line in section.lines)
 
 

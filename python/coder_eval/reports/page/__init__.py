@@ -126,7 +126,9 @@ def render(report: Report) -> Iterator[bytes]:
         "overview": escape(sections.overview(report)),
         "verdict": _verdict(report),
         "notes": _cards(sections.notes(report)),
-        "summary": _cards(sections.variants(report), sections.comparisons(report), sections.checks(report)),
+        "summary": _cards(
+            sections.variants(report), sections.comparisons(report), sections.last_axis(report), sections.checks(report)
+        ),
         "details": _cards(sections.reliability(report), *sections.breakdowns(report)),
     }
     before, after = (
