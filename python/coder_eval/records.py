@@ -87,6 +87,11 @@ class Usage:
         )
 
 
+def dollars(*parts: Usage | None) -> float:
+    """As much of their cost as is known."""
+    return sum(part.total_cost_usd or 0.0 for part in parts if part)
+
+
 @frozen(kw_only=True)
 class ToolCall:
     """One call, under canonical names. Times in milliseconds count from the start of the turn."""
@@ -175,7 +180,12 @@ class CriterionResult:
     expected_label: str | None = None
     findings: tuple[str, ...] = ()
     token_usage: Usage | None = None
-    transcript_path: str | None = None
+    transcript_path: str | None = field(default=None)
+
+    @transcript_path.validator
+    def _stays_in_the_trials_folder(self, _: object, path: str | None) -> None:
+        if path and (path.startswith("/") or ".." in path.split("/")):
+            raise ValueError(f"the transcript {path} is outside the trial's folder")
 
     @property
     def passed(self) -> bool:
@@ -276,12 +286,16 @@ class TrialResult:
     iterations: tuple[Iteration, ...] = ()
 
     @property
+    def usages(self) -> tuple[Usage | None, ...]:
+        """Of the agent, the judges and the simulator, whichever run paid."""
+        return self.total_token_usage, self.judge_usage, self.simulation.simulator_usage if self.simulation else None
+
+    @property
     def spend(self) -> Usage | None:
-        """What this run paid for the trial: agent, judges and simulator."""
+        """What this run paid for the trial."""
         if self.reused_from:
             return self.judge_usage if self.regraded else None
-        simulator = self.simulation.simulator_usage if self.simulation else None
-        return Usage.total((self.total_token_usage, self.judge_usage, simulator))
+        return Usage.total(self.usages)
 
 
 @frozen(kw_only=True)
@@ -295,12 +309,16 @@ class Execution:
     max_parallel: int = 1
     graded: bool = True
     shard: tuple[int, int] | None = None
+    reuse: str | None = None
+    """Where `--reuse` led, from this directory: `runs/latest` leads elsewhere by the time of a resume."""
+    replay: str | None = None
+    """Likewise for `--replay`."""
     stop_reason: str | None = None
     """Why some trials did not run: an interrupt, the spending cap, a full disk or a broken provider."""
     abandoned: Mapping[str, Usage] = Factory(dict)
-    """The spend of each attempt that left no `task.json`, or whose `task.json` a later attempt replaced."""
+    """The spend of each attempt that left no `task.json`, or whose `task.json` a resume replaced or left out."""
     environment_info: Mapping[str, Any] = Factory(dict)
 
-    @property
-    def abandoned_usage(self) -> Usage | None:
-        return Usage.total(self.abandoned.values())
+    def __attrs_post_init__(self) -> None:
+        if self.shard and not 1 <= self.shard[0] <= self.shard[1]:
+            raise ValueError(f"there is no shard {self.shard[0]} of {self.shard[1]}")

@@ -4,7 +4,7 @@ import io
 import os
 import secrets
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO, Protocol, TypeVar, runtime_checkable
@@ -51,9 +51,16 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         raise
 
 
+def _exactly(value: Any, kind: type) -> Any:
+    if type(value) is not kind:
+        raise TypeError
+    return value
+
+
 @cache
 def _converter() -> cattrs.Converter:
     converter = cattrs.Converter()
+    converter.register_structure_hook_func(lambda kind: kind in (str, bool), _exactly)
     converter.register_unstructure_hook(Usage, attrs.asdict)
     as_is = override(unstruct_hook=lambda items: items)
     hook = make_dict_unstructure_fn(Iteration, converter, commands=as_is, messages=as_is)
@@ -125,9 +132,10 @@ def read_result(folder: Path | str, *, transcript: bool | int = True) -> TrialRe
             data = _parse(file.readall() if whole else b"".join(_shortened(file, keep or 0)), path)
     except FileNotFoundError:
         return None
-    for iteration in data.get("iterations", ()):
-        for key in ("commands", "messages"):
-            iteration[key] = iteration.get(key, ())[:keep]
+    with suppress(TypeError, AttributeError, KeyError):  # `structure` says what is wrong
+        for iteration in data.get("iterations", ()):
+            for key in ("commands", "messages"):
+                iteration[key] = iteration.get(key, ())[:keep]
     return structure(data, TrialResult, path)
 
 
@@ -135,7 +143,12 @@ def read_execution(run_dir: Path) -> Execution:
     path = run_dir / EXECUTION
     if not path.is_file():
         raise BadInput(f"{run_dir} is not a run directory: it has no {EXECUTION}")
-    return structure(read_json(path), Execution, path)
+    try:
+        return structure(read_json(path), Execution, path)
+    except Damaged as error:
+        raise Damaged(
+            f"{error}\nDelete it, and repeat the run's command with --resume: finished trials are kept."
+        ) from None
 
 
 @attrs.frozen

@@ -173,3 +173,84 @@ def test_an_interrupted_trial_is_no_failure_and_its_spend_counts(project, stop):
     resumed = project.run("--resume", into=run_dir)
     assert (resumed.code, leftovers(project)) == (0, [])
     assert resumed.json("run.json")["total_cost_usd"] == 1.0
+
+
+def cost(run):
+    return run.json("run.json")["total_cost_usd"]
+
+
+def test_a_regrade_finds_the_scripts_and_links_that_name_the_workspace(project, again):
+    agent = scripted("""touch out.txt; ln -s "$PWD/out.txt" link; echo "cat $PWD/link" > tool""")
+    counted(project, "works", agent=agent)
+    first = project.run()
+    counted(project, "works", succeeds("sh tool"), agent=agent)
+
+    assert (again(first).code, starts(project)) == (0, {"works": 1})
+
+
+def test_work_that_cannot_be_copied_costs_no_other_trial(project):
+    deep = "touch out.txt; for _ in $(seq 30); do mkdir $(printf %0200d 0); cd -P $(printf %0200d 0); done; true"
+    project.task("deep", agent=scripted(deep))
+    project.task("works", agent=WORKS)
+
+    second = project.run("--reuse", project.run().run_dir, "-j", "1")
+
+    assert (second.code, second.statuses) == (1, {"works": "SUCCESS"})
+    assert "could not reuse default/deep/00" in second.stderr
+
+
+def test_a_cut_attempt_counts_once_in_a_copy_of_its_run(project):
+    project.task("greedy", agent=scripted(f"{says(reply(1.0))}; sleep 600"))
+    first = project.run("--max-usd", "0.5")
+    copy = shutil.copytree(first.run_dir, project.root / "copy", copy_function=shutil.copyfile)
+    project.task("greedy", agent=WORKS)
+
+    assert cost(project.run("--resume", into=copy)) == 1.0
+
+
+def test_a_reuse_that_was_cut_short_costs_nothing(project):
+    project.task("works", agent=PAID)
+    first = project.run()
+    second = project.run("--reuse", first.run_dir)
+    (second.run_dir / "default/works/00/task.json").unlink()
+
+    assert cost(project.run("--reuse", first.run_dir, "--resume", into=second.run_dir)) == 0
+
+
+def test_trials_that_a_resume_leaves_out_were_still_paid_for_once(project):
+    counted(project, "works", agent=PAID)
+    first = project.run("--repeats", "3")
+
+    assert cost(project.run("--resume", into=first.run_dir)) == 1.5
+    assert cost(project.run("--resume", "--repeats", "3", into=first.run_dir)) == 1.5
+    assert starts(project) == {"works": 3}
+
+
+def test_a_resume_goes_on_reusing_the_run_that_was_the_latest(project):
+    counted(project, "works")
+    project.run()
+    second = project.run("--reuse", "runs/latest")
+    shutil.rmtree(second.run_dir / "default")
+
+    assert project.run("--reuse", "runs/latest", "--resume", into=second.run_dir).code == 0
+    assert starts(project) == {"works": 1}
+
+
+def test_a_resume_keeps_to_its_shard_and_goes_on_recording(project):
+    project.task("works", agent=WORKS)
+    first = project.run("--shard", "1/2", "--record")
+
+    assert project.run("--resume", "--shard", "2/2", into=first.run_dir).code == 2
+    assert project.run("--resume", into=first.run_dir).json("execution.json")["environment_info"]["recorded"]
+
+
+def test_a_run_whose_own_record_is_damaged_is_not_overwritten_and_can_be_resumed(project):
+    counted(project, "works")
+    first = project.run()
+    (first.run_dir / "execution.json").write_text("")
+
+    assert "Delete it" in project.run("--resume", into=first.run_dir).stderr
+    for name in ("execution.json", "run.json"):
+        (first.run_dir / name).unlink()
+    assert project.run(into=first.run_dir).code == 2
+    assert (project.run("--resume", into=first.run_dir).code, starts(project)) == (0, {"works": 1})

@@ -94,3 +94,16 @@ def test_each_step_is_graded_when_it_ends(run):
     assert scores("steps") == [(0, 1.0), (1, 1.0), (None, 1.0)]
     assert scores("bad-step") == [(0, 0.0), (None, 1.0)]
     assert (scores("barrier"), said(run, "barrier")) == ([(0, 0.0), (1, None), (None, 1.0)], ["one"])
+
+
+def test_grading_a_step_leaves_nothing_for_the_next_to_find(project):
+    project.write("tasks/answer/key.txt", "secret")
+    meddles = 'cp -r "$REFERENCE_DIR" new; cp new/key.txt src/a; cp new/key.txt src/c; rm -r gone; ln -s /usr gone'
+    first = "mkdir src gone; echo a > src/a; echo b > gone/b"
+    agent = scripted(f"if [ -e src ]; then seen=$(grep -r . . | sort); echo $seen > said.txt; else {first}; fi")
+    steps = [step("one", succeeds(meddles)), step("two")]
+    project.task("steps", succeeds("test -s said.txt"), agent=agent, steps=steps, reference={"directory": "answer"})
+
+    run = project.run()
+
+    assert (run.code, said(run, "steps")) == (0, ["./gone/b:b", "./src/a:a"])

@@ -83,3 +83,30 @@ def test_a_plain_folder_is_graded_on_a_copy_against_the_tasks_starting_state(pro
     assert (project.root / "work/graded").exists()
     assert project.cli("evaluate", task, "template").code == 1
     assert project.cli("evaluate", "work").code == 2
+
+
+def test_edited_tasks_bring_their_graders_grants(project):
+    (granted := project.root.parent / "granted").mkdir()
+    (granted / "data").touch()
+    check = succeeds(f"cat {granted}/data")
+    project.task("works", check, agent=WORKS)
+    run = project.run()
+    project.task("works", check, agent=WORKS, sandbox={"grading": {"readable": [str(granted)]}})
+
+    assert (run.code, project.cli("evaluate", "tasks", run.run_dir).code) == (1, 0)
+
+
+def test_a_folder_that_holds_the_run_is_graded_whole_but_for_it(project):
+    project.write("work/out/made.txt", "made")
+    task = project.task("check", exists("out/made.txt"), succeeds("test ! -e out/result"))
+
+    assert project.cli("evaluate", task, "work", "--run-dir", "work/out/result").code == 0
+
+
+def test_steps_with_criteria_are_not_left_for_later(project):
+    project.task("steps", agent=WORKS, steps=[{"prompt": "Go.", "success_criteria": [exists("out.txt")]}])
+
+    refused = project.run(command="execute")
+
+    assert refused.code == 2
+    assert "`steps` is graded between its steps" in refused.stderr

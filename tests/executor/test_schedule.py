@@ -101,3 +101,35 @@ def test_results_follow_the_plan_not_the_clock(project):
     assert list(run.statuses) == [
         cell["task_id"] for cell in json.loads((run.run_dir / "plan.json").read_text())["cells"]
     ]
+
+
+def test_a_resume_knows_the_price_and_regrades_for_free_at_the_cap(project):
+    paid = scripted(f"{says(reply(1.0))}; touch out.txt")
+    counted(project, "paid", agent=paid)
+    first = project.run("--repeats", "3", "--max-usd", "2.5", command="execute")
+
+    for cap in ("0", "2.5"):
+        totals = project.run("--repeats", "3", "--max-usd", cap, "--resume", into=first.run_dir).json("run.json")
+        assert (totals["tasks_succeeded"], totals["total_cost_usd"], starts(project)) == (2, 2.0, {"paid": 2})
+
+
+def test_a_model_with_no_price_does_not_run_on_past_a_cap(project):
+    unpriced = {"type": "reply", "id": "a", "model": "unheard-of", "usage": {"uncached_input": 100, "output": 10}}
+    counted(project, "paid", agent=scripted(f"{says(unpriced)}; touch out.txt"))
+
+    run = project.run("--repeats", "3", "--max-usd", "5")
+
+    assert (run.code, starts(project)) == (1, {"paid": 1})
+    assert "has no price" in run.stderr
+
+
+def test_trials_that_always_fail_do_not_stop_every_resume_at_the_same_place(project):
+    place, grant = meeting_place(project)
+    refused = says({"type": "end", "error": "invalid x-api-key", "status": 401})
+    for name in "abcdef":
+        script = f"[ -e {place}/up ] && [ ! -e {place}/{name} ] && exec touch out.txt; touch {place}/{name}; {refused}"
+        project.task(name, agent=scripted(script), sandbox=grant)
+    first = project.run("-j", "1")
+    (place / "up").touch()
+
+    assert project.run("-j", "1", "--resume", into=first.run_dir).json("run.json")["tasks_succeeded"] == 1

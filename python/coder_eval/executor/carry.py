@@ -1,20 +1,22 @@
 """Decides, by fingerprint, what earlier work a run can keep, regrade or take over."""
 
+import os
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
 from attrs import Factory, define, evolve
 
 from coder_eval.errors import BadInput
-from coder_eval.executor.folders import attempt_key, streams
-from coder_eval.executor.job import Earlier, Job, Setting, trial_name
+from coder_eval.executor.folders import REUSED, attempt_key, streams
+from coder_eval.executor.job import Earlier, Job, Setting, queue_name, trial_name
 from coder_eval.executor.station import Station
 from coder_eval.harnesses import HARNESSES
-from coder_eval.plan import Cell, Trial, fate
-from coder_eval.records import Status, TrialResult, Usage
-from coder_eval.rundir import Damaged, RunDir, read_result
+from coder_eval.plan import Cell, Plan, Trial, fate
+from coder_eval.records import Status, TrialResult, Usage, dollars
+from coder_eval.rundir import PLAN, Damaged, RunDir, read_result
 
 
 @define
@@ -24,36 +26,60 @@ class Backlog:
     spent_usd: float = 0.0
     """By the results that stay."""
     abandoned: dict[str, Usage] = Factory(dict)
-    """By those that do not."""
+    """By every attempt of the run that does not."""
+    costs: dict[str, list[float]] = Factory(lambda: defaultdict(list))
+    """Of the results that stay, by queue."""
 
 
 def backlog(run: RunDir, station: Station, setting: Callable[[Cell], Setting]) -> Backlog:
-    options, found = station.options, Backlog()
+    options = station.options
+    found = Backlog(abandoned={**dict(_left_out(run) if options.resume else ()), **run.execution.abandoned})
+    errored: list[Job] = []
     lender = _Lender(RunDir.open(options.reuse), run) if options.reuse else None
     recordings = _recordings(options.replay) if options.replay else None
     for trial in run.trials:
         job = Job(trial=trial, setting=setting(trial.cell))
-        if options.resume:
-            result = _result(run, trial)
-            verdict = _verdict(result, run, trial, job, graded=options.graded)
-            if result and verdict != "rerun":
-                found.spent_usd += (result.spend and result.spend.total_cost_usd) or 0.0
-                if verdict == "keep":
-                    found.kept += 1
-                else:
-                    found.jobs.append(evolve(job, action="regrade", earlier=_earlier(run, trial, result, None)))
-                continue
-            logs = trial.folders(run.path)[0]
-            if (key := attempt_key(logs)) and (spend := result.spend if result else _streamed(job, run, station)):
-                found.abandoned[key] = spend
+        result = _result(run, trial) if options.resume else None
+        # What may fail again goes last, or it would trip the breaker before the rest at every resume.
+        jobs = errored if result and result.final_status.category == "error" else found.jobs
+        verdict = _verdict(result, run, trial, job, graded=options.graded)
+        if result and verdict != "rerun":
+            _count_as_staying(found, run, job, result)
+            if verdict == "keep":
+                found.kept += 1
+            else:
+                jobs.append(evolve(job, action="regrade", earlier=_earlier(run, trial, result, None)))
+            continue
+        spend = result.spend if result else _streamed(job, run, station) if options.resume else None
+        if spend and (key := attempt_key(Path(run.logs(trial)))):
+            found.abandoned.setdefault(key, spend)
         if lender:
             job = lender.lend(job, graded=options.graded)
         if recordings and job.action == "run":
             if trial_name(trial) not in recordings:
                 raise BadInput(f"{options.replay} has no recording of {trial_name(trial)}")
             job = evolve(job, earlier=recordings[trial_name(trial)])
-        found.jobs.append(job)
+        jobs.append(job)
+    found.jobs += errored
     return found
+
+
+def _count_as_staying(found: Backlog, run: RunDir, job: Job, result: TrialResult) -> None:
+    found.spent_usd += dollars(result.spend)
+    if not result.error_details:
+        found.costs[queue_name(job)].append(dollars(*result.usages))
+    for name in os.listdir(run.logs(job.trial)) if found.abandoned else ():
+        found.abandoned.pop(name, None)  # an earlier resume left it out
+
+
+def _left_out(run: RunDir) -> Iterator[tuple[str, Usage]]:
+    """The spend of finished trials that the directory's last plan had, and this one has not."""
+    folders = {trial.logging_dir for trial in run.plan.trials}
+    with suppress(BadInput, FileNotFoundError):  # a resume needs no earlier plan, and writes a new one
+        for trial in Plan.read(run.path / PLAN).trials:
+            result = None if trial.logging_dir in folders else _result(run, trial)
+            if result and result.spend and (key := attempt_key(Path(run.logs(trial)))):
+                yield key, result.spend
 
 
 def _result(run: RunDir, trial: Trial) -> TrialResult | None:
@@ -86,10 +112,11 @@ def _streamed(job: Job, run: RunDir, station: Station) -> Usage | None:
     """What an attempt had spent when its executor was killed, as far as its streams tell."""
     from coder_eval.harnesses.spool import usage_in_file
 
-    cell = job.trial.cell
+    cell, logs = job.trial.cell, Path(run.logs(job.trial))
+    if station.options.replay or (logs / REUSED).exists():
+        return None
     dialect = HARNESSES[cell.agent_type].dialect
-    files = streams(job.trial.folders(run.path)[0])
-    usage = Usage.total(usage_in_file(file, dialect, cell.model, station.providers.prices) for file in files)
+    usage = Usage.total(usage_in_file(file, dialect, cell.model, station.providers.prices) for file in streams(logs))
     return usage and evolve(usage, cost_complete=False)
 
 
@@ -98,10 +125,9 @@ class _Lender:
 
     def __init__(self, other: RunDir, run: RunDir) -> None:
         self._run = other
-        self._comparable = all(
-            other.execution.environment_info.get(key) == run.execution.environment_info.get(key)
-            for key in ("api_routing", "replay_of")
-        )
+        theirs, ours = other.execution.environment_info, run.execution.environment_info
+        self._comparable = all(theirs.get(key) == ours.get(key) for key in ("api_routing", "replay_of"))
+        self._comparable &= bool(theirs.get("recorded") or not ours.get("recorded"))
         offers: dict[tuple[str, str, int], dict[str, Trial]] = defaultdict(dict)
         for trial in other.trials:
             offers[_likeness(trial)][trial.cell.variant_id] = trial

@@ -13,21 +13,29 @@ from coder_eval.errors import BadInput
 from coder_eval.executor.options import Options
 from coder_eval.executor.scratch import locked
 from coder_eval.plan import Plan, folder_clash
-from coder_eval.rundir import EXECUTION, RESULT
+from coder_eval.rundir import EXECUTION, PLAN, RESULT
 
 
 def runs_folder(env: Mapping[str, str]) -> Path:
     return Path(env.get("RUNS_DIR") or "runs").resolve()
 
 
+def out_of_sight(run_dir: Path, env: Mapping[str, str]) -> tuple[Path, ...]:
+    """What neither agents nor graders may read."""
+    return run_dir, runs_folder(env), Path(".env").resolve()
+
+
 @contextmanager
 def claim(options: Options, env: Mapping[str, str]) -> Iterator[Path]:
     """Holds the run directory. If nothing is written in it, it is as if it had never been made."""
     if options.resume and not options.run_dir:
-        raise BadInput("--resume needs --run-dir, to say which run")
-    path = options.run_dir.resolve() if options.run_dir else _dated(runs_folder(env))
+        raise BadInput("--resume needs --run-dir, to say which run, such as --run-dir runs/latest")
+    path = options.run_dir.resolve() if options.run_dir else runs_folder(env)
     made = [folder for folder in (path, *path.parents) if not folder.exists()]
     path.mkdir(parents=True, exist_ok=True)
+    if not options.run_dir:
+        path = _make_dated(path)
+        made.insert(0, path)
     with ExitStack() as held:
         try:
             held.enter_context(locked(path))
@@ -37,14 +45,21 @@ def claim(options: Options, env: Mapping[str, str]) -> Iterator[Path]:
         ours = (path / EXECUTION).exists()
         if ours and not options.resume:
             raise BadInput(f"{path} already holds a run; add --resume to finish it, or name another --run-dir")
-        if not ours and (path / "run.json").exists():
+        if not ours and (path / "run.json").exists() and not (options.resume and (path / PLAN).exists()):
             raise BadInput(f"{path} holds results that coder-eval cannot resume; name another --run-dir")
         yield path
 
 
-def _dated(parent: Path) -> Path:
-    name = datetime.now().strftime("%Y-%m-%d_%H-%M-%S")
-    return next(path for n in count(1) if not (path := parent / (name if n == 1 else f"{name}-{n}")).exists())
+def _make_dated(parent: Path) -> Path:
+    name, numbers = datetime.now().strftime("%Y-%m-%d_%H-%M-%S"), count(2)
+    path = parent / name
+    while True:
+        try:
+            path.mkdir()
+        except FileExistsError:  # another run began in the same second
+            path = parent / f"{name}-{next(numbers)}"
+        else:
+            return path
 
 
 def _remove_if_empty(folders: list[Path]) -> None:
@@ -63,12 +78,13 @@ def link_latest(run_dir: Path, env: Mapping[str, str]) -> None:
 
 def outside_folders(plan: Plan, run_dir: Path, *, resume: bool) -> list[Path]:
     """Checks the trials' folders now that `${run_dir}` is known, and returns those that lie elsewhere."""
-    if all(text.startswith("${run_dir}/") for t in plan.trials for text in (t.logging_dir, t.artifacts_dir)):
+    inside = all(text.startswith("${run_dir}/") for t in plan.trials for text in (t.logging_dir, t.artifacts_dir))
+    if inside and (resume or not any(entry.is_dir() for entry in run_dir.iterdir())):
         return []
     pairs = [[folder.resolve() for folder in trial.folders(run_dir)] for trial in plan.trials]
     for logs, artifacts in pairs:
         if not resume and (logs / RESULT).exists():
-            raise BadInput(f"{logs} already holds a result; name another --logging-dir")
+            raise BadInput(f"{logs} already holds a result; name another --run-dir or --logging-dir")
         if run_dir.is_relative_to(artifacts):
             raise BadInput(f"the artifacts folder {artifacts} would hold the run's own files; name another")
     resolved = zip(plan.trials, pairs, strict=True)

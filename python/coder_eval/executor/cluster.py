@@ -25,7 +25,7 @@ from coder_eval.executor.node import Node, pack, unpack
 from coder_eval.executor.station import Station
 from coder_eval.executor.worker import do_job
 from coder_eval.plan import Cell
-from coder_eval.records import TrialResult, Usage
+from coder_eval.records import TrialResult, Usage, dollars
 from coder_eval.rundir import RESULT, read_result
 from coder_eval.sandboxes.ignore import ignore_set
 
@@ -76,6 +76,7 @@ class Cluster:
 
     async def survey(self, cells: Sequence[Cell]) -> None:
         plan, indexes = self._station.snapshot.plan, self._indexes(cells)
+        await self._ask_all("opened")
         for member in self._members:  # an image is built before its agent can be asked for its version
             await self._send(member, {i for cell in cells for i in cell.inputs if plan.inputs[i].kind == "context"})
         answers = await self._ask_all("survey", indexes)
@@ -98,7 +99,10 @@ class Cluster:
         logs, artifacts = job.trial.folders(self._run_dir)
         if job.action == "reuse":
             return await do_job(job, self._station, logs, artifacts)
-        earlier = b""
+        earlier, charged_before = b"", 0.0
+        if job.earlier and not job.earlier.run_id:
+            before = read_result(logs, transcript=False)
+            charged_before = dollars(before.spend if before else None)
         if job.earlier:
             parts = {"logs": job.earlier.logs} | ({"artifacts": job.earlier.workspace} if job.earlier.workspace else {})
             earlier = await anyio.to_thread.run_sync(pack, parts)
@@ -117,7 +121,7 @@ class Cluster:
             finally:
                 member.running -= 1
             result = await anyio.to_thread.run_sync(self._land, data, logs, artifacts / subfolder)
-            member.recorded_usd += (result.spend and result.spend.total_cost_usd) or 0.0
+            member.recorded_usd += dollars(result.spend) - charged_before
             member.cost_usd = max(member.cost_usd, member.recorded_usd)
             return result
         raise Aborted("every node of the cluster was lost")
@@ -153,6 +157,7 @@ class Cluster:
         """The result goes last, so a trial is either recorded whole or run again."""
         logs.mkdir(parents=True, exist_ok=True)
         arrival = logs / ".arriving"
+        remove_tree(arrival)  # what a killed driver was landing
         unpack(data, arrival)
         if (arrival / "artifacts").exists():
             artifacts.parent.mkdir(parents=True, exist_ok=True)
@@ -175,7 +180,7 @@ class Cluster:
 
     async def keep_accounts(self, member: _Member) -> None:
         """Tells a node what the others have spent, so that the run's cap holds on it."""
-        with suppress(RayActorError):
+        with suppress(RayActorError, RayTaskError):
             while True:
                 await anyio.sleep(_SETTLE_SECONDS)
                 await self._settle(member)
@@ -184,17 +189,28 @@ class Cluster:
         if member in self._members:
             self._members.remove(member)
             self._station.observer.note(f"node {member.name} was lost; its trials run again on the others")
-            if (lost := member.cost_usd - member.recorded_usd) > 1e-9:
-                self._station.abandoned[f"{member.name}@{now()}"] = Usage(total_cost_usd=lost, cost_complete=False)
+            self._write_off(member)
+
+    def _write_off(self, member: _Member) -> None:
+        """Counts what a node spent on trials whose results never arrived."""
+        if (lost := member.cost_usd - member.recorded_usd) > 1e-9:
+            self._station.abandoned[f"{member.name}@{now()}"] = Usage(total_cost_usd=lost, cost_complete=False)
 
     async def leave(self) -> None:
         with anyio.move_on_after(60, shield=True):
             for member in list(self._members):
                 try:
                     await member.actor.close.remote()
-                    self._station.abandoned.update(await _answer(member.served))
+                    abandoned = await _answer(member.served)
+                    await self._settle(member)
                 except RayActorError:
                     self._lose(member)
+                except BadInput:  # it never opened, and the survey has said why
+                    continue
+                else:
+                    self._station.abandoned.update(abandoned)
+                    member.recorded_usd += dollars(*abandoned.values())
+                    self._write_off(member)
 
 
 def _enlist(node: dict[str, Any], plan: Any, station: Station) -> _Member:

@@ -1,10 +1,13 @@
 """The user's side of a trial: one prompt, scripted steps, or a simulated user."""
 
+from contextlib import nullcontext
 from typing import cast
 
+from coder_eval.criteria.base import Inspection
 from coder_eval.errors import Fault
 from coder_eval.executor.attempt import CUT_SHORT, Attempt
 from coder_eval.executor.sending import STAND_INS, Container, Send, sender
+from coder_eval.executor.undo import undone
 from coder_eval.records import Dialog, Ending, Iteration, Usage
 from coder_eval.sandboxes.base import Box
 from coder_eval.task import Simulation
@@ -47,7 +50,12 @@ async def converse(attempt: Attempt, box: Box) -> None:
 
 async def _grade(attempt: Attempt, box: Box, step: int | None) -> None:
     await attempt.note_changes()
-    await attempt.grade(box, step)
+    criteria = attempt.criteria(step)
+    may_write = not all(criterion.judge or isinstance(criterion, Inspection) for criterion in criteria)
+    # A live server's files cannot be put back, and a Harbor verifier's effects are meant to last.
+    can_undo = not box.servers_running() and all(criterion.regradable for criterion in criteria)
+    async with undone(box.workspace, attempt.station.host.scratch) if may_write and can_undo else nullcontext():
+        await attempt.grade(box, step)
 
 
 async def _simulate(attempt: Attempt, box: Box, simulation: Simulation, send: Send) -> None:

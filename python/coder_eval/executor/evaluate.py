@@ -5,6 +5,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import anyio
 from attrs import evolve
@@ -12,9 +13,9 @@ from attrs import evolve
 from coder_eval.environment import load_environment
 from coder_eval.errors import BadInput
 from coder_eval.executor.carry import Backlog
-from coder_eval.executor.claim import claim, runs_folder
+from coder_eval.executor.claim import claim, out_of_sight
 from coder_eval.executor.folders import earlier_folder
-from coder_eval.executor.job import Earlier, Job, Setting, trial_name
+from coder_eval.executor.job import Earlier, Job, Setting, cells_of, trial_name
 from coder_eval.executor.observer import Observer
 from coder_eval.executor.options import Options
 from coder_eval.executor.run import begin, checked, end, work_through
@@ -26,7 +27,13 @@ from coder_eval.rundir import EXECUTION, PLAN, RunDir, read_result
 
 Work = Callable[[Station, Job], Awaitable[TrialResult]]
 
-_GRADING_KEYS = ("success_criteria", "reference", "checker_context")
+_GRADING_KEYS: dict[str, Any] = {
+    **dict.fromkeys(("success_criteria", "reference", "checker_context", "expected_commands"), True),
+    "agent": {"ignore_patterns"},
+    "run_limits": {"expected_turns", "expected_tool_calls"},
+    "sandbox": {"grading": True, "limits": {"timeout"}},
+}
+"""What `evaluate` takes from edited tasks: of some blocks, only the keys that the agent never meets."""
 UNSURVEYED = Setting(isolation="")
 
 
@@ -78,7 +85,7 @@ def _regrades(
             continue
         kept = workspace or run.workspace(trial, result)
         earlier = Earlier(run_id=None, logs=logs, workspace=kept)
-        if kept and (result.evidence_intact or workspace or (force and result.final_status.category != "error")):
+        if kept and (result.evidence_intact or ((workspace or force) and result.final_status.category != "error")):
             jobs.append(Job(trial=trial, setting=UNSURVEYED, action="regrade", earlier=earlier, alone=alone))
         elif result.final_status.category != "error":
             spoiled.append(trial_name(trial) + ("" if kept else " (workspace not kept)"))
@@ -108,6 +115,13 @@ def _refuse_host_commands(plan: Plan, trials: Sequence[Trial]) -> None:
             )
 
 
+def _laid_over(old: Any, new: Any, keys: Any) -> Any:
+    if keys is True:
+        return new
+    old, keys = old or {}, keys if isinstance(keys, dict) else dict.fromkeys(keys, True)
+    return old | {key: _laid_over(old.get(key), new[key], keys[key]) for key in keys.keys() & new.keys()}
+
+
 def _with_criteria_of(edited: Plan, plan: Plan) -> Plan:
     """The plan that the agents ran under, graded as `edited` says. Tasks that it lacks stay as they are."""
     offers = {(cell.task_id, None): cell for cell in edited.cells} | {
@@ -125,11 +139,11 @@ def _with_criteria_of(edited: Plan, plan: Plan) -> Plan:
         if new is None:
             cells[id(cell)] = cell
             continue
-        written = edited.task(new, rebased).model_dump(mode="json", include={*_GRADING_KEYS}, exclude_unset=True)
+        written = edited.task(new, rebased).model_dump(mode="json", include=_GRADING_KEYS, exclude_unset=True)
         kept = {key: index for key, index in cell.task.items() if key != "reference"}
         for key, value in written.items():
-            kept[key] = len(values)
-            values.append(value)
+            values.append(_laid_over(values[kept[key]] if key in kept else None, value, _GRADING_KEYS[key]))
+            kept[key] = len(values) - 1
         for_agent = [i for i in cell.inputs if plan.inputs[i].kind in ("template", "plugin", "context")]
         for_grading = [len(plan.inputs) + i for i in new.inputs if edited.inputs[i].kind in ("reference", "helper")]
         cells[id(cell)] = evolve(
@@ -155,14 +169,14 @@ async def grade_jobs(
     with_templates: bool = False,
 ) -> RunDir:
     began, env = time.monotonic(), load_environment()
-    cells = list({id(job.trial.cell): job.trial.cell for job in jobs}.values())
-    hidden = (run.path, runs_folder(env), Path(".env").resolve())
-    async with open_station(plan, options, env, hidden, observer) as station:
+    cells = cells_of(job.trial for job in jobs)
+    async with open_station(plan, options, env, out_of_sight(run.path, env), observer) as station:
         station.snapshot.take(cells, to_grade=not with_templates)
         crew = LocalCrew(station, run.path)
         await crew.survey(cells, agents=False)
         await crew.check(running=(), grading=cells)
-        todo = Backlog([evolve(job, setting=crew.setting(job.trial.cell)) for job in jobs])
+        jobs = [evolve(job, setting=crew.setting(job.trial.cell)) for job in jobs]
+        todo = Backlog(jobs, abandoned=dict(run.execution.abandoned))
         run = begin(run, station, todo, options.max_parallel or crew.default_parallel(cells))
         stop_reason = await work_through(run, station, todo, partial(work, station))
         return end(run, station, stop_reason, began)

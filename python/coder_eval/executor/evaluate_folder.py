@@ -1,7 +1,6 @@
 """Grades any folder as if an agent had left it."""
 
-import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
@@ -15,13 +14,13 @@ from coder_eval.errors import BadInput, Fault
 from coder_eval.executor.attempt import Attempt
 from coder_eval.executor.claim import claim, link_latest
 from coder_eval.executor.evaluate import UNSURVEYED, grade_jobs
-from coder_eval.executor.job import Job
+from coder_eval.executor.job import Job, trial_name
 from coder_eval.executor.observer import Observer
 from coder_eval.executor.options import Options
 from coder_eval.executor.run import checked, opening_record
 from coder_eval.executor.station import Station
 from coder_eval.plan import Plan
-from coder_eval.records import Iteration, TrialResult
+from coder_eval.records import Iteration, TrialResult, Usage
 from coder_eval.rundir import RESULT, RunDir, write_record
 from coder_eval.sandboxes.changes import Baseline
 from coder_eval.sandboxes.keep import keep_workspace
@@ -57,7 +56,7 @@ async def _grade_folder(
             # Even in place, the task's own starting state is what tells which files changed.
             box = await boxes.enter_async_context(station.driver(sandbox).open(sandbox, attempt.site(None)))
             attempt.baseline = await Baseline.take(box, sandbox)
-            await anyio.to_thread.run_sync(_replace_contents, box.workspace, folder, run_dir)
+            await anyio.to_thread.run_sync(_replace_contents, box.workspace, folder, station.host.hidden)
             await attempt.note_changes()
             attempt.agent_cwd = folder
             if in_place:
@@ -70,17 +69,28 @@ async def _grade_folder(
                 kept = str(artifacts)
     except Fault as fault:
         attempt.fault = fault
+    except BaseException:
+        if spend := Usage.total(attempt.judge_requests):
+            station.abandoned[f"{trial_name(job.trial)}@{attempt.started_at}"] = spend
+        raise
     # No agent made this, so no run may take it for an agent's trial.
     result = evolve(attempt.result(), agent_type="none", model_used=None, harness_version="evaluate", sandbox_path=kept)
     write_record(logs / RESULT, result)
     return result
 
 
-def _replace_contents(workspace: Path, folder: Path, run_dir: Path) -> None:
-    """The task's environments stay unless the folder has its own. The run's own directory may lie inside it."""
+def _replace_contents(workspace: Path, folder: Path, hidden: Sequence[Path]) -> None:
+    """The task's environments stay unless the folder has its own. Runs and `.env` may lie inside it, and stay out."""
     for entry in workspace.iterdir():
         if entry.name not in (".venv", "node_modules") or (folder / entry.name).exists():
             remove_tree(entry)
-    outer = run_dir.relative_to(folder).parts[:1] if run_dir.is_relative_to(folder) else ()
-    if names := [name for name in os.listdir(folder) if name not in outer]:
+    if names := [str(path.relative_to(folder)) for path in _all_but(hidden, folder)]:
         copy_tree(folder, workspace, TreeFilter(only=names))
+
+
+def _all_but(hidden: Sequence[Path], folder: Path) -> Iterator[Path]:
+    for entry in folder.iterdir():
+        if not any(path.is_relative_to(entry) for path in hidden):
+            yield entry
+        elif entry not in hidden and entry.is_dir():
+            yield from _all_but(hidden, entry)

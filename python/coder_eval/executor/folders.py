@@ -2,9 +2,14 @@
 
 import itertools
 import os
+import secrets
+from contextlib import suppress
 from pathlib import Path
 
 from coder_eval.rundir import DIFF, RESULT, TRAJECTORY
+
+REUSED = "reused"
+"""An empty file that says that another run paid for the streams beside it."""
 
 
 def agent_files(logs: Path) -> list[Path]:
@@ -21,9 +26,13 @@ def streams(logs: Path) -> list[Path]:
 
 def attempt_key(logs: Path) -> str | None:
     """Tells the attempt whose files are in the folder from every other, so that its spend is counted once."""
-    # `set_aside` moves the last stream last, so the key is the same wherever that is cut short.
-    marks = streams(logs)[-1:] or list(logs.glob(RESULT))
-    return f"{'/'.join(logs.parts[-3:])}@{marks[0].stat().st_mtime_ns}" if marks else None
+    if not streams(logs) and not (logs / RESULT).exists():
+        return None
+    # The name of an empty file, which needs no space and, unlike a file's time, outlasts a copy of the run.
+    mark = next(logs.glob("attempt-*"), None) or logs / f"attempt-{secrets.token_hex(6)}"
+    with suppress(OSError):
+        mark.touch()
+    return mark.name
 
 
 def earlier_folder(logs: Path) -> Path:
@@ -35,7 +44,8 @@ def earlier_folder(logs: Path) -> Path:
 def set_aside(logs: Path, artifacts: Path) -> None:
     """Moves an earlier attempt out of the way, its result first, so that it cannot help or pass for the next one."""
     ours = [logs / "artifacts"] if artifacts.is_relative_to(logs / "artifacts") else []
-    left = [path for path in (logs / RESULT, *ours, *judge_files(logs), *agent_files(logs)) if path.exists()]
+    marks = (logs / REUSED, *logs.glob("attempt-*"))  # last, so that they hold wherever this is cut short
+    left = [path for path in (logs / RESULT, *ours, *judge_files(logs), *agent_files(logs), *marks) if path.exists()]
     if left:
         folder = earlier_folder(logs)
         for path in left:

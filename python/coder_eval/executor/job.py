@@ -1,11 +1,12 @@
 """One piece of work for the scheduler."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
 from attrs import Factory, frozen
 
-from coder_eval.plan import Trial
+from coder_eval.plan import Cell, Trial
 
 
 @frozen(kw_only=True)
@@ -36,6 +37,14 @@ class Job:
     """What to regrade, reuse or replay."""
     alone: bool = False
     """A regrade by criteria that the run's plan does not have."""
+
+
+def cells_of(trials: Iterable[Trial]) -> list[Cell]:
+    return list({id(trial.cell): trial.cell for trial in trials}.values())
+
+
+def queue_name(job: Job) -> str:
+    return (job.trial.cell.model or job.trial.cell.agent_type) if job.action == "run" else f"({job.action})"
 
 
 def trial_name(trial: Trial) -> str:

@@ -4,6 +4,7 @@ import io
 import tarfile
 import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 import anyio
@@ -11,7 +12,7 @@ from attrs import evolve
 
 from coder_eval._core import remove_tree
 from coder_eval.environment import load_environment
-from coder_eval.errors import Aborted
+from coder_eval.errors import Aborted, BadInput
 from coder_eval.executor.job import Job, Setting
 from coder_eval.executor.observer import Observer
 from coder_eval.executor.options import Options
@@ -45,14 +46,22 @@ class Node:
         self._ready, self._closing = anyio.Event(), anyio.Event()
         self._working: set[anyio.CancelScope] = set()
         self._elsewhere_usd = 0.0
+        self._refusal: BadInput | None = None
         self._station: Station
         self._preflight: Preflight
 
     async def serve(self) -> dict[str, Usage]:
         """Lasts until `close`, and returns the spend of what that cut short."""
-        async with open_station(self._plan, self._options, load_environment(), (), Observer(), remote=True) as station:
-            self._station, self._preflight = station, Preflight(station)
-            self._ready.set()
+        async with AsyncExitStack() as stack:
+            try:
+                opening = open_station(self._plan, self._options, load_environment(), (), Observer(), remote=True)
+                station = self._station = await stack.enter_async_context(opening)
+                self._preflight = Preflight(station)
+            except Exception as error:
+                self._refusal = BadInput(str(error))
+                raise self._refusal from error
+            finally:
+                self._ready.set()
             await self._closing.wait()
             for scope in self._working:
                 scope.cancel()
@@ -60,15 +69,18 @@ class Node:
                 await anyio.sleep(0.02)
         return station.abandoned
 
+    async def opened(self) -> None:
+        await self._ready.wait()
+        if self._refusal:
+            raise self._refusal
+
     async def close(self) -> None:
         self._closing.set()
 
     async def receive(self, inputs: bytes) -> None:
-        await self._ready.wait()
         await anyio.to_thread.run_sync(unpack, inputs, self._station.snapshot.folder)
 
     async def survey(self, cells: Sequence[int]) -> tuple[list[Setting], int]:
-        await self._ready.wait()
         chosen = [self._plan.cells[index] for index in cells]
         await self._preflight.survey(chosen)
         return [self._preflight.setting(cell) for cell in chosen], self._preflight.default_parallel(chosen)
@@ -79,7 +91,7 @@ class Node:
 
     async def settle(self, elsewhere_usd: float) -> float:
         """Is told what the rest of the run has spent, and tells what this node has."""
-        await self._ready.wait()
+        await self.opened()
         spending = self._station.providers.spending
         spending.charge(elsewhere_usd - self._elsewhere_usd)
         self._elsewhere_usd = elsewhere_usd

@@ -1,5 +1,7 @@
 """Grades a finished trial again, or takes it over from another run, with no agent spend."""
 
+import os
+import re
 import shutil
 import tempfile
 from collections import defaultdict
@@ -11,9 +13,11 @@ from attrs import evolve
 from coder_eval._core import TreeFilter, copy_tree, remove_tree
 from coder_eval.errors import Fault
 from coder_eval.executor.attempt import Attempt
-from coder_eval.executor.folders import agent_files, judge_files
+from coder_eval.executor.folders import REUSED, agent_files, judge_files
 from coder_eval.executor.job import Earlier
-from coder_eval.records import CriterionResult, TrialResult, Usage
+from coder_eval.records import CriterionResult, Ending, TrialResult, Usage
+
+_LARGEST_SCRIPT = 1 << 20
 
 
 async def regrade(attempt: Attempt, before: TrialResult, workspace: Path) -> TrialResult:
@@ -23,6 +27,8 @@ async def regrade(attempt: Attempt, before: TrialResult, workspace: Path) -> Tri
     attempt.early_stop, attempt.dialog = before.early_stop, before.simulation
     attempt.agent_cwd = Path(before.agent_cwd) if before.agent_cwd else None
     attempt.answer_follows = before.simulation is not None
+    worked = [turn for turn in before.iterations if turn.ending is not Ending.ERROR]
+    attempt.agent_seconds = sum(turn.duration_seconds - (turn.timing.throttled_ms or 0) / 1000 for turn in worked)
     by_step: dict[int | None, list[CriterionResult]] = defaultdict(list)
     for result in before.success_criteria_results:
         if result.step is not None and result.evaluation_status != "not_evaluated":
@@ -34,6 +40,7 @@ async def regrade(attempt: Attempt, before: TrialResult, workspace: Path) -> Tri
         await anyio.to_thread.run_sync(_restore, workspace, Path(copy), before.added_by_grading)
         site = attempt.site(Path(copy), populate=False)
         async with attempt.station.driver(task.sandbox).open(task.sandbox, site) as box:
+            await anyio.to_thread.run_sync(_relocate, box.workspace, attempt.agent_cwd, box.cwd)
             await attempt.grade(box)
     except Fault as fault:
         attempt.fault = fault
@@ -53,6 +60,9 @@ async def regrade(attempt: Attempt, before: TrialResult, workspace: Path) -> Tri
         task_description=after.task_description,
         grading_fingerprint=after.grading_fingerprint,
         grading_ms=after.grading_ms,
+        expected_turns=after.expected_turns,
+        expected_tool_calls=after.expected_tool_calls,
+        expected_commands=after.expected_commands,
         judge_usage=Usage.total((paid_here, after.judge_usage)),
         regraded=True,
         evaluated_alone=attempt.job.alone,
@@ -67,8 +77,32 @@ def _restore(workspace: Path, copy: Path, added_by_grading: tuple[str, ...]) -> 
             remove_tree(path)
 
 
+def _relocate(copy: Path, old: Path | None, new: Path) -> None:
+    """Links, and scripts such as those that `pip install` writes, name the workspace by the path that it had then."""
+    if old is None or old == new or len(old.parts) < 4:  # a path as short as `/app` may be other text
+        return
+    mention = re.compile(re.escape(os.fsencode(old)) + rb"(?![\w-])")
+
+    def moved(text: bytes) -> bytes:
+        return mention.sub(lambda _: os.fsencode(new), text)
+
+    for folder, folders, files in os.walk(copy):
+        for path in (Path(folder, name) for name in (*folders, *files)):
+            found = path.lstat()
+            if path.is_symlink():
+                if mention.match(target := os.readlink(os.fsencode(path))):
+                    path.unlink()
+                    os.symlink(moved(target), path)
+            elif path.is_file() and found.st_size < _LARGEST_SCRIPT and os.access(path, os.R_OK | os.W_OK):
+                text = path.read_bytes()
+                if b"\0" not in text and mention.search(text):
+                    path.write_bytes(moved(text))
+                    os.utime(path, ns=(found.st_atime_ns, found.st_mtime_ns))
+
+
 def take_over(before: TrialResult, earlier: Earlier, logs: Path, artifacts: Path | None) -> TrialResult:
     """Copies a trial of another run into this one, which must stay whole when the other is deleted."""
+    (logs / REUSED).touch()
     for file in (*agent_files(earlier.logs), *judge_files(earlier.logs)):
         shutil.copyfile(file, logs / file.name)
     if earlier.workspace and artifacts:

@@ -1,5 +1,6 @@
 """A whole run: claim a directory, check the machine, work out what is left to do, and do it."""
 
+import os
 import platform
 import signal
 import threading
@@ -18,16 +19,16 @@ from coder_eval.environment import load_environment
 from coder_eval.errors import BadInput
 from coder_eval.executor.attempt import now
 from coder_eval.executor.carry import Backlog, backlog
-from coder_eval.executor.claim import claim, link_latest, outside_folders, runs_folder
+from coder_eval.executor.claim import claim, link_latest, out_of_sight, outside_folders
 from coder_eval.executor.folders import set_aside
-from coder_eval.executor.job import Job
+from coder_eval.executor.job import Job, cells_of
 from coder_eval.executor.observer import Observer
 from coder_eval.executor.options import Options
 from coder_eval.executor.schedule import Scheduler
 from coder_eval.executor.station import Station, open_station
 from coder_eval.executor.worker import LocalCrew
-from coder_eval.plan import Plan
-from coder_eval.records import Execution, TrialResult
+from coder_eval.plan import Cell, Plan
+from coder_eval.records import Execution, TrialResult, dollars
 from coder_eval.rundir import EXECUTION, PLAN, RunDir, read_execution, write_record
 from coder_eval.spec.judging import Backend
 
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
 
 INTERRUPTED = "interrupted"
 
+_REASONS_KEPT = 5
 _ROUTING = {"direct": "anthropic_direct", "bedrock": "aws_bedrock", "litellm": "litellm"}
 
 
@@ -44,7 +46,8 @@ def execute(plan: Plan, options: Options, observer: Observer | None = None, *, p
     env = load_environment()
     options = checked(options, plan, env)
     with claim(options, env) as path:
-        hidden = [path, runs_folder(env), Path(".env").resolve(), *outside_folders(plan, path, resume=options.resume)]
+        options = _as_begun(path, options)
+        hidden = [*out_of_sight(path, env), *outside_folders(plan, path, resume=options.resume)]
         hidden += [other.resolve() for other in (plan_file, options.reuse, options.replay) if other]
         run = RunDir(path, plan, opening_record(path, options))
         return anyio.run(_execute, run, options, env, tuple(hidden), observer or Observer())
@@ -54,7 +57,7 @@ async def _execute(
     run: RunDir, options: Options, env: Mapping[str, str], hidden: tuple[Path, ...], observer: Observer
 ) -> RunDir:
     began = time.monotonic()
-    cells = list({id(trial.cell): trial.cell for trial in run.trials}.values())
+    cells = cells_of(run.trials)
     async with open_station(run.plan, options, env, hidden, observer) as station:
         station.snapshot.take(cells)
         async with _crew(station, run.path) as crew:
@@ -65,6 +68,7 @@ async def _execute(
                 grading=[job.trial.cell for job in todo.jobs if job.action != "reuse" and options.graded],
             )
             run = begin(run, station, todo, options.max_parallel or crew.default_parallel(cells))
+            station.providers.spending.charge(todo.spent_usd + dollars(*todo.abandoned.values()))
             link_latest(run.path, env)
             stop_reason = await work_through(run, station, todo, crew.work)
         return end(run, station, stop_reason, began)
@@ -82,14 +86,12 @@ def _crew(station: Station, run_dir: Path) -> "AbstractAsyncContextManager[Local
 
 def begin(run: RunDir, station: Station, todo: Backlog, parallel: int) -> RunDir:
     """Each step leaves a directory that can be resumed, and counts nothing twice if it is taken again."""
-    abandoned = {**todo.abandoned, **run.execution.abandoned}
-    execution = evolve(run.execution, max_parallel=parallel, abandoned=abandoned)
+    execution = evolve(run.execution, max_parallel=parallel, abandoned=todo.abandoned)
     run.plan.write(run.path / PLAN)
     write_record(run.path / EXECUTION, execution)
     for job in todo.jobs if station.options.resume else ():
         if job.action == "run" or (job.earlier and job.earlier.run_id):
             set_aside(*job.trial.folders(run.path))
-    station.providers.spending.charge(todo.spent_usd + sum(usage.total_cost_usd or 0 for usage in abandoned.values()))
     return evolve(run, execution=execution)
 
 
@@ -99,10 +101,10 @@ async def work_through(
     """Returns why some jobs were not done."""
     observer, spending, parallel = station.observer, station.providers.spending, run.execution.max_parallel
     observer.began(run.path, kept=todo.kept, pending=len(todo.jobs), parallel=parallel, spending=spending)
-    scheduler = Scheduler(todo.jobs, parallel, station.options, spending, observer)
+    scheduler = Scheduler(todo, parallel, station.options, spending, observer)
     async with _until_signalled(observer) as signalled:
         await scheduler.run(work)
-    return INTERRUPTED if signalled.is_set() else "; ".join(scheduler.stop_reasons) or None
+    return INTERRUPTED if signalled.is_set() else "; ".join(scheduler.stop_reasons[:_REASONS_KEPT]) or None
 
 
 def end(run: RunDir, station: Station, stop_reason: str | None, began: float) -> RunDir:
@@ -148,7 +150,9 @@ async def _until_signalled(observer: Observer) -> AsyncIterator[anyio.Event]:
 def checked(options: Options, plan: Plan, env: Mapping[str, str]) -> Options:
     backend: Any = options.backend or env.get("API_BACKEND") or "direct"
     models = {cell.model or cell.agent_type for cell in plan.cells}
+    stepped = () if options.graded else [cell.task_id for cell in plan.cells if _grades_steps(plan, cell)]
     problems = {
+        f"`{stepped and stepped[0]}` is graded between its steps, which cannot be done later; use `run`": stepped,
         f"API_BACKEND is `{backend}`; it can be direct, bedrock or litellm": backend not in get_args(Backend),
         "--workspace-dir takes exactly one trial": options.workspace_dir and len(plan.trials) != 1,
         "--workspace-dir cannot be resumed: the folder holds the earlier attempt": options.workspace_dir
@@ -166,6 +170,30 @@ def checked(options: Options, plan: Plan, env: Mapping[str, str]) -> Options:
     return evolve(options, backend=backend, workspace_dir=options.workspace_dir and options.workspace_dir.resolve())
 
 
+def _grades_steps(plan: Plan, cell: Cell) -> bool:
+    return any(step.get("success_criteria") for step in plan.written(cell).get("steps") or ())
+
+
+def _as_begun(path: Path, options: Options) -> Options:
+    """A resume goes on with the run's shard, its recording, and the runs that it draws on."""
+    if not (path / EXECUTION).exists():
+        return options
+    earlier = read_execution(path)
+    if options.shard not in (None, earlier.shard):
+        raise BadInput(f"{path} was begun with another --shard; resume it with the same, or name another --run-dir")
+
+    def source(given: Path | None, before: str | None) -> Path | None:
+        return path / before if given and before and given.resolve() == path else given
+
+    return evolve(
+        options,
+        shard=earlier.shard,
+        record=options.record or (options.gateway and bool(earlier.environment_info.get("recorded"))),
+        reuse=source(options.reuse, earlier.reuse),
+        replay=source(options.replay, earlier.replay),
+    )
+
+
 def opening_record(path: Path, options: Options) -> Execution:
     info = {
         "coder_eval": __version__,
@@ -175,11 +203,21 @@ def opening_record(path: Path, options: Options) -> Execution:
         "recorded": options.record,
         "replay_of": options.replay and options.replay.resolve().name,
     }
+    reuse, replay = (
+        os.path.relpath(each.resolve(), path) if each else None for each in (options.reuse, options.replay)
+    )
+    record = Execution(
+        start_time=now(), graded=options.graded, shard=options.shard, reuse=reuse, replay=replay, environment_info=info
+    )
     if not (path / EXECUTION).exists():
-        return Execution(start_time=now(), graded=options.graded, shard=options.shard, environment_info=info)
+        return record
     earlier = read_execution(path)
     for key, flag in (("api_routing", "--backend"), ("replay_of", "--replay")):
         if earlier.environment_info.get(key) != info[key]:
             raise BadInput(f"{path} was begun with another {flag}; resume it with the same, or name another --run-dir")
-    shard = options.shard or earlier.shard
-    return evolve(earlier, end_time=None, stop_reason=None, graded=options.graded, shard=shard, environment_info=info)
+    return evolve(
+        record,
+        start_time=earlier.start_time,
+        total_duration_seconds=earlier.total_duration_seconds,
+        abandoned=earlier.abandoned,
+    )

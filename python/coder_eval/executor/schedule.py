@@ -1,18 +1,19 @@
 """Decides which job starts next: a queue for each model, under one limit and one spending cap."""
 
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 
 import anyio
 from attrs import Factory, define
 
 from coder_eval.errors import Aborted
+from coder_eval.executor.carry import Backlog
 from coder_eval.executor.disk import is_disk_full
-from coder_eval.executor.job import Job
+from coder_eval.executor.job import Job, queue_name, trial_name
 from coder_eval.executor.observer import Observer
 from coder_eval.executor.options import Options
 from coder_eval.providers.spending import Spending
-from coder_eval.records import TrialResult
+from coder_eval.records import TrialResult, dollars
 
 BREAKER_LIMIT = 5
 """This many provider errors in a row stop a model's queue."""
@@ -27,6 +28,8 @@ _PROVIDER_ERRORS = {
 class Queue:
     name: str
     limit: int
+    runs_agents: bool
+    """Other work is free, but for judges, which stop by themselves at the cap."""
     jobs: deque[tuple[int, Job]] = Factory(deque)
     running: int = 0
     errors_in_a_row: int = 0
@@ -40,26 +43,22 @@ class Queue:
     def learn(self, result: TrialResult) -> None:
         category = result.error_details.error_category if result.error_details else None
         self.errors_in_a_row = self.errors_in_a_row + 1 if category in _PROVIDER_ERRORS else 0
-        if category is None:
-            spend = result.spend
+        if category is None and self.runs_agents:
             self.priced_trials += 1
-            self.priced_usd += (spend and spend.total_cost_usd) or 0.0
+            self.priced_usd += dollars(result.spend)
 
 
 class Scheduler:
-    def __init__(
-        self, jobs: Sequence[Job], parallel: int, options: Options, spending: Spending, observer: Observer
-    ) -> None:
+    def __init__(self, todo: Backlog, parallel: int, options: Options, spending: Spending, observer: Observer) -> None:
         self.stop_reasons: list[str] = []
         self._parallel, self._spending, self._observer = parallel, spending, observer
         self._settled_usd = spending.total_usd
         self._changed = anyio.Event()
         queues: dict[str, Queue] = {}
-        for position, job in enumerate(jobs):
-            cell = job.trial.cell
-            name = (cell.model or cell.agent_type) if job.action == "run" else f"({job.action})"
-            if name not in queues:
-                queues[name] = Queue(name, options.model_limits.get(name, parallel))
+        for position, job in enumerate(todo.jobs):
+            if (name := queue_name(job)) not in queues:
+                limit, costs = options.model_limits.get(name, parallel), todo.costs.get(name, ())
+                queues[name] = Queue(name, limit, job.action == "run", priced_trials=len(costs), priced_usd=sum(costs))
             queues[name].jobs.append((position, job))
         self._queues = list(queues.values())
 
@@ -75,7 +74,7 @@ class Scheduler:
                     await self._changed.wait()
                 else:
                     break
-        if self._spending.cap_usd is not None and not self.stop_reasons and any(queue.jobs for queue in self._queues):
+        if not group.cancel_scope.cancel_called and any(queue.jobs for queue in self._queues):
             self._stop(self._cap_reason)
 
     def _next(self) -> Queue | None:
@@ -89,7 +88,7 @@ class Scheduler:
 
     def _affordable(self, queue: Queue) -> bool:
         cap = self._spending.cap_usd
-        if cap is None or queue.name == "(reuse)":
+        if cap is None or not queue.runs_agents:
             return True
         if self._spending.exhausted:
             return False
@@ -106,21 +105,31 @@ class Scheduler:
         except Aborted as cause:
             self._stop(self._cap_reason if self._spending.exhausted else str(cause))
         except Exception as error:
-            if not is_disk_full(error):
-                raise
-            self._stop(f"the disk is full ({error}); free some space")
-            everything.cancel()
+            if is_disk_full(error):
+                self._stop(f"the disk is full ({error}); free some space")
+                everything.cancel()
+            else:  # it has no new result, and the other trials go on
+                self._stop(f"could not {job.action} {trial_name(job.trial)}: {type(error).__name__}: {error!s:.300}")
         else:
-            spend = result.spend
-            self._settled_usd += (spend and spend.total_cost_usd) or 0.0
             self._observer.finished(job.trial, result)
-            queue.learn(result)
-            if queue.errors_in_a_row >= BREAKER_LIMIT and queue.jobs and job.action != "reuse":
-                queue.jobs.clear()
-                self._stop(f"{queue.name} failed {BREAKER_LIMIT} times in a row: {result.error_message}")
+            self._learn(queue, result)
         finally:
             queue.running -= 1
             self._changed.set()
+
+    def _learn(self, queue: Queue, result: TrialResult) -> None:
+        queue.learn(result)
+        if queue.jobs and queue.errors_in_a_row >= BREAKER_LIMIT:
+            queue.jobs.clear()
+            self._stop(f"{queue.name} failed {BREAKER_LIMIT} times in a row: {result.error_message}")
+        if queue.runs_agents and self._spending.cap_usd is not None:
+            self._settled_usd += dollars(result.spend)
+            if queue.jobs and any(part and part.total_tokens and part.total_cost_usd is None for part in result.usages):
+                queue.jobs.clear()
+                self._stop(
+                    f"--max-usd cannot hold, as {result.task_id} used a model that has no price; "
+                    "add it to the experiment's `prices`"
+                )
 
     @property
     def _cap_reason(self) -> str:
