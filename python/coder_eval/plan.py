@@ -79,7 +79,7 @@ class Input:
         if self.kind != "dataset":
             return _core.digest_tree(path, self.filter())
         lines = Path(path).read_bytes().removeprefix(b"\xef\xbb\xbf").splitlines()
-        return hashlib.sha256(b"\n".join(filter(bytes.strip, lines))).hexdigest()
+        return hashlib.sha256(b"\n".join(line for line in lines if line.strip())).hexdigest()
 
 
 @frozen(kw_only=True)

@@ -167,7 +167,8 @@ def test_limits_hold_and_an_out_of_memory_kill_is_named(project):
 
     run = project.run()
 
-    assert "out of memory" in run.trial("memory")["error_message"]
+    killed = run.trial("memory")
+    assert (killed["error_details"]["error_category"], len(killed["iterations"])) == ("out_of_memory", 1)
     assert "out of memory" in run.trial("grader")["success_criteria_results"][0]["details"]
     assert (run.statuses["pids"], run.statuses["cpus"]) == ("SUCCESS", "SUCCESS")
 

@@ -138,10 +138,13 @@ def test_memory_processes_and_cpu_are_limited(project, kind):
     ):
         agent = scripted(" && ".join([*commands, "touch out.txt"]) + '; basename "$CODER_EVAL_SCRATCH" >run')
         project.task(name, agent=agent, sandbox={**sandbox_for(kind, project), "limits": limits})
+    limited = {**sandbox_for(kind, project), "limits": {"max_memory_mb": 100}}
+    project.task("killed", agent=scripted(allocate(300)), sandbox=limited)
 
     run = project.run(env={"PATH": "/usr/bin:/bin:" + project.env["PATH"]})
 
-    assert run.code == 0
+    assert run.statuses == {"cpu": "SUCCESS", "killed": "ERROR", "memory": "SUCCESS", "pids": "SUCCESS"}
+    assert run.trial("killed")["error_details"]["error_category"] == "out_of_memory"
     assert not groups_named((run.workspace("cpu") / "run").read_text().strip())
 
 
@@ -172,6 +175,10 @@ def test_a_workspace_cannot_outgrow_its_disk_limit(project, kind):
 
     assert run.statuses["within"] == "SUCCESS" != run.statuses["over"]
     assert "max_disk_mb" in run.trial("over")["error_message"]
+    assert (run.trial("over")["error_details"]["error_category"], len(run.trial("over")["iterations"])) == (
+        "disk_full",
+        1,
+    )
 
 
 @pytest.mark.parametrize("user", [None, without_root])

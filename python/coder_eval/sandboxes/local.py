@@ -16,7 +16,7 @@ from coder_eval.sandboxes.confinement import Confinement, Reach
 from coder_eval.sandboxes.environments import Environments, set_up_environments
 from coder_eval.sandboxes.policy import Access, Policies, Policy
 from coder_eval.sandboxes.process import HostCommands, Job, Launcher
-from coder_eval.sandboxes.resources import make_groups, remove_group
+from coder_eval.sandboxes.resources import OUT_OF_MEMORY, make_groups, memory_kills, remove_group
 from coder_eval.sandboxes.stubs import Stubs, kept_log, recording
 from coder_eval.sandboxes.tunnel import tunnel
 from coder_eval.sandboxes.variables import granted, search_path, small_environment, task_places
@@ -82,11 +82,14 @@ class LocalBox:
     @asynccontextmanager
     async def spawn(self, command: Command) -> AsyncIterator[Process]:
         stdout_in = Path(self._folder("tmp")) if command.stdout_to_file else None
+        kills = memory_kills(self._groups)
         async with (
             self._job(command) as job,
             self._machine.launcher.spawn(job, stdin=command.stdin, stdout_in=stdout_in) as child,
         ):
             yield child
+        if memory_kills(self._groups) > kills:
+            child.postscript = OUT_OF_MEMORY
 
     async def run(self, command: Command, timeout: float, stdin: bytes = b"") -> Output:
         async with self._job(command) as job:

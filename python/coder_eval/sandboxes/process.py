@@ -73,6 +73,8 @@ class Child:
     """A `Process` whose pipes are on this machine."""
 
     def __init__(self, supervisor: Overseer, wrappers: int, stdin: int | None, stdout: int, follow: bool) -> None:
+        self.postscript = ""
+        """What the sandbox has to add to its stderr."""
         self._supervisor = supervisor
         self._wrappers = wrappers
         self._stdin = stdin
@@ -86,7 +88,7 @@ class Child:
 
     @property
     def stderr(self) -> str:
-        return self._output.stderr[-_STDERR_CHARS:] if self._output else ""
+        return self._output.stderr[-_STDERR_CHARS:] + self.postscript if self._output else ""
 
     async def read(self) -> bytes:
         if self._follow:

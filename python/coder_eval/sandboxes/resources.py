@@ -2,13 +2,15 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from coder_eval.errors import Fault
 from coder_eval.spec.sandbox import Resources
+
+OUT_OF_MEMORY = "\ncoder-eval: out of memory: the kernel killed a process; see `sandbox.limits.max_memory_mb`\n"
 
 _ROOT = Path("/sys/fs/cgroup")
 _PERIOD = 100_000
@@ -65,6 +67,13 @@ def make_groups(limits: Resources, name: str) -> Iterator[Path]:
         for file, value in files.items():
             if (group / file).exists():
                 (group / file).write_text(str(value))
+
+
+def memory_kills(groups: Iterable[Path]) -> int:
+    """How many processes the kernel has killed in these groups for want of memory."""
+    files = (group / name for group in groups for name in ("memory.events", "memory.oom_control"))
+    lines = (line.split() for file in files if file.exists() for line in file.read_text().splitlines())
+    return sum(int(words[1]) for words in lines if words[0] == "oom_kill")
 
 
 def groups_named(prefix: str) -> set[Path]:

@@ -38,7 +38,8 @@ def granted(command: Command, spec: Sandbox, env: Mapping[str, str]) -> dict[str
     variables = pick(env, (*spec.env_passthrough, *grading, *named_in(command.script)))
     if command.gateway_port is not None:
         direct = ",".join(filter(None, (env.get("no_proxy") or env.get("NO_PROXY"), "127.0.0.1")))
-        variables |= {"NO_PROXY": direct, "no_proxy": direct}
+        # The user's proxy cannot reach the gateway, which is on this machine's loopback.
+        variables |= dict.fromkeys(("NO_PROXY", "no_proxy"), "*" if direct.startswith("*,") else direct)
     return variables
 
 

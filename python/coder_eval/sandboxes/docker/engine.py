@@ -92,7 +92,7 @@ class Engine:
                 await anyio.to_thread.run_sync(client.wait, 60)
         await self.launcher.close()
 
-    async def _connect(self) -> None:
+    async def connect(self) -> str:
         """Takes the first engine that answers: Docker's client is often installed with no daemon running."""
         async with self._locks["connect"]:
             while not self._connected:
@@ -105,6 +105,7 @@ class Engine:
                 else:
                     await self._sweep(labelled.split())
                     self._connected = True
+        return self._installed[0]
 
     async def _sweep(self, containers: list[str]) -> None:
         """Removes those of this machine's dead runs. A run's scratch folder lasts as long as it does."""
@@ -117,7 +118,7 @@ class Engine:
 
     async def image(self, spec: Docker) -> Image:
         """Builds or pulls it once a run. A failure is remembered too."""
-        await self._connect()
+        await self.connect()
         key = spec.model_dump_json(include={"image", "dockerfile_path", "build"})
         async with self._locks[key]:
             if key not in self._images:

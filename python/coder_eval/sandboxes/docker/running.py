@@ -9,10 +9,10 @@ from collections.abc import Callable
 from coder_eval.errors import Fault
 from coder_eval.sandboxes.base import Output
 from coder_eval.sandboxes.process import Child
+from coder_eval.sandboxes.resources import OUT_OF_MEMORY
 
 GONE = "the container has gone: it was stopped, or ran out of memory"
 _KEPT_BYTES = 1 << 20
-_OUT_OF_MEMORY = "\ncoder-eval: out of memory: the kernel killed a process; see `sandbox.limits.max_memory_mb`\n"
 
 
 class Tail:
@@ -71,7 +71,7 @@ class Report:
         return Output(
             exit_code=latest.get("exit"),
             stdout="",
-            stderr=self._stderr.text() + _OUT_OF_MEMORY * bool(latest.get("oom")),
+            stderr=self._stderr.text() + OUT_OF_MEMORY * bool(latest.get("oom")),
             truncated=self._stderr.truncated,
             duration_seconds=time.monotonic() - self._started,
         )
