@@ -22,6 +22,7 @@ from coder_eval.providers.gateway.lease import GRACE, Lease
 from coder_eval.providers.gateway.relay import Relay, refusal
 from coder_eval.providers.gateway.tape import Tape
 from coder_eval.providers.gateway.throttle import Throttle
+from coder_eval.providers.gateway.upstream import Upstream
 from coder_eval.providers.routes import Route
 from coder_eval.providers.spending import Spending
 
@@ -65,20 +66,15 @@ class Server:
                 await client.aclose()
 
     def _client(self, route: Route) -> httpx.AsyncClient:
-        """One for each lease, since the cost of a request grows with the square of a pool's connections."""
         url = urlsplit(route.base_url)
         proxy = self._proxies.get(url.scheme) or self._proxies.get("all")
         if proxy and proxy_bypass_environment(url.netloc.rpartition("@")[2], self._proxies):
             proxy = None
-        try:
-            return httpx.AsyncClient(
-                verify=self._tls,
-                proxy=proxy and (proxy if "://" in proxy else f"http://{proxy}"),
-                trust_env=False,
-                timeout=httpx.Timeout(600, connect=15),
-            )
-        except (ValueError, ImportError, httpx.InvalidURL):
-            raise Fault("agent_config_error", "the gateway needs an http:// or https:// proxy; check *_PROXY") from None
+        if proxy and "://" not in proxy:
+            proxy = f"http://{proxy}"
+        if proxy and not proxy.lower().startswith(("http://", "https://")):
+            raise Fault("agent_config_error", "the gateway needs an http:// or https:// proxy; check *_PROXY")
+        return httpx.AsyncClient(transport=Upstream(self._tls, proxy), trust_env=False)
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
         offered = [request.headers.get(name, "").rpartition(" ")[2] for name in KEY_HEADERS]
