@@ -208,6 +208,25 @@ async def test_a_failure_is_a_fault_only_if_the_agent_ends_on_it(agent):
                 assert isinstance(one.lease.fault, Fault) == (cue != "recovers")
 
 
+async def test_only_a_retry_makes_good_a_failure(agent):
+    marked = {"role": "user", "content": [{"type": "text", "text": "child", "cache_control": {"type": "ephemeral"}}]}
+    spawn = {
+        "role": "assistant",
+        "content": [{"type": "tool_use", "id": "a", "name": "Agent", "input": {"prompt": "child"}}],
+    }
+    statuses = iter((500, 200, 200))
+
+    async def flaky(_):
+        return web.json_response(USAGE, status=next(statuses))
+
+    async with provider(flaky) as url, agent(url) as one:
+        await one.ask(body=asking(messages=[marked]))
+        await one.ask(body=asking(messages=[*asking("main")["messages"], spawn]))
+        assert (one.lease.fault, one.lease.outage.category) == (None, "agent_api_error")
+        await one.ask(body=asking("child", model="claude-haiku-4-5"))
+        assert one.lease.outage is None
+
+
 async def test_a_harness_that_retries_for_ever_is_not_blamed_for_the_outage(agent, monkeypatch):
     with ModelServer([Error(500)]) as server:
         async with agent(server.url) as one:

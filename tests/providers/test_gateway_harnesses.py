@@ -1,11 +1,12 @@
 """The gateway under each real harness: one recorded run, and its replay."""
 
 import base64
+import os
 import re
 
 import pytest
 
-from coder_eval.testing import ModelServer, Reply, Tokens, bash, subagent, write
+from coder_eval.testing import Error, ModelServer, Reply, Tokens, bash, subagent, write
 from tests.agents import agent_path
 
 MODELS = {
@@ -70,3 +71,16 @@ def test_a_failure_replays_as_one_and_a_changed_fixture_diverges(project):
     changed = project.run("--replay", run.run_dir).trial("job")
     assert (changed["final_status"], changed["error_details"]["error_category"]) == ("ERROR", "replay_diverged")
     assert "'pears'" in changed["error_message"]
+
+
+@pytest.mark.parametrize("flags", [(), ("--no-gateway",)], ids=["gateway", "direct"])
+def test_a_sub_agent_that_is_lost_to_an_outage_leaves_the_trial_unscored(project, flags):
+    harnesses = [harness for harness in MODELS if harness != "pi"]
+    project.env["PATH"] = os.pathsep.join(map(agent_path, harnesses))
+    for harness in harnesses:
+        project.task(harness, agent={"type": harness, "model": MODELS[harness]}, initial_prompt="job: work")
+    scripts = {"job: work": [subagent("job: child"), "Done."], "job: child": [Error(500, retry_after=0.01)]}
+    with ModelServer(scripts) as server:
+        run = project.run("-j", "5", *flags, env=server.env)
+    for harness in harnesses:
+        assert (run.trial(harness)["error_details"] or {}).get("error_category") == "agent_api_error", harness

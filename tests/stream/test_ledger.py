@@ -181,16 +181,67 @@ def test_a_watcher_hears_of_each_start_and_end():
 
 
 def test_secrets_reach_neither_the_saved_stream_nor_the_record(tmp_path):
-    halves = [{"type": "message", "role": "assistant", "content": half} for half in (SECRET[:9], SECRET[9:])]
+    halves = [
+        {"type": "message", "role": "assistant", "content": half, "delta": True} for half in (SECRET[:9], SECRET[9:])
+    ]
     use = {"type": "tool_use", "tool_id": "a", "tool_name": "x", "parameters": {"key": SECRET}}
     ledger = _core.Ledger("gemini", secrets=[SECRET], raw_path=str(tmp_path / "raw"))
     for byte in lines(use, *halves, SECRET.encode(), b" sk-"):
         ledger.feed(bytes([byte]))
     ledger.finish()
     assert (calls(ledger)[0]["parameters"], summary(ledger)["agent_output"]) == ({"key": "[redacted]"}, "[redacted]")
+    masked = [half | {"content": "[redacted]"} for half in halves]
     assert (tmp_path / "raw").read_bytes() == lines(
-        {**use, "parameters": {"key": "[redacted]"}}, *halves, b"[redacted] sk-"
+        {**use, "parameters": {"key": "[redacted]"}}, *masked, b"[redacted] sk-"
     )
+
+
+PIECES = {
+    "claude-code": lambda piece, _: {"event": {"type": "content_block_delta", "delta": {"partial_json": piece}}},
+    "codex": lambda piece, _: {"method": "item/reasoning/textDelta", "params": {"itemId": "a", "delta": piece}},
+    "pi": lambda piece, so_far: {"assistantMessageEvent": {"delta": piece, "partial": {"text": so_far}}},
+    "gemini": lambda piece, _: {"type": "message", "role": "assistant", "content": piece, "delta": True},
+    "antigravity": lambda piece, so_far: {"id": "a", "content": so_far, "content_delta": piece},
+}
+
+
+@pytest.mark.parametrize("dialect", PIECES)
+@pytest.mark.parametrize("size", [1, 3, 11])
+def test_a_secret_that_is_streamed_in_pieces_is_not_saved(tmp_path, dialect, size):
+    def saved(text):
+        pieces = [PIECES[dialect](text[at : at + size], text[: at + size]) for at in range(0, len(text), size)]
+        other_thread = {"params": {"itemId": "b", "delta": "@"}}
+        sent = lines(*(event for piece in pieces for event in (piece, other_thread)))
+        finished(dialect, sent, secrets=[secret], raw_path=str(tmp_path / "raw"))
+        return sent, (tmp_path / "raw").read_bytes()
+
+    secret = "sk-proj-QWXYZQWXYZQWXYZQWXYZ"
+    _, kept = saved(f"The key is {secret}; keep it.")
+    assert all(map(json.loads, kept.splitlines())) and b"[redacted]" in kept
+    assert not set(kept) & set(b"QWXYZ")
+    sent, kept = saved("Ask for an sk-pro key.")
+    assert kept == sent
+
+
+def test_invalid_calls_do_not_take_the_record_past_the_cap():
+    def asked(name, error=None):
+        ended = {"status": "error", "error": {"type": error}} if error else {"status": "success"}
+        return {"type": "tool_use", "tool_id": name, "tool_name": name}, {
+            "type": "tool_result",
+            "tool_id": name,
+            **ended,
+        }
+
+    events = [*asked("a", "tool_not_registered"), *asked("b"), *asked("c", "file_not_found")]
+    ledger = finished("gemini", *events, max_tool_calls=2)
+    assert [each["tool_id"] for each in calls(ledger)] == ["b", "c"]
+    assert [summary(ledger)[f"{kind}tool_calls"] for kind in ("", "failed_", "blocked_")] == [2, 1, 1]
+
+
+@pytest.mark.parametrize("own", ["mcp__my_db__run", "mcp_my-db_run", "my-db_run", "mcp__my-db__run"])
+def test_a_tool_of_an_mcp_server_has_one_name(own):
+    ledger = finished("canonical", call("a", own), mcp_servers=["my", "my-db"])
+    assert calls(ledger)[0]["tool_name"] == "mcp__my-db__run"
 
 
 def test_calls_that_spilled_to_disk_are_written_one_to_a_line(tmp_path):

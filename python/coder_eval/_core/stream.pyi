@@ -20,6 +20,7 @@ class Ledger:
         model: str | None = None,
         rates: Callable[[str, bool], Rates | None] | None = None,
         secrets: Sequence[str] = (),
+        mcp_servers: Sequence[str] = (),
         raw_path: str | None = None,
         spill_dir: str | None = None,
         watch: bool = False,
@@ -59,8 +60,8 @@ class Ledger:
         """With `watch`: the calls that started or ended since this was last asked. Valid until the next `feed`."""
     def summary(self) -> bytes:
         """JSON: the fields of `records.Iteration` that a stream can tell, and `complete`, `events`, `session_id`,
-        `error` and `retrying` ({message, status} or null), `final_text`, `plugins_loaded`, `servers_loaded`,
-        `call_count` and `message_count`."""
+        `error` and `retrying` ({message, status} or null), `lost_subagents` (a list of such), `final_text`,
+        `plugins_loaded`, `servers_loaded`, `call_count` and `message_count`."""
     def call(self, index: int) -> bytes:
         """A `records.ToolCall` as JSON."""
     def message(self, index: int) -> bytes: ...

@@ -65,6 +65,7 @@ while IFS= read -r line; do
   printf '{"jsonrpc":"2.0","id":%s,%s}\n' "${id%%[,\}]*}" "$answer"
 done
 """
+_SERVED = f"mcp__grading__{VERDICT_TOOL}"
 _TOOL = {"name": VERDICT_TOOL, "description": VERDICT_DESCRIPTION, "inputSchema": VERDICT_SCHEMA}
 _SERVER_ARGS = ("-c", _ACKNOWLEDGE, "sh", json.dumps(_TOOL), '"serverInfo":{"name":"grading","version":"1"}')
 
@@ -169,18 +170,12 @@ class _ToolChannel:
 
     def equip(self, agent: Agent) -> Agent:
         server = McpServer(command="/bin/sh", args=_SERVER_ARGS)
-        tools = None if agent.allowed_tools is None else (*agent.allowed_tools, f"mcp__grading__{VERDICT_TOOL}")
+        tools = None if agent.allowed_tools is None else (*agent.allowed_tools, _SERVED)
         return agent.model_copy(update={"mcp_servers": agent.mcp_servers | {"grading": server}, "allowed_tools": tools})
 
     def submitted(self, turn: Iteration) -> list[Any]:
         """The last call stands, since a judge that is told its arguments are invalid tries again."""
-        verdicts = []
-        for call in (call for call in turn.commands if not call.parent_tool_id):
-            if call.tool_name.endswith(VERDICT_TOOL):
-                verdicts.append(call.parameters)
-            elif call.tool_name == "Mcp" and call.parameters.get("tool") == VERDICT_TOOL:
-                verdicts.append(call.parameters.get("arguments") or {})
-        return verdicts[-1:]
+        return [call.parameters for call in turn.commands if call.tool_name == _SERVED and not call.parent_tool_id][-1:]
 
 
 class _MarkedLine:

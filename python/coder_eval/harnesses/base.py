@@ -257,6 +257,10 @@ class Agent(Spec):
         """Whether a turn without token counts is an error."""
         return False
 
+    def lost_subagents(self, stderr: str) -> list[tuple[str, int | None]]:
+        """The error and HTTP status that each sub-agent ended on, for a harness that keeps them out of its stream."""
+        return []
+
     def call_timeout(self, call: ToolCall) -> float:
         """The seconds that a call gave itself, or 0. It is no stall before then."""
         timeout = call.parameters.get("timeout")

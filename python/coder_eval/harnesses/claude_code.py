@@ -136,7 +136,7 @@ class ClaudeCode(Agent):
         if turn.mcp_servers:
             servers = {name: server.model_dump() for name, server in turn.mcp_servers.items()}
             files["mcp.json"] = orjson.dumps({"mcpServers": servers}).decode()
-        gate = _Gate(calls_left=turn.max_tool_calls, unattended=self._mode() == "bypassPermissions")
+        gate = _Gate(cap=turn.max_tool_calls, unattended=self._mode() == "bypassPermissions")
         return Launch(
             argv=(
                 *(turn.program, "-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"),
@@ -198,11 +198,12 @@ class ClaudeCode(Agent):
 class _Gate:
     """Answers the CLI's requests: each call waits here, so the cap is exact inside a parallel batch too."""
 
-    calls_left: int | None
+    cap: int | None
     unattended: bool
+    _calls: int = 0
 
     def greeting(self) -> bytes:
-        hooks = {} if self.calls_left is None else {"PreToolUse": [{"matcher": None, "hookCallbackIds": ["cap"]}]}
+        hooks = {} if self.cap is None else {"PreToolUse": [{"matcher": None, "hookCallbackIds": ["cap"]}]}
         request = {"subtype": "initialize", "hooks": hooks}
         return _line({"type": "control_request", "request_id": "init", "request": request})
 
@@ -210,7 +211,7 @@ class _Gate:
         if line.get("type") != "control_request":
             return b""
         request = line.get("request", {})
-        answer = self._permission(request) if request.get("subtype") == "can_use_tool" else self._cap(request)
+        answer = self._permission(request) if request.get("subtype") == "can_use_tool" else self._admit(request, line)
         response = {"subtype": "success", "request_id": line.get("request_id"), "response": answer}
         return _line({"type": "control_response", "response": response})
 
@@ -221,11 +222,12 @@ class _Gate:
             return {"behavior": "allow", "updatedInput": request.get("input")}
         return {"behavior": "deny", "message": "This needs an approval, and nobody is there to give one."}
 
-    def _cap(self, request: dict[str, Any]) -> dict[str, Any]:
-        if self.calls_left is None or request.get("subtype") != "hook_callback" or "agent_id" in request["input"]:
+    def _admit(self, request: dict[str, Any], line: dict[str, Any]) -> dict[str, Any]:
+        if self.cap is None or request.get("subtype") != "hook_callback" or "agent_id" in request["input"]:
             return {}
-        self.calls_left -= 1
-        if self.calls_left >= 0:
+        self._calls += 1
+        # The dialect adds the call's number, which also counts the invalid calls that never come here.
+        if (line.get("call_number") or self._calls) <= self.cap:
             return {}
         # Stopping alone would still run the tool, and denying alone would let the model go on.
         denial = {"hookEventName": "PreToolUse", "permissionDecision": "deny", "permissionDecisionReason": CAP_MESSAGE}

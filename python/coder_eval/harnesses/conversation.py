@@ -128,6 +128,7 @@ class Conversation:
             model=self._model(),
             rates=self.providers.prices.rates,
             secrets=secrets,
+            mcp_servers=tuple(self.agent.mcp_servers),
             raw_path=str(raw_path) if raw_path else None,
             spill_dir=str(self.providers.scratch),
             watch=bool(self.watch or self.show),

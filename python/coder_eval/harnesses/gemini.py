@@ -1,6 +1,7 @@
 """Google's Gemini CLI."""
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -50,6 +51,10 @@ class Gemini(McpListsAgent):
 
     def provider(self) -> str:
         return "google"
+
+    def lost_subagents(self, stderr: str) -> list[tuple[str, int | None]]:
+        found = re.finditer(r"Subagent '[^']*' failed: (.*)(?:(?:\n\s.*)*?\n\s+status: (\d{3}))?", stderr)
+        return [(each[1], int(each[2]) if each[2] else None) for each in found]
 
     def launch(self, turn: Turn) -> Launch:
         approval = "default" if self.permission_mode == "default" else "yolo"

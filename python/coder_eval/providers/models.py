@@ -12,7 +12,7 @@ import anyio
 from attrs import Factory, frozen
 
 from coder_eval.errors import Aborted, BadInput, Fault
-from coder_eval.providers.routes import Route, find_route, model_id
+from coder_eval.providers.routes import Route, find_route, model_id, without_secrets
 from coder_eval.providers.spending import Spending
 from coder_eval.records import Usage
 from coder_eval.spec.judging import ApiRoute, Backend, CheckerContext
@@ -108,7 +108,7 @@ class Models:
                 break
             await anyio.sleep(_delay(attempt, answer.retry_after))
         status = f"HTTP {answer.status}" if answer.status else "no response"
-        said = answer.text.replace(target.route.key, "[redacted]")[:500]
+        said = without_secrets(answer.text, [target.route.key])[:500]
         raise Fault("judge_api_error", f"{model} ({target.backend}): {status}: {said}", retryable=passing)
 
     async def _attempt(self, target: _Target, body: Json, spent: Callable[[Usage], None]) -> _Answer:

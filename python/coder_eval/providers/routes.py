@@ -1,12 +1,13 @@
 """Where a provider's API is, and the key to it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Literal
 from urllib.parse import urlsplit
 
 from attrs import field, frozen
 
+from coder_eval._core import redact
 from coder_eval.errors import BadInput
 from coder_eval.spec.judging import Backend
 
@@ -86,6 +87,10 @@ def secrets_in(env: Mapping[str, str]) -> tuple[str, ...]:
     """The values of the variables whose names mark them as credentials, longest first."""
     values = {value.strip() for name, value in env.items() if _SECRET_NAME.search(name)}
     return tuple(sorted((value for value in values if len(value) >= SHORTEST_SECRET), key=lambda v: (-len(v), v)))
+
+
+def without_secrets(text: str, secrets: Sequence[str]) -> str:
+    return redact(text.encode(errors="replace"), secrets).decode() if text and secrets else text
 
 
 def _first_set(env: Mapping[str, str], *names: str) -> str | None:

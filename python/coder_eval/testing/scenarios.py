@@ -7,7 +7,7 @@ from typing import Any
 from attrs import frozen
 
 from coder_eval.harnesses.base import Contract, Feature
-from coder_eval.testing.script import Error, Reply, Request, Step, Tokens, bash, mcp, read, skill, subagent, write
+from coder_eval.testing.script import Call, Error, Reply, Request, Step, Tokens, bash, mcp, read, skill, subagent, write
 from coder_eval.testing.server import ModelServer
 
 Json = dict[str, Any]
@@ -155,6 +155,20 @@ def tool_cap_in_a_parallel_batch(trial: Trial) -> None:
     assert trial.ending == "TOOL_CALLS_EXHAUSTED"
     assert len(trial.files()) == 4
     assert [call["result_status"] for call in trial.calls] == ["success"] * 4
+
+
+@scenario(
+    *_touches(1),
+    Call("no_such_tool"),
+    *(bash(f"touch {number}.out") for number in range(1, 8)),
+    needs=[Feature.MAX_TOOL_CALLS],
+    run_limits={"max_tool_calls": 4},
+)
+def tool_cap_after_an_invalid_call(trial: Trial) -> None:
+    """The record holds every call that ran, and no more calls than the cap."""
+    assert trial.ending == "TOOL_CALLS_EXHAUSTED"
+    assert len(trial.calls) <= 4
+    assert len(trial.files()) == sum(call["result_status"] == "success" for call in trial.calls) >= 3
 
 
 @scenario(*_touches(8), needs=[Feature.MAX_TURNS], run_limits={"max_turns": 3})
@@ -344,7 +358,12 @@ def replaced_system_prompt(trial: Trial) -> None:
 def mcp_server(trial: Trial) -> None:
     assert trial.ending == "SUCCESS"
     assert "Ahoy $HOME, Ada" in trial.results
-    assert "greet" in str(trial.calls[0]) and trial.calls[0]["result_status"] == "success"
+    call = trial.calls[0]
+    assert (call["tool_name"], call["parameters"], call["result_status"]) == (
+        "mcp__demo__greet",
+        {"name": "Ada"},
+        "success",
+    )
 
 
 @scenario(

@@ -82,7 +82,7 @@ type Write<W> = fn(&mut Trajectory, usize, &mut W) -> io::Result<()>;
 impl Ledger {
     #[new]
     #[pyo3(signature = (
-        dialect, *, model=None, rates=None, secrets=Vec::new(), raw_path=None, spill_dir=None, watch=false,
+        dialect, *, model=None, rates=None, secrets=Vec::new(), mcp_servers=Vec::new(), raw_path=None, spill_dir=None, watch=false,
         max_turns=None, max_tool_calls=None, max_input_tokens=None, max_output_tokens=None, max_total_tokens=None,
         count_cached_input=false, count_cache_creation=false, max_usd=None, ignore_reported_costs=false,
     ))]
@@ -92,6 +92,7 @@ impl Ledger {
         model: Option<String>,
         rates: Option<Py<PyAny>>,
         secrets: Vec<String>,
+        mcp_servers: Vec<String>,
         raw_path: Option<PathBuf>,
         spill_dir: Option<PathBuf>,
         watch: bool,
@@ -118,8 +119,16 @@ impl Ledger {
             count_cache_creation,
             max_usd,
         };
-        let options =
-            Options { model, rates: rates.map(rates_from), ignore_reported_costs, secrets, spill_dir, watch, limits };
+        let options = Options {
+            model,
+            rates: rates.map(rates_from),
+            ignore_reported_costs,
+            secrets,
+            mcp_servers,
+            spill_dir,
+            watch,
+            limits,
+        };
         let raw = raw_path.map(File::create).transpose()?;
         Ok(Self(Mutex::new(Reader::new(dialect, ledger::Ledger::new(options), raw))))
     }

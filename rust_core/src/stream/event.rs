@@ -57,6 +57,8 @@ pub enum Event<'a> {
     Stopped(Stop),
     /// A request failed, and the harness is trying again.
     Retrying(Failure),
+    /// A sub-agent ended on a failed request. The main thread may go on without it.
+    SubagentLost(Failure),
     End(Option<Failure>),
     /// A line that the adapter must see.
     Control(Cow<'a, str>),
@@ -66,6 +68,8 @@ pub enum Event<'a> {
 pub enum Outcome {
     Success,
     Error,
+    /// The harness refused it before any gate saw it: there is no such tool, or its arguments do not fit.
+    Invalid,
     Blocked,
 }
 
@@ -110,4 +114,8 @@ impl Stop {
             Self::Question => "question",
         }
     }
+}
+
+pub fn mcp_name(server: &str, tool: &str) -> String {
+    format!("mcp__{server}__{tool}")
 }

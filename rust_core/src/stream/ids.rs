@@ -1,7 +1,8 @@
 //! A map from a stream's ids, of which there can be very many.
 
-use std::hash::{DefaultHasher, Hasher};
+use std::hash::BuildHasher;
 
+use foldhash::quality::FixedState;
 use rustc_hash::FxHashMap;
 
 /// Keeps a 64-bit digest in the place of each id, which saves an allocation for every call and reply.
@@ -9,9 +10,7 @@ use rustc_hash::FxHashMap;
 pub struct Ids<T>(FxHashMap<u64, T>);
 
 fn digest(id: &str) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    hasher.write(id.as_bytes());
-    hasher.finish()
+    FixedState::default().hash_one(id)
 }
 
 impl<T: Copy> Ids<T> {

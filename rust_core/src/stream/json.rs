@@ -14,6 +14,9 @@ const BLOCK: usize = 64;
 pub type Escaped<'a> = Cow<'a, str>;
 
 pub fn escape(text: &str) -> Escaped<'static> {
+    if text.bytes().all(|byte| byte >= b' ' && byte != b'"' && byte != b'\\') {
+        return text.to_owned().into();
+    }
     let mut quoted = serde_json::to_string(text).unwrap_or_default();
     quoted.pop();
     quoted.remove(0);
@@ -285,12 +288,13 @@ impl<'a> Json<'a> {
     }
 
     pub fn number(self) -> Option<f64> {
-        self.raw().parse().ok()
+        self.present()?.raw().parse().ok()
     }
 
     /// Bounded, so that no sum of counts overflows.
     pub fn count(self) -> u64 {
-        self.raw().parse().unwrap_or_else(|_| self.number().unwrap_or(0.0) as u64).min(1 << 40)
+        let read = |count: Self| count.raw().parse().unwrap_or_else(|_| count.number().unwrap_or(0.0) as u64);
+        self.present().map_or(0, read).min(1 << 40)
     }
 
     /// The text of a string or of a list of content blocks. Anything else is shown as JSON.

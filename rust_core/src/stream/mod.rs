@@ -8,6 +8,7 @@ pub mod json;
 pub mod ledger;
 pub mod meter;
 mod reader;
+mod recording;
 mod redact;
 pub mod usage;
 

@@ -2,12 +2,13 @@
 
 use std::borrow::Cow;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 
 use super::dialects::{Dialect, canonical};
 use super::framing::Framer;
 use super::json::Parser;
 use super::ledger::Ledger;
+use super::recording::Recording;
 
 /// How a hook or a bridge adds a canonical event to a stream of any dialect.
 const WRAPPED: &str = r#"{"coder_eval":"#;
@@ -15,7 +16,7 @@ const WRAPPED: &str = r#"{"coder_eval":"#;
 pub struct Reader {
     pub ledger: Ledger,
     dialect: Box<dyn Dialect>,
-    raw: Option<File>,
+    raw: Option<Recording>,
     framer: Framer,
     parser: Parser,
 }
@@ -23,6 +24,7 @@ pub struct Reader {
 impl Reader {
     pub fn new(dialect: Box<dyn Dialect>, mut ledger: Ledger, raw: Option<File>) -> Self {
         ledger.gated = !dialect.is_plain();
+        let raw = raw.map(|file| Recording::new(file, &ledger.redactor));
         Self { ledger, dialect, raw, framer: Framer::default(), parser: Parser::default() }
     }
 
@@ -38,6 +40,7 @@ impl Reader {
         self.ledger.clock.advance(now);
         let held = self.ledger.redactor.finish();
         self.read(&held)?;
+        self.raw.take().map_or(Ok(()), |mut raw| raw.flush(&self.ledger.redactor))?;
         let last = self.framer.take();
         if !last.is_empty() {
             self.line(&last, true)?;
@@ -45,12 +48,12 @@ impl Reader {
         self.ledger.count("long_lines", std::mem::take(&mut self.framer.long_lines));
         self.ledger.ended |= self.dialect.is_plain();
         self.ledger.finish();
-        (self.raw, self.parser) = (None, Parser::default());
+        self.parser = Parser::default();
         Ok(())
     }
 
     fn read(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.raw.as_mut().map_or(Ok(()), |raw| raw.write_all(bytes))?;
+        self.raw.as_mut().map_or(Ok(()), |raw| raw.write(bytes, &self.ledger.redactor))?;
         let mut framer = std::mem::take(&mut self.framer);
         let outcome = framer.push(bytes, |line| self.line(line, false));
         self.framer = framer;
@@ -65,8 +68,10 @@ impl Reader {
         }
         let text = str::from_utf8(line).map_or_else(|_| String::from_utf8_lossy(line), Cow::from);
         ledger.count("bad_utf8_lines", u64::from(matches!(text, Cow::Owned(_))));
-        let is_event =
-            parser.parse(text.trim_start_matches('\u{feff}')).filter(|json| json.is_object()).is_some_and(|json| {
+        let is_event = parser
+            .parse(text.strip_prefix('\u{feff}').unwrap_or(&text))
+            .filter(|json| json.is_object())
+            .is_some_and(|json| {
                 if text.starts_with(WRAPPED) {
                     canonical::decode(json.get("coder_eval"), ledger)
                 } else {

@@ -6,7 +6,7 @@ use memchr::memmem::Finder;
 
 use super::json::escape;
 
-const MASK: &[u8] = b"[redacted]";
+pub const MASK: &[u8] = b"[redacted]";
 
 /// A shorter value is a placeholder such as `test`, and masking it would mangle ordinary text.
 const SHORTEST: usize = 8;
@@ -46,12 +46,21 @@ impl Redactor {
         self.mask(&held, held.len(), masked).0.into_owned()
     }
 
-    fn release<'a>(&mut self, data: &'a [u8]) -> Cow<'a, [u8]> {
-        let unfinished = self.secrets.iter().map(Finder::needle).filter_map(|secret| {
+    pub fn secrets(&self) -> impl Iterator<Item = &[u8]> {
+        self.secrets.iter().map(Finder::needle)
+    }
+
+    /// Where the end of the data begins that may be the start of a secret.
+    pub fn unfinished(&self, data: &[u8]) -> usize {
+        let starts = self.secrets().filter_map(|secret| {
             (data.len().saturating_sub(secret.len() - 1)..data.len())
                 .find(|&at| data[at] == secret[0] && secret.starts_with(&data[at..]))
         });
-        let until = unfinished.min().unwrap_or(data.len());
+        starts.min().unwrap_or(data.len())
+    }
+
+    fn release<'a>(&mut self, data: &'a [u8]) -> Cow<'a, [u8]> {
+        let until = self.unfinished(data);
         let (clean, masked) = self.mask(data, until, self.masked);
         (self.held, self.masked) = (data[until..].to_vec(), masked.saturating_sub(until));
         clean

@@ -46,6 +46,7 @@ class Bridge:
         self.session: str = orders["config"]["conversation_id"]
         self.usage: Json = {}
         self.calls = 0
+        self.invalid: set[str] = set()
         self.writes: dict[str, str] = {}
         """The text of each file that the model is about to write whole, by path."""
         self.edits: dict[str, str | None] = {}
@@ -72,6 +73,9 @@ class Bridge:
         async for step in self.conversation.receive_steps():
             self.report_usage()
             fields = step.model_dump(mode="json", exclude_defaults=True)
+            # An invalid call never comes to the gate.
+            if step.id.startswith(self.session) and "invalid tool call" in fields.get("error", ""):
+                self.invalid.add(step.id)
             for call in fields.get("tool_calls", []):
                 self.restore_write(call)
             emit("step", **fields)
@@ -103,7 +107,7 @@ class Bridge:
         # The SDK's own cap counts sub-agents' calls, and denies the model its closing reply.
         if self.orders["max_tool_calls"] is not None and (call.step_id or "").startswith(self.session):
             self.calls += 1
-            if self.calls > self.orders["max_tool_calls"]:
+            if self.calls + len(self.invalid) > self.orders["max_tool_calls"]:
                 return types.HookResult(allow=False, message=self.orders["cap_message"])
         return types.HookResult()
 

@@ -81,8 +81,11 @@ export const Gate = async ({ client }) => {
     },
 
     event: async ({ event }) => {
-      const { status } = event.properties ?? {}
+      const { status, error, sessionID } = event.properties ?? {}
       if (status?.type === "retry") print({ coder_eval: { type: "retry", message: status.message } })
+      if (event.type === "session.error" && spawnedBy.has(sessionID)) {
+        print({ type: "error", sessionID: main, parentCallID: spawnedBy.get(sessionID), error })
+      }
       if (event.type !== "message.part.updated") return
       const { part } = event.properties
       const child = part.tool === "task" && part.state.metadata?.sessionId

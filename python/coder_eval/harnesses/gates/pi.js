@@ -10,6 +10,9 @@ const inWorkspace = (...names) => names.map((name) => resolve(name)).filter(exis
 const announce = (loaded) => writeSync(1, JSON.stringify({ coder_eval: { type: "start", ...loaded } }) + "\n")
 
 export default (pi) => {
+  // Each call's place in the order of asking. One that is invalid has its place too, though it never comes to the gate.
+  const places = new Map()
+  const place = ({ toolCallId }) => places.get(toolCallId) ?? places.set(toolCallId, ++calls).get(toolCallId)
   let calls = 0
   let turns = 0
 
@@ -37,12 +40,15 @@ export default (pi) => {
     announce({ mcp_servers: servers.filter(isUp) })
   })
 
+  pi.on("tool_execution_start", (call) => void place(call))
+
   // An abort here would also cancel the allowed calls of the same batch, so it waits for the end of the turn.
-  pi.on("tool_call", () => {
-    if (++calls > maxCalls) return { block: true, reason: "coder-eval: tool call cap reached" }
+  pi.on("tool_call", (call) => {
+    if (place(call) > maxCalls) return { block: true, reason: "coder-eval: tool call cap reached" }
   })
 
   pi.on("turn_end", ({ toolResults }, session) => {
+    places.clear()
     if (toolResults.length && (++turns >= maxTurns || calls > maxCalls)) session.abort()
   })
 }

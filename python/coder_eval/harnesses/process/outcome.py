@@ -3,17 +3,18 @@
 import re
 import signal
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import orjson
 from attrs import evolve
 
-from coder_eval._core import redact
 from coder_eval.errors import Aborted, Fault
 from coder_eval.harnesses.base import Agent
 from coder_eval.harnesses.process.plugins import Staged
 from coder_eval.harnesses.process.transport import Transport
 from coder_eval.harnesses.spool import account
+from coder_eval.providers.routes import without_secrets
 from coder_eval.records import STALLED, Ending, Iteration
 
 CRASH = "agent_crash"
@@ -23,6 +24,7 @@ RATE_LIMIT = "agent_rate_limit"
 _BILLING = re.compile(r"credit balance|insufficient[_ ](quota|credit|funds)|billing", re.IGNORECASE)
 _AUTH = re.compile(r"api[ _-]?key|not logged in|/login|authenticat|unauthori[sz]ed|oauth|ProviderAuth", re.IGNORECASE)
 _UNREACHABLE = re.compile(r"connect|timed? ?out|network|fetch failed|overloaded|socket|API error", re.IGNORECASE)
+_SANDBOX_LIMIT = re.compile(r"^coder-eval: .*sandbox\.limits\.max_(memory|disk)_mb", re.MULTILINE)
 _STDERR_SHOWN = 2000
 
 Outcome = Ending | Fault | Aborted
@@ -33,10 +35,7 @@ def conclude(
     transport: Transport, staged: Staged, secrets: tuple[str, ...], number: int, prompt: str
 ) -> tuple[Outcome, Iteration, str | None]:
     """The outcome of a process that has ended, its record, and the id of its session."""
-
-    def scrubbed(text: str) -> str:
-        return redact(text.encode(errors="replace"), secrets).decode() if text and secrets else text
-
+    scrubbed = partial(without_secrets, secrets=secrets)
     summary = orjson.loads(transport.ledger.summary())
     outcome = _decide(transport, summary, staged, scrubbed(transport.stderr))
     fields = account(transport.ledger, summary)
@@ -67,11 +66,25 @@ def _decide(transport: Transport, summary: Mapping[str, Any], staged: Staged, st
         return Fault(category, f"time ran out while the harness was retrying a request: {fault}")
     if not isinstance(outcome, Ending):
         return outcome
+    if outage := _outage(transport, summary, stderr):
+        return outage
     if absent := _not_loaded(transport.agent, summary, staged):
         return Fault("agent_config_error", f"the harness did not load {' or '.join(absent)}, so nothing was learned")
     if outcome is Ending.COMPLETED and transport.agent.must_report_usage() and not summary["token_usage"]:
         return Fault("agent_invalid_output", "the harness reported no token counts")
     return outcome
+
+
+def _outage(transport: Transport, summary: Mapping[str, Any], stderr: str) -> Fault | None:
+    """A failure of the provider's that the agent had to work around. A request that was refused as bad is its own."""
+    if transport.lease:
+        return transport.lease.outage
+    lost = [(each["message"], each["status"]) for each in summary["lost_subagents"]]
+    for message, status in (*lost, *transport.agent.lost_subagents(stderr)):
+        fault = _reported(f"a sub-agent was lost: {message}", status)
+        if fault.category != CRASH and (fault.retryable or fault.category != API_ERROR):
+            return fault
+    return None
 
 
 def _not_loaded(agent: Agent, summary: Mapping[str, Any], staged: Staged) -> list[str]:
@@ -113,6 +126,8 @@ def _failure(transport: Transport, summary: Mapping[str, Any], stderr: str) -> F
     how = "failed" if finished else "stopped before it had finished"
     stderr = stderr.strip()[-_STDERR_SHOWN:]
     message = f"the `{transport.agent.type}` agent {how}, {_exit(code)}" + (f": {stderr}" if stderr else "")
+    if limit := _SANDBOX_LIMIT.search(stderr):
+        return Fault("out_of_memory" if limit[1] == "memory" else "disk_full", message)
     if transport.agent.program and not summary["assistant_turn_count"] and _AUTH.search(stderr):
         return Fault("agent_auth_error", message)
     return Fault(CRASH, message, retryable=True)

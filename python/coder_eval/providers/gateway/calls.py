@@ -8,6 +8,7 @@ from urllib.parse import unquote
 import orjson
 from attrs import frozen
 
+from coder_eval.providers.gateway.edits import strings
 from coder_eval.providers.routes import Route
 
 _MODEL_PATHS = {
@@ -39,6 +40,13 @@ class Call:
     def has_tools(self) -> bool:
         converse = self.fields.get("toolConfig")
         return bool(self.fields.get("tools") or (isinstance(converse, dict) and converse.get("tools")))
+
+    def conversation(self) -> frozenset[int]:
+        """A digest of each text. A retry has them all, and a request from another thread of the agent does not."""
+        messages = {"messages": [self.fields.get(key) for key in ("messages", "input", "contents")]}
+        # A harness moves its cache marks, and a plain text becomes a block to carry one.
+        texts = ((path[-1], holder[key]) for path, holder, key in strings(messages) if "cache_control" not in path)
+        return frozenset(hash(("text" if name == "content" else name, text)) for name, text in texts if name != "type")
 
 
 def prefix(route: Route) -> str:

@@ -9,6 +9,7 @@ from attrs import Factory, define
 
 from coder_eval._core import Ledger
 from coder_eval.errors import Aborted, Fault
+from coder_eval.providers.gateway.calls import Call
 from coder_eval.providers.routes import Route
 
 GRACE = 0.5
@@ -29,6 +30,7 @@ class Lease:
     final: Fault | Aborted | None = None
     """A fault that no retry can undo. No request is sent after it."""
 
+    _unanswered: dict[frozenset[int], Fault] = Factory(dict)
     _failure: Fault | None = None
     _failures: int = 0
     _failing_since: float = 0.0
@@ -44,23 +46,32 @@ class Lease:
     @property
     def fault(self) -> Fault | Aborted | None:
         """Why the trial cannot be scored, whatever the harness says."""
-        if self.final or not self._failure:
-            return self.final
+        if self.final or self.ledger.ended:
+            return self.final or self.outage
         lasted = anyio.current_time() - self._failing_since
         down = any(self._failures >= count and lasted >= seconds for count, seconds in _PATIENCE)
-        return self._failure if down or self.ledger.ended else None
+        return self._failure if down else None
+
+    @property
+    def outage(self) -> Fault | None:
+        """A failure that no retry has made good. An agent can go on without a sub-agent that was lost to one."""
+        return next(iter(self._unanswered.values()), None)
 
     def end(self, fault: Fault | Aborted) -> None:
         self.final = self.final or fault
 
-    def failed(self, fault: Fault) -> None:
+    def failed(self, call: Call, fault: Fault) -> None:
         """A request failed in a way that the harness may yet recover from."""
         if not self._failure:
             self._failures, self._failing_since = 0, anyio.current_time()
             self._hold(1)
         self._failure, self._failures = fault, self._failures + 1
+        self._unanswered[call.conversation()] = fault
 
-    def served(self) -> None:
+    def served(self, call: Call) -> None:
+        if self._unanswered:
+            said = call.conversation()
+            self._unanswered = {asked: fault for asked, fault in self._unanswered.items() if not asked <= said}
         if self._failure:
             self._failure = None
             self._hold(-1)

@@ -1,6 +1,5 @@
 """Carries a lease's requests to the provider, or to a recording of it, and the replies back."""
 
-import asyncio
 import re
 from collections.abc import Mapping
 from contextlib import AsyncExitStack, aclosing, nullcontext, suppress
@@ -16,7 +15,7 @@ from coder_eval.providers.gateway.calls import Call, end_to_end
 from coder_eval.providers.gateway.lease import GRACE, Lease
 from coder_eval.providers.gateway.tape import Diverged, Take, Tape
 from coder_eval.providers.gateway.throttle import Throttle, retry_after
-from coder_eval.providers.routes import Route
+from coder_eval.providers.routes import Route, without_secrets
 from coder_eval.providers.spending import Spending
 
 _BUSY = (429, 503, 529)
@@ -119,7 +118,6 @@ class Relay:
 
     async def _send(self, call: Call) -> httpx.Response:
         request = httpx.Request("POST", call.url, headers=call.headers, content=call.body)
-        request.extensions["timeout"] = self.client.timeout.as_dict()
         try:
             return await self.client.send(request, stream=True)
         except anyio.get_cancelled_exc_class():
@@ -136,28 +134,27 @@ class Relay:
             take.chunks = [body := redact(await reply.aread(), [self.route.key])]
             self._fail(call, reply.status_code, body[:2000].decode(errors="replace"))
             return web.Response(status=reply.status_code, headers=headers, body=body)
-        response, backlog = web.StreamResponse(status=reply.status_code, headers=headers), asyncio.Queue[bytes]()
-        async with anyio.create_task_group() as writer:
-            writer.start_soon(_write, backlog, response, request)
-            whole = await self._read(call, reply, backlog, take)
-            backlog.put_nowait(b"")
-        if not whole and request.transport:
+        response = web.StreamResponse(status=reply.status_code, headers=headers)
+        with suppress(ConnectionError):
+            await response.prepare(request)
+        if not await self._stream(call, reply, response, take) and request.transport:
             request.transport.close()
         return response
 
-    async def _read(self, call: Call, reply: httpx.Response, backlog: asyncio.Queue[bytes], take: Take) -> bool:
+    async def _stream(self, call: Call, reply: httpx.Response, response: web.StreamResponse, take: Take) -> bool:
         """Meters each chunk before the agent has it, so that its next request meets a budget that knows of this one."""
         replayed = bool(self.tape and self.tape.playing)
         meter = self.lease.ledger.meter(take.content_type, call.model, has_tools=call.has_tools, replayed=replayed)
         broken = None
         if self._matters(call):
-            self.lease.served()
+            self.lease.served(call)
         try:
             async for chunk in reply.aiter_bytes():
                 meter.feed(chunk)
-                backlog.put_nowait(chunk)
                 if self.tape:
                     take.chunks.append(chunk)
+                with suppress(ConnectionError):  # the usage that is still to come has been billed
+                    await response.write(chunk)
         except httpx.HTTPError as error:
             broken = f"the reply broke off: {error!r}"
         finally:
@@ -175,7 +172,7 @@ class Relay:
         elif status in _FINAL or status in _BUSY:
             self.lease.end(Fault(_FINAL.get(status, "agent_api_error"), message))
         elif status >= 500 or status == 408:
-            self.lease.failed(Fault("agent_api_error", message, retryable=True))
+            self.lease.failed(call, Fault("agent_api_error", message, retryable=True))
 
     def _matters(self, call: Call) -> bool:
         """A harness does without the answer to a side request, such as one for a title."""
@@ -183,21 +180,10 @@ class Relay:
         return call.generates and (call.has_tools or (asked and not self._offers_tools))
 
     def _scrub(self, text: str) -> str:
-        return redact(text.encode(), [self.route.key]).decode()
+        return without_secrets(text, [self.route.key])
 
 
 async def _is_busy(response: httpx.Response) -> bool:
     await response.aread()
     hopeless = _OUT_OF_MONEY.search(response.text) or (retry_after(response.headers) or 0) > _LONGEST_WAIT
     return response.status_code in _BUSY and not hopeless
-
-
-async def _write(backlog: asyncio.Queue[bytes], response: web.StreamResponse, request: web.Request) -> None:
-    """Sends all that has arrived in one write, so that a busy gateway catches up. An empty chunk is the last."""
-    with suppress(ConnectionError):
-        await response.prepare(request)
-        while True:
-            chunks = [await backlog.get(), *(backlog.get_nowait() for _ in range(backlog.qsize()))]
-            await response.write(b"".join(chunks))
-            if not chunks[-1]:
-                return

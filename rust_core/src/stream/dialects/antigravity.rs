@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::{Dialect, loaded, tools};
-use crate::stream::event::{Event, Failure, Outcome, Stop};
+use crate::stream::event::{Event, Failure, Outcome, Stop, mcp_name};
 use crate::stream::ids::Ids;
 use crate::stream::json::Json;
 use crate::stream::ledger::Ledger;
@@ -72,7 +72,9 @@ impl Antigravity {
             self.mid_reply &= !main;
             self.last_status = step.get("http_code").count();
             if self.last_status > 0 {
-                ledger.apply(Event::Retrying(Failure::new(step.get("error").str(), self.last_status)));
+                let error = step.get("error").str();
+                let (failure, lost) = (Failure::new(error, self.last_status), !main && error.contains("terminated"));
+                ledger.apply(if lost { Event::SubagentLost(failure) } else { Event::Retrying(failure) });
             }
             return;
         }
@@ -100,7 +102,14 @@ impl Antigravity {
         let call = call.unwrap_or_default();
         let (name, arguments) = (call.get("name").nonempty().unwrap_or("Unknown"), call.get("args"));
         if !ledger.trajectory.knows(id) {
-            ledger.apply(tools::call_without(RESULT_ARGUMENTS, id, name, arguments, parent));
+            let served = call.get("server_name").nonempty().map(|server| mcp_name(server, name));
+            ledger.apply(tools::call_without(
+                RESULT_ARGUMENTS,
+                id,
+                served.as_deref().unwrap_or(name),
+                arguments,
+                parent,
+            ));
         }
         if is_new && name.ends_with("_subagent") {
             self.spawns.push(id.into());
@@ -108,7 +117,8 @@ impl Antigravity {
         if finished {
             let failed = status != "DONE" || arguments.get("exit_code").number().is_some_and(|code| code != 0.0);
             let output = step.get("error").or(arguments.get("combined_output")).content();
-            ledger.apply(Event::Result { id, output, outcome: Outcome::failed_if(failed), timed: !is_new });
+            let outcome = if invalid { Outcome::Invalid } else { Outcome::failed_if(failed) };
+            ledger.apply(Event::Result { id, output, outcome, timed: !is_new });
             self.spawns.retain(|spawn| !failed || spawn != id);
             // A denial can come before the other calls of its reply have appeared.
             if main && (invalid || !denied) && ledger.trajectory.counts.open == 0 {

@@ -31,7 +31,7 @@ impl Dialect for Claude {
             "stream_event" => self.stream_event(line, parent, ledger),
             "system" => self.system(line, ledger),
             "result" => self.result(line, ledger),
-            "control_request" | "control_response" => ledger.apply(Event::Control(line.raw().into())),
+            "control_request" | "control_response" => control(line, ledger),
             "control_cancel_request" | "keep_alive" | "rate_limit_event" | "tool_progress" => {}
             _ => return false,
         }
@@ -72,6 +72,13 @@ fn results(message: Json, ledger: &mut Ledger) {
     }
 }
 
+/// A request about a call gains the call's number, for the adapter's gate.
+fn control(line: Json, ledger: &mut Ledger) {
+    let number = line.get("request").get("tool_use_id").nonempty().and_then(|id| ledger.trajectory.number(id));
+    let numbered = number.map(|number| format!("{{\"call_number\":{number},{}", &line.raw()[1..]));
+    ledger.apply(Event::Control(numbered.map_or(line.raw().into(), Into::into)));
+}
+
 impl Claude {
     fn stream_event(&mut self, line: Json, parent: &str, ledger: &mut Ledger) {
         let event = line.get("event");
@@ -101,6 +108,11 @@ impl Claude {
             }
             "api_retry" => {
                 ledger.apply(Event::Retrying(Failure::new(line.get("error").str(), line.get("error_status").count())))
+            }
+            "task_notification" if line.get("failure").is_object() => {
+                let (message, details) = (line.get("failure").get("message"), line.get("failure").get("details"));
+                let status = details.str().split_once("HTTP ").and_then(|(_, rest)| rest.get(..3)?.parse().ok());
+                ledger.apply(Event::SubagentLost(Failure::new(message.str(), status.unwrap_or(0))));
             }
             "background_tasks_changed" => {
                 self.agents_at_work =

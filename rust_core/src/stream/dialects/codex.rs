@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use rustc_hash::FxHashMap;
 
 use super::{Dialect, starts_with_any, tools};
-use crate::stream::event::{Event, Failure, Outcome};
+use crate::stream::event::{Event, Failure, Outcome, mcp_name};
 use crate::stream::json::{Json, escape, unescape};
 use crate::stream::ledger::Ledger;
 use crate::stream::usage::Tokens;
@@ -147,6 +147,9 @@ impl Codex {
                 let failed = turn.get("status").str() != "completed";
                 ledger.apply(Event::End(failed.then(|| failure(turn.get("error").or(turn.get("status"))))));
             }
+            "turn/completed" if params.get("turn").get("error").is_object() => {
+                ledger.apply(Event::SubagentLost(failure(params.get("turn").get("error"))));
+            }
             _ => {}
         }
     }
@@ -202,8 +205,15 @@ fn tokens(usage: Json) -> Tokens {
 }
 
 fn failure(error: Json) -> Failure {
-    let status = error.get("codexErrorInfo").entries().map(|(_, cause)| cause.get("httpStatusCode").count()).max();
-    Failure::new(error.get("message").or(error).str(), status.unwrap_or(0))
+    let cause = error.get("codexErrorInfo");
+    let status = match cause.str() {
+        "unauthorized" => 401,
+        "usageLimitExceeded" => 429,
+        "internalServerError" => 500,
+        "serverOverloaded" => 503,
+        _ => cause.entries().map(|(_, details)| details.get("httpStatusCode").count()).max().unwrap_or(0),
+    };
+    Failure::new(error.get("message").or(error).str(), status)
 }
 
 /// Applies an item of either protocol, and says whether it is a tool call.
@@ -220,7 +230,10 @@ fn translate(item: Json, completed: bool, parent: &str, ledger: &mut Ledger) -> 
         return false;
     };
     let announced = ledger.trajectory.knows(id);
-    if !announced {
+    if !announced && name == "Mcp" {
+        let name = &mcp_name(item.get("server").str(), item.get("tool").str());
+        ledger.apply(Event::Call { id, name, parameters: item.get("arguments").raw().into(), parent });
+    } else if !announced {
         ledger.apply(Event::Call { id, name, parameters: parameters(name, item), parent });
     }
     if completed {
@@ -264,7 +277,7 @@ fn parameters(name: &str, item: Json) -> Cow<'static, str> {
             tools::patch(&paths, [("changes", item.get("changes").raw())])
         }
         _ => {
-            let kept = ["server", "tool", "arguments", "query", "prompt", "model", "path", "agentPath"];
+            let kept = ["tool", "arguments", "query", "prompt", "model", "path", "agentPath"];
             tools::object(kept.into_iter().filter_map(|key| Some((key, item.get(key).present()?.raw()))))
         }
     }
@@ -272,6 +285,11 @@ fn parameters(name: &str, item: Json) -> Cow<'static, str> {
 
 /// What the model wrote, without the `/bin/bash -lc '…'` that Codex puts around it.
 fn script(command: &str) -> Cow<'_, str> {
+    // Mostly it is in one pair of single quotes, which needs no lexer.
+    let quoted = command.strip_suffix('\'').and_then(|open| open.split_once("sh -lc '"));
+    if let Some((_, script)) = quoted.filter(|(shell, script)| !shell.contains(' ') && !script.contains('\'')) {
+        return script.into();
+    }
     match shlex::split(&unescape(command)).as_deref() {
         Some([shell, flag, script]) if shell.ends_with("sh") && matches!(flag.as_str(), "-c" | "-lc") => escape(script),
         _ => command.into(),

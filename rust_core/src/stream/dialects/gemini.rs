@@ -40,8 +40,11 @@ impl Dialect for Gemini {
             }
             "tool_result" => {
                 let error = line.get("error");
-                let ran = Outcome::failed_if(line.get("status").str() != "success");
-                let outcome = if error.get("type").str() == "stop_execution" { Outcome::Blocked } else { ran };
+                let outcome = match error.get("type").str() {
+                    "stop_execution" => Outcome::Blocked,
+                    "tool_not_registered" | "invalid_tool_params" => Outcome::Invalid,
+                    _ => Outcome::failed_if(line.get("status").str() != "success"),
+                };
                 let output = error.get("message").or(line.get("output")).content();
                 ledger.apply(Event::Result {
                     id: line.get("tool_id").str(),

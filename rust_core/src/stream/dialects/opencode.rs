@@ -38,11 +38,11 @@ impl Dialect for OpenCode {
                     ledger.apply(if goes_on { Event::RoundOver } else { Event::End(None) });
                 }
             }
-            "error" if !parent.is_empty() => {}
             "error" => {
                 let (error, data) = (line.get("error"), line.get("error").get("data"));
                 let message = data.get("message").or(error.get("name")).or(error).content();
-                ledger.apply(Event::End(Some(Failure::new(&message, data.get("statusCode").count()))));
+                let failure = Failure::new(&message, data.get("statusCode").count());
+                ledger.apply(if parent.is_empty() { Event::End(Some(failure)) } else { Event::SubagentLost(failure) });
             }
             _ => return false,
         }

@@ -7,6 +7,7 @@ mod store;
 mod summary;
 mod trajectory;
 
+use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -17,7 +18,7 @@ use self::clock::{Clock, Phase};
 pub use self::limits::Limits;
 use self::trajectory::Place;
 pub use self::trajectory::{Trajectory, write_array};
-use super::event::{Event, Failure, Outcome, Stop};
+use super::event::{Event, Failure, Outcome, Stop, mcp_name};
 use super::ids::Ids;
 use super::json::{Parser, escape, unescape};
 use super::redact::Redactor;
@@ -35,6 +36,7 @@ pub struct Options {
     pub rates: Option<Rates>,
     pub ignore_reported_costs: bool,
     pub secrets: Vec<String>,
+    pub mcp_servers: Vec<String>,
     pub spill_dir: Option<PathBuf>,
     pub watch: bool,
     pub limits: Limits,
@@ -49,12 +51,14 @@ pub struct Ledger {
     pub(super) redactor: Redactor,
     pub(super) controls: Vec<String>,
     pub(super) events: u64,
+    mcp_servers: Vec<String>,
     /// The harness holds calls past the cap at a gate, so there is no hurry to stop it.
     pub(super) gated: bool,
     limits: Limits,
     anomalies: BTreeMap<&'static str, u64>,
     failure: Option<Failure>,
     retrying: Option<Failure>,
+    lost_subagents: Vec<Failure>,
     session: Option<String>,
     loaded: BTreeMap<&'static str, Vec<String>>,
     question: Option<String>,
@@ -80,6 +84,7 @@ impl Ledger {
     pub fn new(options: Options) -> Self {
         let mut ledger = Self {
             limits: options.limits,
+            mcp_servers: options.mcp_servers,
             model: escape(&options.model.unwrap_or_default()).into_owned(),
             redactor: Redactor::new(&options.secrets),
             ..Self::default()
@@ -126,6 +131,7 @@ impl Ledger {
             }
             Event::Stopped(reason) => self.stop_if(true, reason),
             Event::Retrying(failure) => (self.ended, self.retrying) = (false, Some(failure)),
+            Event::SubagentLost(failure) => self.lost_subagents.push(failure),
             Event::End(failure) => {
                 self.flush_pieces();
                 self.apply(Event::RoundOver);
@@ -149,7 +155,7 @@ impl Ledger {
         self.check_call_cap(false);
         self.check_budgets(Ordering::is_gt);
         if let Some(cap) = self.limits.max_tool_calls.filter(|_| self.gated || self.stop.is_some()) {
-            self.trajectory.block_open_calls_past(cap);
+            self.trajectory.block_calls_past(cap, self.gated);
         }
     }
 
@@ -217,7 +223,10 @@ impl Ledger {
 
     /// A secret can be whole only once its pieces are joined.
     fn redacted_pieces(&self) -> String {
-        String::from_utf8_lossy(&self.redactor.whole(self.pieces.as_bytes())).into_owned()
+        match self.redactor.whole(self.pieces.as_bytes()) {
+            Cow::Borrowed(_) => self.pieces.clone(),
+            Cow::Owned(clean) => String::from_utf8_lossy(&clean).into_owned(),
+        }
     }
 
     fn flush_pieces(&mut self) {
@@ -234,6 +243,7 @@ impl Ledger {
         }
         self.flush_pieces();
         let place = self.act(parent);
+        let name = &*served(name, &self.mcp_servers);
         self.trajectory.start(id, name, parameters, place);
         self.reply_made_calls |= parent.is_empty();
         if parent.is_empty() && matches!(name, "AskUserQuestion" | "AskUser") && self.stop.is_none() {
@@ -278,6 +288,15 @@ impl Ledger {
         }
         place
     }
+}
+
+/// Spells a tool of a declared MCP server as Claude Code does, where Pi, Gemini CLI or OpenCode had its own way.
+fn served<'a>(name: &'a str, servers: &[String]) -> Cow<'a, str> {
+    let readings = servers.iter().filter_map(|server| {
+        let prefixes = [format!("mcp__{}__", server.replace('-', "_")), format!("mcp_{server}_"), format!("{server}_")];
+        Some((server, prefixes.iter().find_map(|prefix| name.strip_prefix(prefix))?))
+    });
+    readings.max_by_key(|(server, _)| server.len()).map_or(name.into(), |(server, tool)| mcp_name(server, tool).into())
 }
 
 fn question(parameters: &str) -> String {

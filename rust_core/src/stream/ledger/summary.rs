@@ -86,6 +86,7 @@ impl Ledger {
             "complete": self.ended,
             "error": self.failure,
             "retrying": self.retrying,
+            "lost_subagents": self.lost_subagents,
             "events": self.events,
             "session_id": self.session,
             "call_count": self.trajectory.call_count(),

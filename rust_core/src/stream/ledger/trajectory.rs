@@ -21,6 +21,8 @@ struct Call {
     head: Span,
     result: Option<(Outcome, Span)>,
     main: bool,
+    /// Its place among the calls that the main thread asked for, from 1.
+    number: u64,
     turn: Option<u64>,
     started: Option<f64>,
     duration: Option<f64>,
@@ -68,6 +70,10 @@ impl Trajectory {
         self.slots.get(id).is_some()
     }
 
+    pub fn number(&self, id: &str) -> Option<u64> {
+        self.slots.get(id).map(|slot| self.calls[slot].number)
+    }
+
     pub fn start(&mut self, id: &str, name: &str, parameters: &str, place: Place) {
         let slot = self.calls.len();
         self.slots.insert(id, slot);
@@ -75,7 +81,16 @@ impl Trajectory {
         let [a, b, c] = parent_field(place.parent);
         let head = [r#"{"tool_name":""#, name, r#"","tool_id":""#, id, r#"","parameters":"#, parameters, ",", a, b, c];
         let (head, main) = (self.store.add(&head), place.parent.is_empty());
-        self.calls.push(Call { head, result: None, main, turn: place.turn, started: place.now, duration: None });
+        let number = self.counts.started + self.counts.blocked + 1;
+        self.calls.push(Call {
+            head,
+            result: None,
+            main,
+            number,
+            turn: place.turn,
+            started: place.now,
+            duration: None,
+        });
         self.shown.push(slot);
         self.open.insert(slot);
         self.counts.started += u64::from(main);
@@ -92,7 +107,7 @@ impl Trajectory {
         call.result = Some((outcome, self.store.add(&[output])));
         call.duration = now.zip(call.started).map(|(end, start)| end - start);
         self.counts.open -= u64::from(main);
-        self.counts.failed += u64::from(main && outcome == Outcome::Error);
+        self.counts.failed += u64::from(main && matches!(outcome, Outcome::Error | Outcome::Invalid));
         self.updates.as_mut().map(|updates| updates.insert(slot));
         if outcome == Outcome::Blocked {
             self.hide(slot);
@@ -100,13 +115,18 @@ impl Trajectory {
         Some(main)
     }
 
-    /// Calls past the cap that never got a result were waiting at the gate when the agent was stopped.
-    pub fn block_open_calls_past(&mut self, cap: u64) {
-        let waiting = self.open.iter().rev().copied().filter(|&slot| self.calls[slot].main);
-        for slot in waiting.take(self.counts.started.saturating_sub(cap) as usize).collect::<Vec<_>>() {
-            self.open.remove(&slot);
-            self.counts.open -= 1;
-            self.hide(slot);
+    /// Takes out the calls past the cap that never ran. An open one was waiting at the gate when the agent was stopped,
+    /// and one that failed in spite of a gate was refused before it came there.
+    pub fn block_calls_past(&mut self, cap: u64, gated: bool) {
+        let kinds = [None, Some(Outcome::Invalid), Some(Outcome::Error)];
+        for &kind in &kinds[..if gated { 3 } else { 1 }] {
+            let is_of_kind = |call: &Call| call.main && call.result.map(|(outcome, _)| outcome) == kind;
+            let latest = self.shown.iter().rev().copied().filter(|&slot| is_of_kind(&self.calls[slot]));
+            for slot in latest.take(self.counts.started.saturating_sub(cap) as usize).collect::<Vec<_>>() {
+                self.counts.open -= u64::from(self.open.remove(&slot));
+                self.counts.failed -= u64::from(kind.is_some());
+                self.hide(slot);
+            }
         }
     }
 

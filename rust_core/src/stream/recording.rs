@@ -1,0 +1,115 @@
+//! The saved copy of a stream. Whole secrets are already masked, but a model streams its text in pieces.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::ops::Range;
+
+use memchr::memmem::{self, Finder};
+use rustc_hash::FxHashMap;
+
+use super::json::{Json, Parser};
+use super::redact::{MASK, Redactor};
+
+/// So much of a secret's start tells it from ordinary text. No more than this is ever written.
+const OPENING: usize = 8;
+
+/// A longer line is no piece, and need not be held until it ends.
+const LONGEST_LINE: usize = 4 << 20;
+
+pub struct Recording {
+    file: File,
+    openings: Vec<(Finder<'static>, Vec<u8>)>,
+    unfinished_line: Vec<u8>,
+    /// For each text that is being streamed, its end, if that may be the start of a secret.
+    tails: FxHashMap<String, Vec<u8>>,
+    parser: Parser,
+}
+
+impl Recording {
+    pub fn new(file: File, redactor: &Redactor) -> Self {
+        let opening = |secret: &[u8]| Finder::new(&secret[..OPENING.min(secret.len() * 3 / 4)]).into_owned();
+        let openings = redactor.secrets().map(|secret| (opening(secret), secret.to_vec())).collect();
+        Self { file, openings, unfinished_line: Vec::new(), tails: FxHashMap::default(), parser: Parser::default() }
+    }
+
+    pub fn write(&mut self, mut bytes: &[u8], redactor: &Redactor) -> io::Result<()> {
+        if self.openings.is_empty() {
+            return self.file.write_all(bytes);
+        }
+        if let Some((first, last)) = memchr::memchr(b'\n', bytes).zip(memchr::memrchr(b'\n', bytes)) {
+            self.unfinished_line.extend_from_slice(&bytes[..=first]);
+            self.flush(redactor)?;
+            self.lines(&bytes[first + 1..=last], redactor)?;
+            bytes = &bytes[last + 1..];
+        }
+        self.unfinished_line.extend_from_slice(bytes);
+        if self.unfinished_line.len() > LONGEST_LINE { self.flush(redactor) } else { Ok(()) }
+    }
+
+    pub fn flush(&mut self, redactor: &Redactor) -> io::Result<()> {
+        let line = std::mem::take(&mut self.unfinished_line);
+        self.lines(&line, redactor)
+    }
+
+    fn lines(&mut self, lines: &[u8], redactor: &Redactor) -> io::Result<()> {
+        let (mut written, mut seen) = (0, 0);
+        for at in memmem::find_iter(lines, b"delta\"") {
+            if at < seen {
+                continue;
+            }
+            let start = memchr::memrchr(b'\n', &lines[..at]).map_or(0, |newline| newline + 1);
+            seen = memchr::memchr(b'\n', &lines[at..]).map_or(lines.len(), |newline| at + newline);
+            for span in self.spans(&lines[start..seen], redactor) {
+                if start + span.start >= written {
+                    self.file.write_all(&[&lines[written..start + span.start], MASK].concat())?;
+                }
+                written = written.max(start + span.end);
+            }
+        }
+        self.file.write_all(&lines[written..])
+    }
+
+    /// The parts of a line to mask, in order: in its piece, and in any copy of the text so far.
+    fn spans(&mut self, line: &[u8], redactor: &Redactor) -> Vec<Range<usize>> {
+        let mut spans: Vec<_> = beginnings(&self.openings, line).collect();
+        if let Some(json) = str::from_utf8(line).ok().and_then(|text| self.parser.parse(text)) {
+            let Some(piece) = piece(json) else { return Vec::new() };
+            let text = json.get("params").get("itemId").or(json.get("id")).str();
+            let mut joined = self.tails.remove(text).unwrap_or_default();
+            let (before, at) = (joined.len(), piece.as_ptr().addr().wrapping_sub(line.as_ptr().addr()));
+            joined.extend_from_slice(piece.as_bytes());
+            let continued = beginnings(&self.openings, &joined).filter(|run| run.start < before && run.end > before);
+            // A line that the parser had to repair is a copy, in which nothing has its place.
+            let place = |run: Range<usize>| if at < line.len() { at..at + run.end - before } else { 0..line.len() };
+            spans.extend(continued.map(place));
+            joined.drain(..redactor.unfinished(&joined));
+            if !joined.is_empty() {
+                self.tails.insert(text.into(), joined);
+            }
+        }
+        spans.sort_unstable_by_key(|span| span.start);
+        spans
+    }
+}
+
+/// Each stretch that reads as a secret does from its start, for at least its opening.
+fn beginnings(openings: &[(Finder<'static>, Vec<u8>)], data: &[u8]) -> impl Iterator<Item = Range<usize>> {
+    openings.iter().flat_map(move |(opening, secret)| {
+        opening
+            .find_iter(data)
+            .map(move |at| at..at + data[at..].iter().zip(secret).take_while(|(a, b)| a == b).count())
+    })
+}
+
+/// As Claude Code, Codex, Pi, Antigravity and Gemini CLI give one.
+fn piece(line: Json<'_>) -> Option<&str> {
+    let block = line.get("event").get("delta");
+    let places = [
+        block.get("text").or(block.get("thinking")).or(block.get("partial_json")),
+        line.get("params").get("delta"),
+        line.get("assistantMessageEvent").get("delta"),
+        line.get("content_delta").or(line.get("thinking_delta")),
+        if line.get("delta").is_true() { line.get("content") } else { Json::default() },
+    ];
+    places.into_iter().find_map(Json::nonempty)
+}
