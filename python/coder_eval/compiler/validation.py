@@ -139,7 +139,7 @@ def unknown_type(name: object, known: list[str], place: Place, group: str = "") 
     if name is None:
         return Diagnostic("missing-key", "`type` is missing", place, suggest("", known))
     if name in _VENDOR_ONLY:
-        way_out = f"install a plugin that registers it under the entry point `{group}` (see docs/extending.md)"
+        way_out = f"write `skip: true` in the task, or install a plugin that adds it to the entry points `{group}`"
         return Diagnostic("not-built-in", f"`{name}` is a vendor's part, and is not built in", place, way_out)
     return Diagnostic("unknown-type", f"unknown type `{name}`", place, suggest(name, known))
 
