@@ -1,5 +1,6 @@
 """The command line. Its modules import only typer at the top; the rest waits for the command that needs it."""
 
+import gc
 import io
 import sys
 from typing import Annotated, cast
@@ -32,8 +33,11 @@ def root(
 
 def main() -> None:
     cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")  # as stderr is
+    gc.set_threshold(20_000, 20, 50)  # importing makes many objects, and little garbage
     try:
         app(prog_name="coder-eval")
     except (BadInput, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)
+    finally:
+        gc.freeze()  # spares the collection at exit

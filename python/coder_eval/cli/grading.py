@@ -82,4 +82,5 @@ def evaluate(
                 f"{folder} is neither a run nor a trial; to grade a plain folder, name a task file before it"
             )
     result = done.result(trial, transcript=False) if trial else None
-    conclude(done, junit_xml, exit_code=int(result.final_status.category != "succeeded") if result else None)
+    code = int(result.final_status.category != "succeeded") if result else None
+    conclude(done, junit_xml, exit_code=1 if done.execution.stop_reason else code)
