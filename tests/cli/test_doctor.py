@@ -3,10 +3,12 @@ from pathlib import Path
 
 from tests.harnesses.fakes import install
 
+NO_DAEMON = "echo Client: 28 >&2; echo the daemon is not running >&2; exit 1"
+
 
 def test_doctor_says_what_works_and_how_to_fix_the_rest_and_shows_no_secret(project):
     install(project, "claude", "", version="'9.8.7 (Claude Code)'")
-    install(project, "docker", "echo the daemon is not running >&2; exit 1")
+    install(project, "docker", NO_DAEMON)
     programs = project.root.parent / "bin"
     (programs / "pi").write_text("#!/bin/sh\necho needs a newer Node >&2; exit 1\n")
     (programs / "pi").chmod(0o755)
@@ -28,7 +30,19 @@ def test_doctor_says_what_works_and_how_to_fix_the_rest_and_shows_no_secret(proj
         "ok anthropic ANTHROPIC_API_KEY is set",
         "no google set GEMINI_API_KEY in the shell or in .env",
         f"ok codex login {login}",
-        "no containers `docker info` failed: the daemon is not running",
+        "no containers the daemon is not running",
     } <= lines
     assert lines & {"ok isolation bubblewrap", "ok isolation landlock", "ok isolation seatbelt"}
     assert "secret-in" not in outcome.stdout + outcome.stderr
+
+
+def test_doctor_names_the_engine_that_a_run_would_use(project):
+    programs = project.root.parent / "bin"
+    programs.mkdir()
+    for name, script in {"docker": NO_DAEMON, "podman": "exit 0"}.items():
+        (programs / name).write_text(f"#!/bin/sh\n{script}\n")
+        (programs / name).chmod(0o755)
+
+    last = project.cli("doctor", env={"PATH": str(programs)}).stdout.splitlines()[-1]
+
+    assert last.split() == ["ok", "containers", str(programs / "podman")]
