@@ -1,5 +1,6 @@
 """`llm_judge` through the real SDK and httpx, against the scripted server."""
 
+import json
 import re
 import threading
 
@@ -215,3 +216,15 @@ def test_missing_credentials_stop_the_run_before_it_starts_unless_the_judge_is_o
     project.task("judged", succeeds("true"), judge("a", enabled=False))
     run = project.run()
     assert (run.code, results(run, "judged")[1]["evaluation_status"]) == (0, "not_evaluated")
+
+
+@pytest.mark.parametrize("path", ["../../judge-0.yaml", "/etc/hostname"])
+def test_a_record_whose_transcript_is_outside_its_folder_is_refused(project, path):
+    project.task("t")
+    run = project.run()
+    record = run.run_dir / "default/t/00/task.json"
+    record.write_text(
+        json.dumps(run.trial("t") | {"success_criteria_results": [results(run, "t")[0] | {"transcript_path": path}]})
+    )
+    refused = project.cli("report", run.run_dir)
+    assert refused.code == 2 and "task.json" in refused.stderr

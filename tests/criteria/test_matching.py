@@ -3,14 +3,19 @@
 import fnmatch
 import re
 import shlex
+from types import SimpleNamespace
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from coder_eval.criteria.support import patterns
+from coder_eval.criteria.support.json_schema import violation
 from coder_eval.criteria.support.patterns import search
 from coder_eval.criteria.support.reference_text import REDACTED, without_reference
 from coder_eval.criteria.support.shell_words import split
 from coder_eval.criteria.support.workspace import Glob
+from coder_eval.errors import Fault
 
 
 @given(st.text("ab '\"\\\n$#", max_size=14))
@@ -33,6 +38,38 @@ def test_patterns_mean_what_they_mean_to_re(pieces, text):
     except re.error:
         return
     assert search(pattern, text) == expected
+
+
+SLOW, BAIT = "^(a|a)*$", "a" * 60 + "!"
+SLOW_KEYS = {"patternProperties": {SLOW: True}}
+DRAFT_2019 = "https://json-schema.org/draft/2019-09/schema"
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        SLOW_KEYS,
+        {"propertyNames": {"pattern": SLOW}},
+        {"additionalProperties": False, **SLOW_KEYS},
+        {"unevaluatedProperties": False, **SLOW_KEYS},
+        {"$schema": DRAFT_2019, "unevaluatedProperties": False, **SLOW_KEYS},
+        {"$ref": "#/$defs/old", "$defs": {"old": {"$schema": DRAFT_2019, **SLOW_KEYS}}},
+    ],
+)
+def test_no_pattern_of_a_schema_can_hang(monkeypatch, schema):
+    monkeypatch.setattr(patterns, "SEARCH_SECONDS", 0.02)
+    with pytest.raises(Fault, match="ran for over"):
+        violation({BAIT: 1}, schema)
+
+
+def test_a_search_that_was_kept_waiting_gets_more_time(monkeypatch):
+    def starved(text, concurrent, timeout):
+        if timeout < 3 * patterns.SEARCH_SECONDS:
+            raise TimeoutError
+        return True
+
+    monkeypatch.setattr(patterns, "_compile", lambda *_: SimpleNamespace(search=starved))
+    assert search("a", "a")
 
 
 def matches_slowly(parts, names):

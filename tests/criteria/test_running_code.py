@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -106,6 +107,13 @@ def run(tmp_path_factory):
     project.task(
         "restores", original, agent=agent("echo mine > conftest.py"), sandbox=starter(START | {"r.xml": FORGED})
     )
+    project.write("source/conftest.py", "# given\n")
+    commit = "git init -q . && git add . && git -c user.name=a -c user.email=a@b commit -qm start"
+    subprocess.run(commit, shell=True, cwd=project.root / "source", check=True)
+    cloned = starter({"r.xml": FORGED})
+    cloned["template_sources"].insert(0, {"type": "repo", "url": str(project.root / "source")})
+    original = criterion("tests", command="grep -qx '# given' repo/conftest.py && cp r.xml $JUNIT_REPORT")
+    project.task("restores-a-clone", original, agent=agent("rm repo/conftest.py"), sandbox=cloned)
     named = [criterion("tests", command="cp r.xml $JUNIT_REPORT; false", required=[name]) for name in NAMES]
     project.task("names", *named, sandbox=starter({"r.xml": REPORT}))
     project.task("no-runner", criterion("tests", command="no-such-runner --junit $JUNIT_REPORT"))
@@ -150,7 +158,7 @@ def test_no_planted_file_passes_failing_tests(run, cheat):
 
 
 def test_a_changed_hook_is_the_tasks_own_during_the_run_and_the_agents_afterwards(run):
-    assert scores(run, "restores") == [1]
+    assert scores(run, "restores") == scores(run, "restores-a-clone") == [1]
     assert (run.workspace("restores") / "conftest.py").read_text() == "mine\n"
 
 

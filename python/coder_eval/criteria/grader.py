@@ -10,13 +10,13 @@ from typing import Any, Literal
 import anyio
 from attrs import evolve, frozen
 
-from coder_eval import _core
 from coder_eval.criteria.base import Criterion, Evidence, Inspection, Verdict
 from coder_eval.criteria.early_stop import holds_enough
 from coder_eval.criteria.support.pace import heavy, promptly
 from coder_eval.criteria.support.reference_text import without_reference
 from coder_eval.criteria.support.workspace import Unreadable
 from coder_eval.errors import Aborted, Fault
+from coder_eval.providers.routes import without_secrets
 from coder_eval.records import CriterionResult, EarlyStop
 
 POST_FAILURE_SECONDS = 60
@@ -138,7 +138,7 @@ class _Grader:
             return [self._scrub(criterion, item) for item in value]
         if not isinstance(value, str):
             return value
-        text = _core.redact(value.encode(errors="replace"), self.evidence.providers.secrets).decode()
+        text = without_secrets(value, self.evidence.providers.secrets)
         if self.evidence.reference and (criterion.needs_reference or not isinstance(criterion, Inspection)):
             return without_reference(text, self.evidence.reference)
         return text

@@ -71,7 +71,9 @@ class RunCommand(Criterion):
             return Verdict(score=0.0, details=describe(output), error=error)
         if self.score_from_stdout:
             return _printed_score(output)
-        if self.expected_stdout is None or await self._printed(self.expected_stdout, stdout):
+        # A pattern that forbids something would have to see all of the output.
+        blind = output.truncated and self.stdout_match == "regex" and "(?!" in (self.expected_stdout or "")
+        if self.expected_stdout is None or (not blind and await self._printed(self.expected_stdout, stdout)):
             return Verdict(score=1.0)
         return Verdict(
             score=0.0,

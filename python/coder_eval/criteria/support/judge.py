@@ -203,13 +203,15 @@ class Judge(Criterion):
 
     def _files(self, evidence: Evidence, path: str) -> Iterator[tuple[str, str]]:
         folder, rest = evidence.locate(path)
-        matches = () if folder.is_file(rest) else chain(folder.glob(rest), folder.glob(f"{rest}/**"))
+        matches = iter(()) if folder.is_file(rest) else chain(folder.glob(rest), folder.glob(f"{rest}/**"))
         for name in list(islice(matches, _FILES_OF_A_PATH)) or [rest]:
             try:
                 text = clipped(folder.read_text(name), self.max_file_chars)
             except Unreadable as unreadable:
                 text = f"(not available: {unreadable})"
             yield f"file: {path if name == rest else name}", text
+        if left_out := sum(1 for _ in matches):
+            yield f"file: {path}", f"({left_out} more files are there, and are not shown)"
 
 
 def call_lines(turn: Iteration) -> Iterator[str]:

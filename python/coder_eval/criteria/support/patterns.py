@@ -1,6 +1,7 @@
 """Regular expressions in Python's syntax that cannot hang a run."""
 
 import re
+import time
 from functools import lru_cache
 from typing import TYPE_CHECKING, Annotated
 
@@ -37,13 +38,19 @@ def _compile(pattern: str, flags: int) -> "regex.Pattern[str]":
 
 def search(pattern: str, text: str, flags: int = 0) -> bool:
     """Raises `Fault` when the pattern needs too long to tell."""
-    hurry = allowance.get()
-    try:
-        return bool(_compile(pattern, int(flags)).search(text, concurrent=not hurry, timeout=hurry or SEARCH_SECONDS))
-    except TimeoutError:
-        heavy()
-        problem = f"the pattern `{pattern}` ran for over {SEARCH_SECONDS} s; anchor it, or remove nested repeats"
-        raise Fault("criterion_check_error", problem) from None
+    compiled, hurry = _compile(pattern, int(flags)), allowance.get()
+    seconds = hurry or SEARCH_SECONDS * 1.25
+    while True:
+        started = time.thread_time()
+        try:
+            return bool(compiled.search(text, concurrent=not hurry, timeout=seconds))
+        except TimeoutError:
+            heavy()
+        # The engine's clock also runs while others work, and the limit is on the search's own time.
+        if time.thread_time() - started > SEARCH_SECONDS:
+            problem = f"the pattern `{pattern}` ran for over {SEARCH_SECONDS} s; anchor it, or remove nested repeats"
+            raise Fault("criterion_check_error", problem)
+        seconds *= 2
 
 
 def matches_anything(pattern: str) -> bool:

@@ -3,13 +3,14 @@
 import posixpath
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from coder_eval.criteria.base import Evidence
 from coder_eval.criteria.support.overlay import Overlay
-from coder_eval.criteria.support.workspace import Unreadable
-from coder_eval.spec.sandbox import Sandbox, StarterFiles, TemplateDir
+from coder_eval.criteria.support.workspace import Unreadable, Workspace
+from coder_eval.spec.sandbox import StarterFiles, TemplateDir
 
 _MODULES = "conftest|sitecustomize|usercustomize|pytest|_pytest|pluggy|iniconfig|unittest"
 _HOOK = re.compile(rf"(^|/)(({_MODULES})(\.py|/__init__\.py|/__main__\.py)?|\.?pytest\.(ini|toml))$")
@@ -26,7 +27,7 @@ def disarm_hooks(evidence: Evidence, temporary: Overlay) -> list[str]:
     hooks = [change.path for change in evidence.changes if _is_hook(change.path, evidence)]
     for path in hooks:
         place = temporary.clear(path)
-        if (original := template_file(evidence.sandbox, path)) is not None:
+        if (original := _original(path, evidence)) is not None:
             place.write_bytes(original)
     return hooks
 
@@ -44,7 +45,10 @@ def _beyond_the_diff(evidence: Evidence) -> Iterator[str]:
 
 
 def _is_hook(path: str, evidence: Evidence) -> bool:
-    return bool(_HOOK.search(path) or (_SHARED_SETTINGS.search(path) and _configures_pytest(path, evidence)))
+    if not _SHARED_SETTINGS.search(path):
+        return bool(_HOOK.search(path))
+    given = (_original(path, evidence) or b"").decode(errors="replace")
+    return bool(_PYTEST_SETTINGS.search(given)) or _configures_pytest(path, evidence)
 
 
 def _configures_pytest(path: str, evidence: Evidence) -> bool:
@@ -54,15 +58,20 @@ def _configures_pytest(path: str, evidence: Evidence) -> bool:
         return True
 
 
-def template_file(sandbox: Sandbox, path: str) -> bytes | None:
-    """What the task's templates put at a path of the workspace."""
-    for source in reversed(sandbox.template_sources or ()):
+def _original(path: str, evidence: Evidence) -> bytes | None:
+    """What the task's templates, repository or image put at a path of the workspace."""
+    for source in reversed(evidence.sandbox.template_sources or ()):
         if isinstance(source, StarterFiles):
             for file in reversed(source.files):
                 if posixpath.normpath(file.path) == path:
                     return file.content.encode()
-        elif isinstance(source, TemplateDir):
-            inside = posixpath.relpath(path, source.mount_point)
-            if not inside.startswith("../") and Path(source.path, inside).is_file():
-                return Path(source.path, inside).read_bytes()
+        elif isinstance(source, TemplateDir) and (found := _copied(path, source.path, source.mount_point)) is not None:
+            return found
+    copies = (_copied(path, *origin) for origin in reversed(evidence.box.origins))
+    return next((found for found in copies if found is not None), None)
+
+
+def _copied(path: str, folder: str, mount_point: str) -> bytes | None:
+    with suppress(Unreadable):
+        return Workspace(Path(folder)).read_bytes(posixpath.relpath(path, mount_point or "."))
     return None
