@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import aiohttp
 import httpx
+from yarl import URL
 
 _LONGEST_HEADER = 64 << 10
 
@@ -26,7 +27,7 @@ class Upstream(httpx.AsyncBaseTransport):
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         # httpx has made a header of any password in the address.
-        url = aiohttp.client.URL(str(request.url), encoded=True).with_user(None)
+        url = URL(str(request.url), encoded=True).with_user(None)
         with _httpx_errors():
             response = await self._session.request(
                 request.method, url, headers=request.headers.multi_items(), data=request.content, allow_redirects=False
