@@ -278,10 +278,13 @@ def _structure(data: dict[str, Any], folder: Path) -> Plan:
     if {tuple(map(type, row)) for row in rows} - {get_args(TrialRow)}:
         raise TypeError("a trial is not a cell's index, a repeat and two folders")
     plan = _converter().structure(data | {"root": os.path.normpath(folder / data["root"]), "trials": ()}, Plan)
+    values, inputs = range(len(plan.values)), range(len(plan.inputs))
     for cell in plan.cells:
-        if max(*cell.task.values(), cell.sources or 0) >= len(plan.values) or (
-            max(cell.inputs, default=-1) >= len(plan.inputs)
+        if not all(i in values for i in (*cell.task.values(), cell.sources or 0)) or not all(
+            i in inputs for i in cell.inputs
         ):
             raise ValueError(f"task `{cell.task_id}` refers to a value that is not there")
+    if not plan.cells or any(row[0] < 0 for row in rows):
+        raise ValueError("a trial has no task")
     trials = (Trial(cell=plan.cells[c], repeat=n, logging_dir=logs, artifacts_dir=kept) for c, n, logs, kept in rows)
     return evolve(plan, trials=tuple(trials))

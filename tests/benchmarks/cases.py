@@ -32,6 +32,14 @@ list(ThreadPoolExecutor(8).map(trial, range(int(sys.argv[1]))))
 """
 
 
+# The same agent and grading command, each under bubblewrap, with nothing else done.
+WAITING_FLOOR = """
+jail="bwrap --ro-bind / / --unshare-pid --die-with-parent"
+for n in $(seq $0); do ($jail bin/pi >/dev/null && $jail sh -c true) & done
+wait
+"""
+
+
 def files(folder):
     return sorted(f"tasks/{path.name}" for path in (folder / "tasks").iterdir())
 
@@ -77,7 +85,7 @@ def overhead(bench):
     bench.ours("compile", "tasks", "-e", "experiment.yaml", "-o", "plan.json", cwd=folder, runs=1)
     ours = bench.ours("exec", "plan.json", "--run-dir", "run", "-j", 8, *DISCARD, cwd=folder)
     script = (peer("inspect", "python"), BENCH / "inspect_overhead.py", ".", "logs", "--parallel", 8)
-    row("`exec`, 1,000 trials", ours, bench.time(*script, cwd=folder, runs=2, fresh=["logs"]), "Inspect", "5×")
+    row("`exec`, 1,000 trials", ours, bench.time(*script, cwd=folder, runs=1, fresh=["logs"]), "Inspect", "5×")
     row("", ours, bench.time(sys.executable, "-c", FLOOR, 1000, cwd=folder, fresh=()), "floor")
     markdown = bench.ours("report", "run", "-f", "md", cwd=folder, fresh=())
     row("", ours, bench.upstream("run", *files(folder), *RUN, "-j", 8, *DISCARD, cwd=folder, runs=1), "upstream")
@@ -116,12 +124,12 @@ def stream(bench):
 def concurrency(bench):
     for trials, goal in ((256, "6.8 s; within 15%"), (1000, "400 MB")):
         folder = bench.workload("concurrency", trials)
-        ours = bench.ours("run", "tasks", *RUN, "-j", trials, cwd=folder, runs=2)
-        longest = max(each["duration"] for each in results(folder))
-        theirs = (
-            bench.upstream("run", *files(folder), *RUN, "-j", trials, cwd=folder, runs=1) if trials == 256 else None
-        )
-        row(f"{trials:,} agents of 5 s at once (longest recorded: {longest:.1f} s)", ours, theirs, "upstream", goal)
+        ours = bench.ours("run", "tasks", *RUN, "-j", trials, cwd=folder, runs=2 if trials == 256 else 1)
+        recorded = sorted(each["duration"] for each in results(folder))
+        case = f"{trials:,} agents of 5 s at once (recorded: median {recorded[trials // 2]:.1f} s, most {recorded[-1]:.1f} s)"
+        row(case, ours, bench.time("sh", "-c", WAITING_FLOOR, trials, cwd=folder, runs=1), "floor", goal)
+        if trials == 256:
+            row("", ours, bench.upstream("run", *files(folder), *RUN, "-j", trials, cwd=folder, runs=1), "upstream")
 
 
 def scale(bench):
