@@ -30,6 +30,11 @@ T = TypeVar("T")
 class Damaged(BadInput):
     """A file of ours that cannot be read."""
 
+    def __str__(self) -> str:
+        return (
+            f"{super().__str__()}\nDelete it, and repeat the run's command with --resume: the other results are kept."
+        )
+
 
 @runtime_checkable
 class Spooled(Protocol):
@@ -51,8 +56,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         raise
 
 
-def _exactly(value: Any, kind: type) -> Any:
-    if type(value) is not kind:
+def _flag(value: object, _: type) -> bool:
+    if not isinstance(value, bool):  # by default `"false"` would be true
         raise TypeError
     return value
 
@@ -60,7 +65,7 @@ def _exactly(value: Any, kind: type) -> Any:
 @cache
 def _converter() -> cattrs.Converter:
     converter = cattrs.Converter()
-    converter.register_structure_hook_func(lambda kind: kind in (str, bool), _exactly)
+    converter.register_structure_hook(bool, _flag)
     converter.register_unstructure_hook(Usage, attrs.asdict)
     as_is = override(unstruct_hook=lambda items: items)
     hook = make_dict_unstructure_fn(Iteration, converter, commands=as_is, messages=as_is)
@@ -98,12 +103,7 @@ def _parse(text: bytes, path: Path | str) -> dict[str, Any]:
     return data
 
 
-def read_json(path: Path) -> dict[str, Any]:
-    """One of our files as plain data. Raises `BadInput` if it is damaged or too new, `OSError` if it is absent."""
-    return _parse(path.read_bytes(), path)
-
-
-def structure(data: dict[str, Any], kind: type[T], path: Path | str) -> T:
+def _structure(data: dict[str, Any], kind: type[T], path: Path | str) -> T:
     try:
         return _converter().structure(data, kind)
     except cattrs.BaseValidationError as error:
@@ -132,23 +132,21 @@ def read_result(folder: Path | str, *, transcript: bool | int = True) -> TrialRe
             data = _parse(file.readall() if whole else b"".join(_shortened(file, keep or 0)), path)
     except FileNotFoundError:
         return None
-    with suppress(TypeError, AttributeError, KeyError):  # `structure` says what is wrong
+    with suppress(TypeError, AttributeError, KeyError):  # `_structure` says what is wrong
         for iteration in data.get("iterations", ()):
             for key in ("commands", "messages"):
                 iteration[key] = iteration.get(key, ())[:keep]
-    return structure(data, TrialResult, path)
+    result = _structure(data, TrialResult, path)
+    if not 0 <= (result.weighted_score or 0) <= 1:
+        raise Damaged(f"{path} is damaged: its weighted_score is not from 0 to 1")
+    return result
 
 
 def read_execution(run_dir: Path) -> Execution:
     path = run_dir / EXECUTION
     if not path.is_file():
         raise BadInput(f"{run_dir} is not a run directory: it has no {EXECUTION}")
-    try:
-        return structure(read_json(path), Execution, path)
-    except Damaged as error:
-        raise Damaged(
-            f"{error}\nDelete it, and repeat the run's command with --resume: finished trials are kept."
-        ) from None
+    return _structure(_parse(path.read_bytes(), path), Execution, path)
 
 
 @attrs.frozen

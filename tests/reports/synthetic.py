@@ -94,7 +94,9 @@ def write_run(folder, results, *, gate=None, cell=None, criteria=(), axes=None, 
         values=(list(criteria),),
     )
     evolve(made, **(plan or {})).write(folder / rundir.PLAN)
-    rundir.write_record(folder / rundir.EXECUTION, Execution(**{"start_time": instant(), **execution}))
+    rundir.write_record(
+        folder / rundir.EXECUTION, Execution(**dict.fromkeys(("start_time", "end_time"), instant()) | execution)
+    )
     run = rundir.RunDir.open(folder)
     for trial in run.trials:
         fields = results[trial.cell.variant_id][trial.cell.task_id][trial.repeat]

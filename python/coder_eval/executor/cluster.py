@@ -44,6 +44,8 @@ class _Member:
     cost_usd: float = 0.0
     recorded_usd: float = 0.0
     """The part of `cost_usd` that came back in results."""
+    undelivered: int = 0
+    """Jobs whose results have not come back."""
     sent: set[Path] = Factory(set)
     sending: anyio.Lock = Factory(anyio.Lock)
 
@@ -114,6 +116,7 @@ class Cluster:
                 await self._send(member, job.trial.cell.inputs)
                 if self._station.providers.spending.cap_usd is not None:
                     await self._settle(member)
+                member.undelivered += 1
                 data = await _answer(member.actor.work.remote(job, earlier, artifacts, subfolder))
             except RayActorError:
                 self._lose(member)
@@ -121,6 +124,7 @@ class Cluster:
             finally:
                 member.running -= 1
             result = await anyio.to_thread.run_sync(self._land, data, logs, artifacts / subfolder)
+            member.undelivered -= 1
             member.recorded_usd += dollars(result.spend) - charged_before
             member.cost_usd = max(member.cost_usd, member.recorded_usd)
             return result
@@ -193,7 +197,7 @@ class Cluster:
 
     def _write_off(self, member: _Member) -> None:
         """Counts what a node spent on trials whose results never arrived."""
-        if (lost := member.cost_usd - member.recorded_usd) > 1e-9:
+        if member.undelivered and (lost := member.cost_usd - member.recorded_usd) > 1e-9:
             self._station.abandoned[f"{member.name}@{now()}"] = Usage(total_cost_usd=lost, cost_complete=False)
 
     async def leave(self) -> None:

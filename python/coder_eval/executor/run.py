@@ -154,6 +154,8 @@ def checked(options: Options, plan: Plan, env: Mapping[str, str]) -> Options:
     problems = {
         f"`{stepped and stepped[0]}` is graded between its steps, which cannot be done later; use `run`": stepped,
         f"API_BACKEND is `{backend}`; it can be direct, bedrock or litellm": backend not in get_args(Backend),
+        "a limit on trials at once must be at least 1": min((options.max_parallel or 1, *options.model_limits.values()))
+        < 1,
         "--workspace-dir takes exactly one trial": options.workspace_dir and len(plan.trials) != 1,
         "--workspace-dir cannot be resumed: the folder holds the earlier attempt": options.workspace_dir
         and options.resume,

@@ -9,6 +9,7 @@ import anyio
 from attrs import Factory, define
 
 from coder_eval._core import redact
+from coder_eval.errors import BadInput
 from coder_eval.executor.observer import Observer
 from coder_eval.executor.options import Options
 from coder_eval.executor.ramp import Ramp
@@ -42,6 +43,8 @@ class Station:
 
     def driver(self, spec: Sandbox) -> Driver:
         if spec.driver not in self._drivers:
+            if spec.driver not in DRIVERS:
+                raise BadInput(f"the plan needs the sandbox driver `{spec.driver}`, which is not installed here")
             self._drivers[spec.driver] = DRIVERS[spec.driver](self.host)
         return self._drivers[spec.driver]
 

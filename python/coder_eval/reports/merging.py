@@ -84,5 +84,7 @@ def spend_of(runs: Sequence[RunDir], trials: Iterable[Trial]) -> Spend:
         agents=known_sum(0.0 if trial.reused_from else trial.agent_cost_usd for trial in paid),
         overhead=known_sum(overhead + [trial.total_cost_usd for trial in paid if trial.reused_from]),
         abandoned=abandoned,
-        complete=all(trial.cost_complete for trial in paid) and all(usage.cost_complete for usage in lost.values()),
+        complete=all(trial.cost_complete for trial in paid)
+        and all(usage.cost_complete for usage in lost.values())
+        and all(run.execution.end_time for run in runs),  # or it was killed, and only a resume counts what that cut
     )

@@ -3,10 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import median, pstdev
-from typing import Any, Literal
+from typing import Literal
 
 from attrs import frozen
+from pydantic import BaseModel, ConfigDict, ValidationError
 
+from coder_eval.errors import BadInput
 from coder_eval.records import FORMAT_VERSION, CriterionResult, Status
 from coder_eval.reports.inference import mean
 from coder_eval.reports.statistics import known_mean
@@ -101,6 +103,24 @@ class Suite:
     failed_samples: tuple[FailedSample, ...]
 
 
+class _Criterion(BaseModel):
+    """What a suite needs of a criterion in the plan."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    type: str
+    description: str
+    suite_thresholds: dict[str, float] | None = None
+
+
+def _criteria_of(trial: Trial) -> list[_Criterion]:
+    written = trial.run.plan.written(trial.planned.cell).get("success_criteria", ())
+    try:
+        return [_Criterion.model_validate(each) for each in written]
+    except (ValidationError, TypeError):
+        raise BadInput(f"the plan in {trial.run.path} is damaged, at the criteria of `{trial.task_id}`") from None
+
+
 def _share(part: float, whole: float) -> float:
     return part / whole if whole else 0.0
 
@@ -145,7 +165,7 @@ def _evaluated(trial: Trial, position: int) -> CriterionResult | None:
     return final[position] if graded else None
 
 
-def _aggregate(spec: Mapping[str, Any], position: int, trials: Sequence[Trial]) -> CriterionAggregate:
+def _aggregate(spec: _Criterion, position: int, trials: Sequence[Trial]) -> CriterionAggregate:
     found = [(trial, _evaluated(trial, position)) for trial in trials]
     results = [result for _, result in found if result]
     scores = [result.score or 0.0 for result in results]
@@ -157,7 +177,7 @@ def _aggregate(spec: Mapping[str, Any], position: int, trials: Sequence[Trial]) 
     actual = _metrics(scores, pairs, wrong=forfeited) | counts
     worst, best = _metrics(scores, pairs, wrong=forfeited + lost), _metrics(scores, pairs, lost, forfeited)
     checks = []
-    for metric, minimum in (spec.get("suite_thresholds") or {}).items():
+    for metric, minimum in (spec.suite_thresholds or {}).items():
         values = [metrics[metric] for metrics in (actual, worst, best) if metric in metrics]
         decision = at_least(minimum, min(values), max(values)) if values else "undecided" if lost else "failed"
         value, passed = actual.get(metric), decision == "passed"
@@ -165,8 +185,8 @@ def _aggregate(spec: Mapping[str, Any], position: int, trials: Sequence[Trial]) 
             ThresholdCheck(metric=metric, min_value=minimum, actual_value=value, passed=passed, decision=decision)
         )
     return CriterionAggregate(
-        criterion_type=spec["type"],
-        description=spec["description"],
+        criterion_type=spec.type,
+        description=spec.description,
         metrics=actual,
         threshold_checks=tuple(checks),
         passed=all(check.passed for check in checks),
@@ -200,8 +220,7 @@ def _sample(trial: Trial, status: Status) -> FailedSample:
 
 
 def _suite(variant_id: str, suite_id: str, trials: Sequence[Trial]) -> Suite:
-    specs = trials[0].run.plan.written(trials[0].planned.cell).get("success_criteria", ())
-    aggregates = [_aggregate(spec, position, trials) for position, spec in enumerate(specs)]
+    aggregates = [_aggregate(spec, position, trials) for position, spec in enumerate(_criteria_of(trials[0]))]
     counts = Counter(trial.status and trial.status.category for trial in trials)
     graded = counts["succeeded"] + counts["failed"] + counts["error"]
     failed = [(trial, trial.status) for trial in trials if trial.status and trial.outcome != "passed"]

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from attrs import evolve, field, frozen
 
@@ -159,8 +159,14 @@ def _outcome(status: Status, category: str | None) -> Outcome:
     return "aborted" if category == STALLED else "unscored"
 
 
+def _identity(run: RunDir, planned: plan.Trial) -> dict[str, Any]:
+    cell = planned.cell
+    names = {"task_id": cell.task_id, "variant_id": cell.variant_id, "replicate_index": planned.repeat}
+    return {"run": run, "planned": planned, "tags": cell.tags, "task_path": cell.task_path, **names}
+
+
 def _summarise(run: RunDir, planned: plan.Trial, result: TrialResult) -> Trial:
-    cell, turns, usage, spend = planned.cell, result.iterations, result.total_token_usage, result.spend
+    turns, usage, spend = result.iterations, result.total_token_usage, result.spend
     category = result.error_details.error_category if result.error_details else None
     calls = sum(turn.tool_calls for turn in turns)
     own_calls = calls - sum(turn.subagent_tool_calls for turn in turns)
@@ -169,13 +175,7 @@ def _summarise(run: RunDir, planned: plan.Trial, result: TrialResult) -> Trial:
     criteria = tuple(map(_brief, result.success_criteria_results))
     edited = (change.path for change in result.changes if change.kind != "added" or "conftest" in change.path)
     return Trial(
-        run=run,
-        planned=planned,
-        task_id=cell.task_id,
-        variant_id=cell.variant_id,
-        replicate_index=planned.repeat,
-        tags=cell.tags,
-        task_path=cell.task_path,
+        **_identity(run, planned),
         outcome=_outcome(result.final_status, category),
         status=result.final_status,
         weighted_score=result.weighted_score,
@@ -229,16 +229,7 @@ def _summarise(run: RunDir, planned: plan.Trial, result: TrialResult) -> Trial:
 
 
 def _not_run(run: RunDir, planned: plan.Trial) -> Trial:
-    cell = planned.cell
-    return Trial(
-        run=run,
-        planned=planned,
-        task_id=cell.task_id,
-        variant_id=cell.variant_id,
-        replicate_index=planned.repeat,
-        tags=cell.tags,
-        task_path=cell.task_path,
-    )
+    return Trial(**_identity(run, planned))
 
 
 @plan.no_collections()
