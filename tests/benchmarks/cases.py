@@ -126,7 +126,7 @@ def concurrency(bench):
         folder = bench.workload("concurrency", trials)
         ours = bench.ours("run", "tasks", *RUN, "-j", trials, cwd=folder, runs=2 if trials == 256 else 1)
         recorded = sorted(each["duration"] for each in results(folder))
-        case = f"{trials:,} agents of 5 s at once (recorded: median {recorded[trials // 2]:.1f} s, most {recorded[-1]:.1f} s)"
+        case = f"{trials:,} agents of 5 s at once, recorded as {recorded[trials // 2]:.1f} s (most {recorded[-1]:.1f})"
         row(case, ours, bench.time("sh", "-c", WAITING_FLOOR, trials, cwd=folder, runs=1), "floor", goal)
         if trials == 256:
             row("", ours, bench.upstream("run", *files(folder), *RUN, "-j", trials, cwd=folder, runs=1), "upstream")

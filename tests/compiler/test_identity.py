@@ -331,3 +331,14 @@ def test_a_criterions_own_inputs_are_in_the_grading_fingerprint(project, compile
         cells += compiler.plan().cells
 
     assert fate(*cells) == "regrade"
+
+
+@pytest.mark.parametrize(("rules", "leaks"), [("*.log", 2), ("*.yaml\n/solution/", 0), ("*\n!solution/a", 1)])
+def test_a_dockerignore_excuses_only_what_it_leaves_out(project, compiler, rules, leaks):
+    project.write("tasks/Dockerfile", "FROM scratch\nCOPY . /app\n")
+    project.write("tasks/.dockerignore", rules)
+    project.write("tasks/solution/a", "")
+    sandbox = {"driver": "docker", "docker": {"dockerfile_path": "Dockerfile"}}
+    project.task("t", sandbox=sandbox, reference={"directory": "solution"})
+
+    assert project.cli("plan", "tasks").stderr.count("error[leaked-answer]") == leaks

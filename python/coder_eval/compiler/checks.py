@@ -4,6 +4,8 @@ import glob
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -161,9 +163,26 @@ def _copied(sandbox: Sandbox, pins: Pins) -> Iterator[tuple[KeyPath, str, Callab
             yield ("docker", "setup", index, "files"), setup.files, bool, own_folder
     if sandbox.driver != "tempdir" and (dockerfile := sandbox.docker.dockerfile_path):
         file = Path(pins.project.absolute(dockerfile))
-        if _COPIES_ALL.search(file.read_text(errors="replace")) and not file.with_name(".dockerignore").exists():
+        if _COPIES_ALL.search(file.read_text(errors="replace")):
             way_out = "move the Dockerfile, which copies its whole folder, into a folder of its own"
-            yield ("docker", "dockerfile_path"), os.path.dirname(dockerfile) or ".", bool, way_out
+            yield ("docker", "dockerfile_path"), os.path.dirname(dockerfile) or ".", partial(_in_context, file), way_out
+
+
+def _in_context(dockerfile: Path, path: str) -> bool:
+    """True unless `.dockerignore` surely leaves the path out. Its last matching line decides."""
+    rules = dockerfile.with_name(".dockerignore")
+    lines = rules.read_text("utf-8-sig", errors="replace").splitlines() if rules.is_file() else []
+    for line in reversed(lines):
+        pattern = os.path.normpath(line.strip().removeprefix("!")).strip("/")
+        names, parts = pattern.split("/"), path.split("/")
+        matches = all(map(fnmatchcase, parts, names))
+        if line.startswith("!") and (matches or "**" in pattern):
+            return True
+        if matches and len(names) <= len(parts):
+            return False
+        if len(names) == 2 and names[0] == "**" and any(fnmatchcase(part, names[1]) for part in parts):
+            return False
+    return True
 
 
 def check_task(criteria: Placed, written: Mapping[str, Any], graded: bool, pins: Pins) -> Iterator[Problem]:
