@@ -16,7 +16,14 @@ def played(tmp_path_factory):
     project.task("routed", initial_prompt="<routed>", agent=GEMINI | {"model": "auto"})
     project.task("repeats", initial_prompt="<repeats>", agent=GEMINI)
     project.task("mixed", initial_prompt="<mixed>", agent=GEMINI, run_limits={"max_tool_calls": 2})
+    project.task("exits", initial_prompt="<exits>", agent=GEMINI)
     scripts = {
+        "<exits>": [
+            Reply(bash("false"), bash("echo; echo Exit Code: 1; echo more")),
+            subagent("<failer>"),
+            bash("true"),
+        ],
+        "<failer>": [bash("exit 3"), bash("true"), "Tried."],
         "<routed>": [bash("touch out.txt")],
         "<repeats>": [*[bash("true")] * 7, bash("touch out.txt")],
         "<mixed>": [Reply(subagent("<helper>"), bash("touch 1"), bash("touch 2")), bash("touch 3")],
@@ -43,3 +50,10 @@ def test_the_cap_tells_a_sub_agent_from_the_calls_beside_it(played):
     run, _ = played
     made = {path.name for path in run.workspace("mixed").iterdir()}
     assert made >= set("abc") and len(made & set("123")) == 1
+
+
+def test_a_command_that_exits_non_zero_has_failed(played):
+    (turn,) = played[0].trial("exits")["iterations"]
+    commands = [call for call in turn["commands"] if call["tool_name"] == "Bash"]
+    assert [call["result_status"] for call in commands] == ["error", "success", "error", "success", "success"]
+    assert turn["failed_tool_calls"] == 1

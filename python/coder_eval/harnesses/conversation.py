@@ -1,7 +1,7 @@
 """A trial's exchange with its agent: one process for each prompt, under limits that span them all."""
 
 import random
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -204,12 +204,11 @@ class Conversation:
         return McpServer(command="/bin/sh", args=(str(self.box.home / relative),))
 
     def _command(self, launch: Launch, route: Route | None, lease: Lease | None) -> Command:
-        env = self.providers.env
-        credentials = {} if route else self.agent.own_credentials(env)
+        credentials = {} if route else self.agent.own_credentials(self.providers.env)
         return Command(
             argv=launch.argv,
             role="agent",
-            env={**credentials, **(_past_the_proxy(env) if lease else {}), **launch.env},
+            env={**credentials, **launch.env},
             readable=(*self._staged.readable, *launch.readable),
             read_only_workspace=self.agent.permission_mode == "plan",
             stdin=True,
@@ -221,9 +220,3 @@ class Conversation:
 
 def _left(limit: int | None, used: int) -> int | None:
     return None if limit is None else max(limit - used, 0)
-
-
-def _past_the_proxy(env: Mapping[str, str]) -> dict[str, str]:
-    """The user's proxy cannot reach the gateway, which is on this machine's loopback."""
-    hosts = ",".join(filter(None, (env.get("no_proxy") or env.get("NO_PROXY"), "127.0.0.1")))
-    return dict.fromkeys(("no_proxy", "NO_PROXY"), "*" if hosts.startswith("*,") else hosts)

@@ -20,6 +20,10 @@ MARK_SUBAGENT_END = {"type": "command", "command": "touch ~/.gemini/tmp/subagent
 # The CLI prints nothing of a sub-agent's calls. A hook copies its own input to a file, and `tail` adds that to stdout.
 SUBAGENT_CALLS = ".gemini/subagent-calls"
 REPORT_SUBAGENT = {"type": "command", "command": f"if {IN_SUBAGENT}; then awk 1 >> ~/{SUBAGENT_CALLS}; fi"}
+# Nor does it print that a command failed. The report leaves the output out, to be short enough for a single write.
+_FAILED = r"\\nExit Code: -*[0-9]*\(\\nSignal: [^\\]*\)*\(\\nBackground PIDs: [^\\]*\)*\\nProcess Group PGID"
+_SHORTENED = 's/,"tool_response":.*/,"command_failed":true}/p'
+REPORT_FAILURE = {"type": "command", "command": f"sed -n '/{_FAILED}/{_SHORTENED}' | awk 1 >> ~/{SUBAGENT_CALLS}"}
 WITH_SUBAGENT_CALLS = ("sh", "-c", f'tail -n +1 -f ~/{SUBAGENT_CALLS} & exec "$0" "$@"')
 
 
@@ -111,9 +115,10 @@ class Gemini(McpListsAgent):
 
     def _hooks(self, turn: Turn) -> dict[str, Any]:
         before = [] if turn.max_tool_calls is None else [{"hooks": [GATE_HOOK]}]
+        failure = {"matcher": "^run_shell_command$", "hooks": [REPORT_FAILURE], "sequential": True}
         if not self.permits("Agent"):
-            return {"BeforeTool": before}
+            return {"BeforeTool": before, "AfterTool": [failure]}
         # The CLI prints again right after these two, and its line could land in the middle of ours.
         report = {"matcher": "^(?!invoke_agent$|complete_task$)", "hooks": [REPORT_SUBAGENT]}
         mark = {"matcher": "^invoke_agent$", "hooks": [MARK_SUBAGENT_END]}
-        return {"BeforeTool": [*before, report], "AfterTool": [report, mark]}
+        return {"BeforeTool": [*before, report], "AfterTool": [failure, report, mark]}

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import get_args
 
+import anyio
 from attrs import frozen
 
 from coder_eval.errors import BadInput, Fault
@@ -103,9 +104,11 @@ async def _container_engine(host: Host) -> Finding:
     try:
         engine = Engine(host)
         try:
-            await engine.call("info", timeout=_ENGINE_SECONDS)
+            with anyio.fail_after(_ENGINE_SECONDS):
+                return Finding("containers", True, await engine.connect())
         finally:
             await engine.launcher.close()
+    except TimeoutError:
+        return Finding("containers", False, f"the engine did not answer in {_ENGINE_SECONDS} s")
     except (BadInput, Fault) as error:
-        return Finding("containers", False, str(error))
-    return Finding("containers", True, engine.program)
+        return Finding("containers", False, str(error).strip().splitlines()[-1])

@@ -49,6 +49,8 @@ pub enum Event<'a> {
         outcome: Outcome,
         timed: bool,
     },
+    /// The call failed, though its result, which may come before or after this, does not say so.
+    Failed(&'a str),
     /// Calls of sub-agents that the stream only counts.
     UnseenCalls(u64),
     /// The calls of the main thread's reply are all done, and the next request is about to go.

@@ -1,6 +1,6 @@
-//! Gemini CLI's `-o stream-json`, with the hook inputs that our adapter adds for sub-agents' calls.
+//! Gemini CLI's `-o stream-json`, with the hook inputs that our adapter adds for sub-agents' calls and failed commands.
 
-use rustc_hash::FxHashSet;
+use rustc_hash::FxHashMap;
 
 use super::{Dialect, tools};
 use crate::stream::event::{Event, Failure, Outcome, Stop};
@@ -17,7 +17,8 @@ pub struct Gemini {
     /// Hooks give no id, so a sub-agent's open calls are known by their tool and input. With each is the id we gave.
     nested: Vec<([String; 2], String)>,
     /// A reply's results come together when its last call ends, so only a call that ran alone has a duration.
-    batch: FxHashSet<String>,
+    /// With each id is the call's shell command.
+    batch: FxHashMap<String, String>,
     batch_ended: bool,
     last_error: String,
 }
@@ -32,7 +33,8 @@ impl Dialect for Gemini {
                 if std::mem::take(&mut self.batch_ended) {
                     self.batch.clear();
                 }
-                self.calls += u64::from(self.batch.insert(id.into()));
+                let command = line.get("parameters").get("command").str();
+                self.calls += u64::from(self.batch.insert(id.into(), command.into()).is_none());
                 if name == "invoke_agent" {
                     self.spawn = Some(id.into());
                 }
@@ -60,6 +62,7 @@ impl Dialect for Gemini {
             }
             "error" => self.last_error = line.get("message").str().into(),
             "result" => self.result(line, ledger),
+            "" if line.get("command_failed").is_true() => self.command_failed(line, ledger),
             "" if line.get("hook_event_name").present().is_some() => self.hook(line, ledger),
             _ => return false,
         }
@@ -75,6 +78,14 @@ fn tokens(stats: Json) -> Tokens {
 }
 
 impl Gemini {
+    /// A sub-agent's command can be the same text as one of the main thread's, and is then the open one.
+    fn command_failed(&self, line: Json, ledger: &mut Ledger) {
+        let input = line.get("tool_input");
+        let nested = self.nested.iter().find(|([_, open], _)| open == input.raw()).map(|(_, id)| id);
+        let main = || self.batch.iter().find(|(_, command)| *command == input.get("command").str()).map(|(id, _)| id);
+        nested.or_else(main).inspect(|id| ledger.apply(Event::Failed(id)));
+    }
+
     fn hook(&mut self, line: Json, ledger: &mut Ledger) {
         let Some(parent) = &self.spawn else { return };
         let (name, input) = (line.get("tool_name").str(), line.get("tool_input"));

@@ -124,6 +124,7 @@ impl Ledger {
             Event::Piece(piece) => self.piece(piece),
             Event::Call { id, name, parameters, parent } => self.call(id, name, &parameters, parent),
             Event::Result { id, output, outcome, timed } => self.result(id, &output, outcome, timed),
+            Event::Failed(id) => self.trajectory.fail(id),
             Event::UnseenCalls(count) => self.trajectory.counts.by_subagents += count,
             Event::RoundOver => {
                 self.check_call_cap(true);

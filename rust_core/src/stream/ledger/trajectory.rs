@@ -20,6 +20,7 @@ struct Call {
     /// The fields that are known at the start, as JSON.
     head: Span,
     result: Option<(Outcome, Span)>,
+    known_to_fail: bool,
     main: bool,
     /// Its place among the calls that the main thread asked for, from 1.
     number: u64,
@@ -85,6 +86,7 @@ impl Trajectory {
         self.calls.push(Call {
             head,
             result: None,
+            known_to_fail: false,
             main,
             number,
             turn: place.turn,
@@ -104,6 +106,7 @@ impl Trajectory {
         let slot = self.open.take(&self.slots.get(id)?)?;
         let call = &mut self.calls[slot];
         let main = call.main;
+        let outcome = if call.known_to_fail && outcome == Outcome::Success { Outcome::Error } else { outcome };
         call.result = Some((outcome, self.store.add(&[output])));
         call.duration = now.zip(call.started).map(|(end, start)| end - start);
         self.counts.open -= u64::from(main);
@@ -113,6 +116,15 @@ impl Trajectory {
             self.hide(slot);
         }
         Some(main)
+    }
+
+    pub fn fail(&mut self, id: &str) {
+        let Some(call) = self.slots.get(id).map(|slot| &mut self.calls[slot]) else { return };
+        call.known_to_fail = true;
+        if let Some((outcome @ Outcome::Success, _)) = &mut call.result {
+            *outcome = Outcome::Error;
+            self.counts.failed += u64::from(call.main);
+        }
     }
 
     /// Takes out the calls past the cap that never ran. An open one was waiting at the gate when the agent was stopped,
