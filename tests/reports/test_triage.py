@@ -31,7 +31,7 @@ def test_trials_are_ranked_with_a_reason_each(project, make):
         ("known", "failed"),
     ]
     lines = project.cli("triage", new, "--baseline", old).stdout.splitlines()
-    assert lines[1] == f"  {new}/a/broke/00: regression: 1/1 under a in {old.name}, 0/1 here"
+    assert lines[1] == f"  {new}/a/broke/00: regression: 1/1 under a in run {old.name}, 0/1 here"
 
 
 def test_like_failures_are_grouped(make):
