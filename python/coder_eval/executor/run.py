@@ -5,7 +5,7 @@ import platform
 import signal
 import threading
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -149,27 +149,30 @@ async def _until_signalled(observer: Observer) -> AsyncIterator[anyio.Event]:
 
 def checked(options: Options, plan: Plan, env: Mapping[str, str]) -> Options:
     backend: Any = options.backend or env.get("API_BACKEND") or "direct"
-    models = {cell.model or cell.agent_type for cell in plan.cells}
-    stepped = () if options.graded else [cell.task_id for cell in plan.cells if _grades_steps(plan, cell)]
-    problems = {
-        f"`{stepped and stepped[0]}` is graded between its steps, which cannot be done later; use `run`": stepped,
-        f"API_BACKEND is `{backend}`; it can be direct, bedrock or litellm": backend not in get_args(Backend),
-        "a limit on trials at once must be at least 1": min((options.max_parallel or 1, *options.model_limits.values()))
-        < 1,
-        "--workspace-dir takes exactly one trial": options.workspace_dir and len(plan.trials) != 1,
-        "--workspace-dir cannot be resumed: the folder holds the earlier attempt": options.workspace_dir
-        and options.resume,
-        "--record and --replay need the gateway": (options.record or options.replay) and not options.gateway,
-        f"--model-limit names a model that is not in the plan, which has {', '.join(sorted(models))}": (
-            options.model_limits.keys() - models
-        ),
-        "--ray takes neither --workspace-dir nor DIRECT_WRITE, as the workers have their own disks": (
-            options.ray and (options.workspace_dir or options.preservation == "DIRECT_WRITE")
-        ),
-    }
-    if problem := next((text for text, present in problems.items() if present), None):
+    if backend not in get_args(Backend):
+        raise BadInput(f"API_BACKEND is `{backend}`; it can be direct, bedrock or litellm")
+    if problem := next(_conflicts(options, plan), None):
         raise BadInput(problem)
     return evolve(options, backend=backend, workspace_dir=options.workspace_dir and options.workspace_dir.resolve())
+
+
+def _conflicts(options: Options, plan: Plan) -> Iterator[str]:
+    for cell in () if options.graded else plan.cells:
+        if _grades_steps(plan, cell):
+            yield f"`{cell.task_id}` is graded between its steps, which cannot be done later; use `run`"
+    if any(limit is not None and limit < 1 for limit in (options.max_parallel, *options.model_limits.values())):
+        yield "a limit on trials at once must be at least 1"
+    if options.workspace_dir and len(plan.trials) != 1:
+        yield "--workspace-dir takes exactly one trial"
+    if options.workspace_dir and options.resume:
+        yield "--workspace-dir cannot be resumed: the folder holds the earlier attempt"
+    if (options.record or options.replay) and not options.gateway:
+        yield "--record and --replay need the gateway"
+    models = {cell.model or cell.agent_type for cell in plan.cells}
+    if options.model_limits.keys() - models:
+        yield f"--model-limit names a model that is not in the plan, which has {', '.join(sorted(models))}"
+    if options.ray and (options.workspace_dir or options.preservation == "DIRECT_WRITE"):
+        yield "--ray takes neither --workspace-dir nor DIRECT_WRITE, as the workers have their own disks"
 
 
 def _grades_steps(plan: Plan, cell: Cell) -> bool:
