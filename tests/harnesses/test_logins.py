@@ -52,6 +52,18 @@ def test_trials_that_overlap_each_bring_back_their_own_change(project, auth, tmp
     assert auth.stat().st_mode & 0o077 == 0
 
 
+def test_a_token_that_is_refreshed_in_the_trial_is_not_kept(project, auth):
+    refresh = f"sed -i s/old-access/new-access/ {COPY}; cat {COPY} > out.txt"
+    project.task("t", agent=PI, initial_prompt=f"{refresh}; {PI_DONE}")
+
+    run = project.run()
+
+    assert '"oauth"' in (run.workspace("t") / "out.txt").read_text()
+    assert [
+        path for path in run.run_dir.rglob("*") if path.is_file() and b"new-access-token" in path.read_bytes()
+    ] == []
+
+
 def test_a_copy_that_is_unchanged_damaged_or_booby_trapped_writes_nothing(project, auth):
     changes = {
         "reads": f"cat {COPY} | tee out.txt",

@@ -337,7 +337,10 @@ async def test_a_replay_follows_the_trials_other_folders(agent, tmp_path):
         assert b"Saved in /b/tmp12/notes." in (await one.ask(body=asking("TMPDIR=/b/tmp12")))[1]
 
 
-@pytest.mark.parametrize(("content", "complaint"), [(None, "nothing was recorded"), ('{"status":', "damaged")])
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [(None, "nothing was recorded"), ('{"status":', "damaged"), ('{"format_version":2}', "newer")],
+)
 async def test_a_missing_or_damaged_recording_is_named(agent, server, tmp_path, content, complaint):
     if content:
         (tmp_path / "tape").write_text(content)

@@ -8,7 +8,6 @@ from pathlib import Path
 import anyio
 from attrs import Factory, define
 
-from coder_eval._core import redact
 from coder_eval.errors import BadInput
 from coder_eval.executor.observer import Observer
 from coder_eval.executor.options import Options
@@ -21,7 +20,7 @@ from coder_eval.providers.context import Providers
 from coder_eval.providers.gateway import Gateway
 from coder_eval.providers.models import Models
 from coder_eval.providers.prices import Prices
-from coder_eval.providers.routes import secrets_in
+from coder_eval.providers.routes import secrets_in, without_secrets
 from coder_eval.providers.spending import Spending
 from coder_eval.records import Usage
 from coder_eval.sandboxes import DRIVERS
@@ -49,7 +48,7 @@ class Station:
         return self._drivers[spec.driver]
 
     def redact(self, text: str) -> str:
-        return redact(text.encode(errors="replace"), self.providers.secrets).decode()
+        return without_secrets(text, self.providers.secrets)
 
     async def close(self) -> None:
         with anyio.CancelScope(shield=True):
@@ -80,7 +79,7 @@ async def open_station(
         providers = Providers(
             env=env,
             backend=backend,
-            secrets=(*secrets_in(env), *(secret for agent in agents for secret in login_secrets(agent, env))),
+            secrets=[*secrets_in(env), *(secret for agent in agents for secret in login_secrets(agent, env))],
             scratch=scratch,
             prices=prices,
             spending=spending,

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 import anyio
@@ -14,7 +14,7 @@ from coder_eval.harnesses.base import Agent, Launch, McpServer, Turn
 from coder_eval.harnesses.clock import awake_seconds
 from coder_eval.harnesses.process.home import put_file, put_link
 from coder_eval.harnesses.process.live import LiveView, Show, Watch
-from coder_eval.harnesses.process.logins import find_logins, lending, secrets_of
+from coder_eval.harnesses.process.logins import find_logins, lending
 from coder_eval.harnesses.process.outcome import API_ERROR, CRASH, RATE_LIMIT, Outcome, conclude
 from coder_eval.harnesses.process.plugins import Staged, stage
 from coder_eval.harnesses.process.transport import Transport
@@ -93,9 +93,10 @@ class Conversation:
         env = {**_NO_KEY_NEEDED, **providers.env} if self.replay_dir else providers.env
         route = self.agent.route(providers.backend, env)
         logins = {} if route or self.agent.own_credentials(env) else find_logins(self.agent, env)
-        secrets = (*providers.secrets, *(secret for path in logins.values() for secret in secrets_of(path)))
-        ledger = self._ledger(secrets)
-        async with self._lease(route, ledger) as lease, lending(logins, self.box.home):
+        async with AsyncExitStack() as stack:
+            await stack.enter_async_context(lending(logins, self.box.home, providers.secrets))
+            ledger = self._ledger()
+            lease = await stack.enter_async_context(self._lease(route, ledger))
             transport = Transport(
                 agent=self.agent,
                 launch=self._prepare(prompt, lease.route if lease else route),
@@ -109,14 +110,16 @@ class Conversation:
             try:
                 await transport.run(self.box, self._command(transport.launch, route, lease))
             finally:
-                outcome, iteration, session_id = conclude(transport, self._staged, secrets, self._prompts, prompt)
+                outcome, iteration, session_id = conclude(
+                    transport, self._staged, providers.secrets, self._prompts, prompt
+                )
                 self.iterations.append(iteration)
                 self.excused_seconds += transport.throttled_seconds
         if isinstance(outcome, Ending):
             self._session_id = session_id or self._session_id
         return outcome
 
-    def _ledger(self, secrets: tuple[str, ...]) -> Ledger:
+    def _ledger(self) -> Ledger:
         """One that holds the next process to what is left of each limit."""
         limits, used = self.limits, Usage.total(each.token_usage for each in self.iterations) or Usage()
         used_input = used.uncached_input_tokens
@@ -127,7 +130,7 @@ class Conversation:
             self.agent.dialect,
             model=self._model(),
             rates=self.providers.prices.rates,
-            secrets=secrets,
+            secrets=self.providers.secrets,
             mcp_servers=tuple(self.agent.mcp_servers),
             raw_path=str(raw_path) if raw_path else None,
             spill_dir=str(self.providers.scratch),

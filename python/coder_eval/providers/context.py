@@ -20,8 +20,8 @@ class Providers:
     env: Mapping[str, str]
     """The shell's variables, over those of `.env`."""
     backend: Backend
-    secrets: tuple[str, ...]
-    """Values that must appear in nothing that is stored."""
+    secrets: list[str]
+    """Values that must appear in nothing that is stored. It grows when a login is refreshed."""
     scratch: Path
     """A private folder that lasts for the run."""
     prices: "Prices"

@@ -34,8 +34,10 @@ def find_logins(agent: Agent, env: Mapping[str, str]) -> dict[str, Path]:
 
 
 @asynccontextmanager
-async def lending(logins: Mapping[str, Path], home: Path) -> AsyncIterator[None]:
+async def lending(logins: Mapping[str, Path], home: Path, secrets: list[str]) -> AsyncIterator[None]:
+    """Adds the logins' tokens to `secrets`, both as they are lent and as they come back."""
     loans = [Loan.make(source, home, relative) for relative, source in logins.items()]
+    _note_tokens(logins, secrets)
     try:
         yield
     finally:
@@ -43,6 +45,11 @@ async def lending(logins: Mapping[str, Path], home: Path) -> AsyncIterator[None]
             # A rotated token that is not merged back logs the user out, so this outlasts a cancellation.
             with anyio.CancelScope(shield=True):
                 await anyio.to_thread.run_sync(loan.settle)
+        _note_tokens(logins, secrets)
+
+
+def _note_tokens(logins: Mapping[str, Path], secrets: list[str]) -> None:
+    secrets += {token for path in logins.values() if path.is_file() for token in secrets_of(path)}.difference(secrets)
 
 
 @frozen

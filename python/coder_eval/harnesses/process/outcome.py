@@ -2,7 +2,7 @@
 
 import re
 import signal
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -32,7 +32,7 @@ Outcome = Ending | Fault | Aborted
 
 
 def conclude(
-    transport: Transport, staged: Staged, secrets: tuple[str, ...], number: int, prompt: str
+    transport: Transport, staged: Staged, secrets: Sequence[str], number: int, prompt: str
 ) -> tuple[Outcome, Iteration, str | None]:
     """The outcome of a process that has ended, its record, and the id of its session."""
     scrubbed = partial(without_secrets, secrets=secrets)

@@ -85,6 +85,10 @@ class Tape:
     def _load(self, path: Path) -> None:
         try:
             for entry in map(orjson.loads, path.read_bytes().splitlines()):
+                if entry["format_version"] > FORMAT_VERSION:
+                    raise Fault(
+                        "replay_diverged", f"the recording {path} is from a newer coder-eval; upgrade to replay it"
+                    )
                 self._entries[entry["request"]].append(entry)
                 self._known.update(entry["new_lines"])
                 self.has_tools |= entry["has_tools"]
