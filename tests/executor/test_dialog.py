@@ -1,6 +1,6 @@
 import pytest
 
-from coder_eval.testing import Error, ModelServer
+from coder_eval.testing import Call, Error, ModelServer
 from tests.project import Project, scripted, succeeds
 
 NOTES = scripted("tail -n 1 >> said.txt; echo >> said.txt; echo Noted.")
@@ -107,3 +107,26 @@ def test_grading_a_step_leaves_nothing_for_the_next_to_find(project):
     run = project.run()
 
     assert (run.code, said(run, "steps")) == (0, ["./gone/b:b", "./src/a:a"])
+
+
+def test_a_replay_needs_neither_the_simulator_nor_unchanged_judges(project):
+    def write(rubric):
+        judge = {"type": "llm_judge", "description": "Good", "prompt": rubric}
+        project.task("talks", judge, agent=NOTES, simulation=user("goal", check_criteria="every_turn"))
+
+    def answer(request):
+        if request.tools:
+            return Call(request.tools[0], {"score": 0.8, "rationale": "Fine.", "findings": []})
+        return by_goal({"goal": ["first", "second", "<<<END>>>"]})(request)
+
+    write("Is it good?")
+    with ModelServer(answer) as server:
+        recorded = project.run("--record", env=server.env)
+
+    replayed = project.run("--replay", recorded.run_dir)
+    assert (replayed.code, replayed.trial("talks")["weighted_score"]) == (0, 0.8)
+    assert said(replayed, "talks") == said(recorded, "talks")
+    assert not replayed.json("run.json")["total_cost_usd"]
+
+    write("Is it excellent?")
+    assert "ANTHROPIC_API_KEY" in project.run("--replay", recorded.run_dir).trial("talks")["error_message"]

@@ -39,10 +39,12 @@ async def grade(
     post_failure: bool = False,
     step: int | None = None,
     timeout: float | None = None,
+    judged: Mapping[int, CriterionResult] | None = None,
 ) -> Grading:
     """Grades all but the judges in order, within `timeout`, and then the judges together.
 
     With `post_failure`, and once `timeout` has passed, only free read-only criteria run, and only to inform.
+    A judge whose index is in `judged` is not asked again.
     """
     grader = _Grader(criteria, evidence, step)
     checks = [index for index, criterion in enumerate(criteria) if criterion.active and not criterion.judge]
@@ -56,9 +58,10 @@ async def grade(
         )
         return Grading(results, timed_out=timed_out)
     judges = [index for index, criterion in enumerate(criteria) if criterion.active and criterion.judge]
-    if judges and not grader.fault:
+    judged = judged or {}
+    if (judges := [index for index in judges if index not in judged]) and not grader.fault:
         await grader.together(judges)
-    return Grading(grader.results(), grader.fault)
+    return Grading(tuple(judged.get(index, result) for index, result in enumerate(grader.results())), grader.fault)
 
 
 class _Grader:

@@ -11,6 +11,7 @@ from coder_eval.criteria.base import Criterion, Evidence
 from coder_eval.criteria.grader import gate_holds, grade, not_evaluated, weighted_score
 from coder_eval.errors import Fault
 from coder_eval.executor.job import Job
+from coder_eval.executor.replay import Recorded
 from coder_eval.executor.station import Station
 from coder_eval.records import (
     STALLED,
@@ -52,6 +53,8 @@ class Attempt:
     task: Task
     station: Station
     logs: Path
+    recorded: Recorded | None = None
+    """What this trial replays."""
     iterations: Sequence[Iteration] = ()
     baseline: Baseline | None = None
     changes: tuple[FileChange, ...] = ()
@@ -147,7 +150,10 @@ class Attempt:
             harness_version=self.job.setting.versions.get,
             spent=self.judge_requests.append,
         )
-        grading = await grade(self.criteria(step), evidence, post_failure=settled, step=step, timeout=self.seconds_left)
+        judged = self.recorded.verdicts(step) if self.recorded else {}
+        grading = await grade(
+            self.criteria(step), evidence, post_failure=settled, step=step, timeout=self.seconds_left, judged=judged
+        )
         self.graded[step] = grading.results
         self.grading_ms = (self.grading_ms or 0) + (time.monotonic() - began) * 1000
         if not settled:

@@ -12,6 +12,7 @@ from attrs import Factory, define, evolve
 from coder_eval.errors import BadInput
 from coder_eval.executor.folders import REUSED, attempt_key, streams
 from coder_eval.executor.job import Earlier, Job, Setting, queue_name, trial_name
+from coder_eval.executor.replay import Recordings
 from coder_eval.executor.station import Station
 from coder_eval.harnesses import HARNESSES
 from coder_eval.plan import Cell, Plan, Trial, fate
@@ -36,7 +37,7 @@ def backlog(run: RunDir, station: Station, setting: Callable[[Cell], Setting]) -
     found = Backlog(abandoned={**dict(_left_out(run) if options.resume else ()), **run.execution.abandoned})
     errored: list[Job] = []
     lender = _Lender(RunDir.open(options.reuse), run) if options.reuse else None
-    recordings = _recordings(options.replay) if options.replay else None
+    recordings = Recordings(options.replay) if options.replay else None
     for trial in run.trials:
         job = Job(trial=trial, setting=setting(trial.cell))
         result = _result(run, trial) if options.resume else None
@@ -56,9 +57,7 @@ def backlog(run: RunDir, station: Station, setting: Callable[[Cell], Setting]) -
         if lender:
             job = lender.lend(job, graded=options.graded)
         if recordings and job.action == "run":
-            if trial_name(trial) not in recordings:
-                raise BadInput(f"{options.replay} has no recording of {trial_name(trial)}")
-            job = evolve(job, earlier=recordings[trial_name(trial)])
+            job = evolve(job, earlier=recordings.of(trial, run.plan))
         jobs.append(job)
     found.jobs += errored
     return found
@@ -151,14 +150,3 @@ class _Lender:
 
 def _likeness(trial: Trial) -> tuple[str, str, int]:
     return trial.cell.task_id, trial.cell.agent_fingerprint, trial.repeat
-
-
-def _recordings(path: Path) -> dict[str, Earlier]:
-    """By name, not by fingerprint: whether a changed trial still follows its recording is what a replay asks."""
-    other = RunDir.open(path)
-    if not other.execution.environment_info.get("recorded"):
-        raise BadInput(f"{path} has no recordings to replay; make the run with --record")
-    return {
-        trial_name(trial): Earlier(run_id=other.path.name, logs=trial.folders(other.path)[0], workspace=None)
-        for trial in other.trials
-    }

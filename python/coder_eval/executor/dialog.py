@@ -74,7 +74,9 @@ async def _simulate(attempt: Attempt, box: Box, simulation: Simulation, send: Se
             await send(prompt, None)
             turn = attempt.iterations[-1]
             turns += 1
-            if simulation.check_criteria != "end_of_dialog":
+            # A recording that goes on shows that the grading of this turn decided nothing.
+            goes_on = attempt.recorded is not None and turns < len(attempt.recorded.prompts)
+            if simulation.check_criteria != "end_of_dialog" and not goes_on:
                 await _grade(attempt, box, None)
             if stop := _reason_to_stop(attempt, simulation, turn, turns):
                 reason = stop
@@ -94,6 +96,8 @@ async def _simulate(attempt: Attempt, box: Box, simulation: Simulation, send: Se
 
 
 async def _speak(attempt: Attempt, simulation: Simulation, transcript: list[dict[str, str]]) -> str:
+    if attempt.recorded:
+        return next(iter(attempt.recorded.prompts[len(transcript) // 2 :]), simulation.stop_token)
     system = _SIMULATOR.format(
         persona=simulation.persona,
         goal=simulation.goal,
@@ -118,7 +122,7 @@ def _reason_to_stop(attempt: Attempt, simulation: Simulation, turn: Iteration, t
     reasons = {
         "error": attempt.blame() is not None,
         "run_limit_exceeded": turn.ending in (*CUT_SHORT, Ending.MAX_TOOL_CALLS) or attempt.grading_timed_out,
-        "criteria_passed": simulation.stop_on_criteria_pass and attempt.passes(),
+        "criteria_passed": simulation.stop_on_criteria_pass and None in attempt.graded and attempt.passes(),
         "max_turns": turns >= simulation.max_turns,
         "budget": simulation.max_total_tokens is not None and tokens >= simulation.max_total_tokens,
         "agent_max_turns": turn.ending is Ending.MAX_TURNS,

@@ -26,6 +26,8 @@ class Earlier:
     """None for this run."""
     logs: Path
     workspace: Path | None
+    same_criteria: frozenset[tuple[int | None, int]] = frozenset()
+    """In a replay, the step and index of each criterion that is as it was."""
 
 
 @frozen(kw_only=True)

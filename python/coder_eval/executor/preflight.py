@@ -51,24 +51,23 @@ class Preflight:
             task = station.snapshot.task(cell)
             if refusal := task.agent.refusal_at(self.setting(cell).versions[cell.agent_type]):
                 raise BadInput(refusal)
-            if not station.options.replay:
-                check_credentials(task.agent, env, backend)
-                self._check_price(task.agent)
-                check_limits(task.agent, task.run_limits, env, backend, gateway=providers.gateway is not None)
-                if (
-                    task.sandbox.network == "model"
-                    and task.agent.provider()
-                    and not (providers.gateway and task.agent.route(backend, env))
-                ):
-                    raise BadInput(
-                        "`sandbox.network: model` leads through the gateway, so it needs an API key, not a login"
-                    )
+            if station.options.replay:  # the recording answers for agents, judges and the simulator
+                continue
+            check_credentials(task.agent, env, backend)
+            self._check_price(task.agent)
+            check_limits(task.agent, task.run_limits, env, backend, gateway=providers.gateway is not None)
+            through_gateway = providers.gateway and task.agent.route(backend, env)
+            if task.sandbox.network == "model" and task.agent.provider() and not through_gateway:
+                raise BadInput(
+                    "`sandbox.network: model` leads through the gateway, so it needs an API key, not a login"
+                )
             if task.simulation and task.simulation.enabled:
                 providers.models.check()
         for cell in _distinct(grading, "success_criteria", "steps", "checker_context", "sandbox").values():
             task = station.snapshot.task(cell)
             for criterion in _criteria(task):
-                criterion.preflight(providers, task.checker_context)
+                if not (station.options.replay and criterion.judge):
+                    criterion.preflight(providers, task.checker_context)
                 for judge in criterion.agents():
                     self._check_price(judge)
                     self.setting(cell).versions[judge.type] = await self._version(judge, task.sandbox)

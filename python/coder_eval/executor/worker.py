@@ -13,6 +13,7 @@ from coder_eval.executor.folders import attempt_key, earlier_folder, free_subfol
 from coder_eval.executor.job import Earlier, Job
 from coder_eval.executor.preflight import Preflight
 from coder_eval.executor.regrade import regrade, take_over
+from coder_eval.executor.replay import Recorded
 from coder_eval.executor.station import Station
 from coder_eval.executor.trial import run_trial
 from coder_eval.records import TrialResult
@@ -62,6 +63,8 @@ async def do_job(
 
 
 async def _run(attempt: Attempt, artifacts: Path) -> TrialResult:
+    if (earlier := attempt.job.earlier) and (before := read_result(earlier.logs, transcript=False)):
+        attempt.recorded = Recorded(before, earlier.same_criteria)
     for delay in (*_SETUP_RETRY_DELAYS, None):
         subfolder = "" if attempt.station.options.preservation == "NONE" else free_subfolder(artifacts)
         attempt.fault = None
