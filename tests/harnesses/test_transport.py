@@ -91,7 +91,7 @@ def run(tmp_path_factory):
     [
         ("silent", "SUCCESS", None, 1),
         ("never-reads", "SUCCESS", None, 1),
-        ("exits-non-zero", "ERROR", "agent_crash", 3),
+        ("exits-non-zero", "ERROR", "agent_crash", 1),  # it had changed the workspace
         ("crashes-once", "SUCCESS", None, 2),
         ("crashes-after-a-call", "ERROR", "agent_crash", 1),
         ("budget-spans-retries", "TOKEN_BUDGET_EXCEEDED", None, 2),

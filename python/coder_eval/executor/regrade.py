@@ -10,7 +10,7 @@ from pathlib import Path
 import anyio
 from attrs import evolve
 
-from coder_eval._core import TreeFilter, copy_tree, remove_tree
+from coder_eval._core import TreeFilter, copy_tree, mentioning, remove_tree
 from coder_eval.errors import Fault
 from coder_eval.executor.attempt import Attempt
 from coder_eval.executor.folders import REUSED, agent_files, judge_files
@@ -81,23 +81,20 @@ def _relocate(copy: Path, old: Path | None, new: Path) -> None:
     """Links, and scripts such as those that `pip install` writes, name the workspace by the path that it had then."""
     if old is None or old == new or len(old.parts) < 4:  # a path as short as `/app` may be other text
         return
-    mention = re.compile(re.escape(os.fsencode(old)) + rb"(?![\w-])")
+    was, now = os.fsencode(old), os.fsencode(new)
 
     def moved(text: bytes) -> bytes:
-        return mention.sub(lambda _: os.fsencode(new), text)
+        return re.sub(re.escape(was) + rb"(?![\w-])", lambda _: now, text)
 
-    for folder, folders, files in os.walk(copy):
-        for path in (Path(folder, name) for name in (*folders, *files)):
-            found = path.lstat()
-            if path.is_symlink():
-                if mention.match(target := os.readlink(os.fsencode(path))):
-                    path.unlink()
-                    os.symlink(moved(target), path)
-            elif path.is_file() and found.st_size < _LARGEST_SCRIPT and os.access(path, os.R_OK | os.W_OK):
-                text = path.read_bytes()
-                if b"\0" not in text and mention.search(text):
-                    path.write_bytes(moved(text))
-                    os.utime(path, ns=(found.st_atime_ns, found.st_mtime_ns))
+    for path in mentioning(copy, was, _LARGEST_SCRIPT):
+        found = path.lstat()
+        if path.is_symlink():
+            target = os.readlink(os.fsencode(path))
+            path.unlink()
+            os.symlink(moved(target), path)
+        elif os.access(path, os.W_OK) and b"\0" not in (text := path.read_bytes()):
+            path.write_bytes(moved(text))
+            os.utime(path, ns=(found.st_atime_ns, found.st_mtime_ns))
 
 
 def take_over(before: TrialResult, earlier: Earlier, logs: Path, artifacts: Path | None) -> TrialResult:

@@ -64,6 +64,11 @@ fn scrub_tree(py: Python<'_>, path: PathBuf, secrets: Vec<String>, since_ns: i64
     Ok(py.detach(|| scrub::scrub(&path, &secrets, since_ns))?)
 }
 
+#[pyfunction]
+fn mentioning(py: Python<'_>, root: PathBuf, text: &[u8], largest: u64) -> PyResult<Vec<PathBuf>> {
+    Ok(py.detach(|| tree::mentioning(&root, text, largest))?)
+}
+
 #[pyclass(frozen)]
 struct TreeBaseline(changes::Baseline);
 
@@ -111,6 +116,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<TreeBaseline>()?;
     module.add_class::<TreeListing>()?;
     module.add_function(wrap_pyfunction!(scrub_tree, module)?)?;
+    module.add_function(wrap_pyfunction!(mentioning, module)?)?;
     module.add_function(wrap_pyfunction!(serve_supervisors, module)?)?;
     module.add_function(wrap_pyfunction!(descendants, module)?)?;
     module.add_function(wrap_pyfunction!(digest_tree, module)?)?;

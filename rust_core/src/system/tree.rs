@@ -105,6 +105,24 @@ fn hash_entry(entry: &Entry, path: &Path) -> io::Result<blake3::Hash> {
     Ok(hasher.finalize())
 }
 
+/// The links whose target, and the files under `largest` bytes whose content, holds `text`.
+pub fn mentioning(root: &Path, text: &[u8], largest: u64) -> Result<Vec<PathBuf>> {
+    let finder = memchr::memmem::Finder::new(text);
+    let holds = |path: &Path, kind: FileType| -> io::Result<bool> {
+        let bytes = if kind.is_symlink() {
+            fs::read_link(path)?.into_os_string().into_encoded_bytes()
+        } else if kind.is_file() && fs::metadata(path)?.len() < largest {
+            fs::read(path)?
+        } else {
+            return Ok(false);
+        };
+        Ok(finder.find(&bytes).is_some())
+    };
+    let entries = list(root, &Filter::default(), |_| Ok(()))?;
+    let paths = entries.into_iter().map(|entry| (under(root, &entry.path), entry.kind));
+    Ok(paths.filter(|(path, kind)| holds(path, *kind).unwrap_or(false)).map(|(path, _)| path).collect())
+}
+
 pub(super) fn is_executable(metadata: &fs::Metadata) -> bool {
     metadata.mode() & 0o100 != 0
 }

@@ -1,4 +1,8 @@
 from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
+
+from _typeshed import StrPath
 
 Rates = Sequence[tuple[int, float, float, float, float, float]]
 """A model's tiers, lowest first: the prompt size above which each applies, then dollars per million tokens of
@@ -77,3 +81,67 @@ class Meter:
     def feed(self, chunk: bytes) -> None: ...
     def finish(self) -> str | None:
         """Gives the error that the provider put inside the response, if it did."""
+
+class TreeFilter:
+    """Which entries of a folder count."""
+
+    def __init__(
+        self, *, ignore: Sequence[str] = (), include: Sequence[str] = (), only: Sequence[str] = (), links: bool = True
+    ) -> None:
+        """`ignore` has names, `*suffix` and `prefix*`; `include` has globs that rescue ignored paths;
+        `only`, unless empty, has the relative paths to keep; without `links`, symbolic links are left out."""
+    def keeps(self, relative_path: StrPath) -> bool: ...
+
+def digest_tree(path: StrPath, filter: TreeFilter) -> str:
+    """Of names, contents, link targets and the executable bit. `path` may be a file."""
+
+def copy_tree(
+    source: StrPath, target: StrPath, filter: TreeFilter, at: StrPath = "", spare_folders: bool = False
+) -> None:
+    """Lays `source`, a folder or a file, over `target/at`. It replaces any link in the way, from `target` down.
+    A folder where a file should go is replaced too, or with `spare_folders` is an error."""
+
+def write_file(target: StrPath, at: StrPath, content: bytes, executable: bool = False) -> None:
+    """Writes `target/at`, with the same care."""
+
+def remove_tree(path: StrPath) -> None:
+    """Read-only and very deep folders too. It follows no link, and a missing path is no error."""
+
+def mentioning(root: StrPath, text: bytes, largest: int) -> list[Path]:
+    """The links whose target, and the files under `largest` bytes whose content, holds `text`."""
+
+def scrub_tree(path: StrPath, secrets: Sequence[str], since_ns: int) -> None:
+    """Redacts contents, names and link targets, but not of what last changed before `since_ns`."""
+
+class TreeBaseline:
+    def __init__(self, root: StrPath, filter: TreeFilter, origins: Sequence[tuple[str, str]]) -> None:
+        """`origins` are the folders that were copied into `root`, each with where it went. They must not change."""
+    def compare(self, filter: TreeFilter) -> tuple[list[tuple[str, Literal["added", "modified", "deleted"]]], str]:
+        """The changed paths, and a diff in git's format."""
+
+class TreeListing:
+    def __init__(self, root: StrPath, filter: TreeFilter) -> None: ...
+    def additions(self, filter: TreeFilter) -> list[str] | None:
+        """The topmost paths added since, or None if anything was changed or removed."""
+
+def serve_supervisors() -> None:
+    """Forks a supervisor for each socket that arrives on stdin. For a process with one thread."""
+
+def descendants(pid: int) -> list[int]:
+    """Nearest and oldest first."""
+
+_Span: TypeAlias = tuple[int, int, int, int]
+
+def parse_yaml(text: str) -> Any:
+    """One document as plain values. Raises `ValueError(message, line, column)`."""
+
+def yaml_positions(text: str) -> tuple[_Span, _Span, Any]:
+    """The same tree with each node as (its key's span, its own span, its value).
+
+    A span is a start and an end, each a line and a column counted from 1.
+    """
+
+def beta_quantile(probability: float, a: float, b: float) -> float: ...
+def t_quantile(probability: float, freedom: float) -> float: ...
+def t_cdf(value: float, freedom: float) -> float: ...
+def hypergeometric_cdf(seen: int, population: int, successes: int, draws: int) -> float: ...
