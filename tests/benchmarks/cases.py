@@ -2,13 +2,16 @@
 
 import json
 import random
+import shutil
 import subprocess
 import sys
 import tempfile
 import threading
+import time
 from pathlib import Path
 
 import yaml
+from playwright.sync_api import sync_playwright
 
 from coder_eval.testing import Call, ModelServer, Reply
 from tests.benchmarks.containers import containers
@@ -16,6 +19,7 @@ from tests.benchmarks.measuring import BENCH, Timing, peer, row
 from tests.executor.test_cluster import RAY_ENV, Cluster
 from tests.project import exists, succeeds
 from tests.reports.synthetic import realistic_run
+from tests.reports.test_page import QUIET
 
 RUN = ("-e", "experiment.yaml", "--run-dir", "run")
 DISCARD = ("--preservation-mode", "NONE")
@@ -173,6 +177,12 @@ def grading(bench):
 def reports(bench):
     realistic_run(bench.root / "large", tasks=1250, variants=4, repeats=10)
     row("`report --rebuild`, 50,000 trials", bench.ours("report", "large", "--rebuild", runs=1), goal="15 s")
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET).new_page()
+        began = time.perf_counter()
+        page.goto((bench.root / "large/report.html").as_uri())
+        page.locator("#matrix tbody a").first.wait_for()
+        row("Opening that page", Timing(time.perf_counter() - began), goal="2 s")
 
 
 def cluster(bench):

@@ -125,7 +125,8 @@ def end(run: RunDir, station: Station, stop_reason: str | None, began: float) ->
 async def _until_signalled(observer: Observer) -> AsyncIterator[anyio.Event]:
     """The first signal cancels the body, which ends the trials cleanly. A second one ends the process."""
     signalled = anyio.Event()
-    stops = [s for s in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(s) != signal.SIG_IGN]
+    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    stops = [signal.SIGINT, signal.SIGTERM, *([] if under_nohup else [signal.SIGHUP])]
 
     async def listen(receiver: AsyncIterator[signal.Signals], body: anyio.CancelScope) -> None:
         async for number in receiver:
