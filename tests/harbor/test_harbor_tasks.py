@@ -55,7 +55,8 @@ def test_the_reward_decides_and_only_the_tests_can_write_it(project):
 def test_the_environment_is_as_the_task_states_and_the_oracle_runs_its_solution(project):
     dockerfile = f"""FROM {FULL}
 WORKDIR /app
-RUN echo seed > seed.txt && printf '#!/bin/sh\\nhttpd -p 8123 -h /etc\\nexec "$@"' > /start && chmod +x /start
+RUN echo seed > seed.txt
+RUN printf '#!/bin/sh\\nsleep 1; httpd -p 8123 -h /etc\\nexec "$@"' > /start && chmod +x /start
 RUN mkdir /home && mkdir /home/dev && chown dev /home/dev && sed -i 's#:/tmp:#:/home/dev:#' /etc/passwd
 ENTRYPOINT ["/start"]
 """

@@ -69,8 +69,8 @@ class ContainerBox:
         installer = yard.installers.setdefault(image.id, Installer(yard, image))
         self._environments = await set_up_environments(installer, spec, self.workspace, self.populated)
         if self.populated and spec.docker.entrypoint and image.entrypoint:
-            argv = ("sh", "-c", '"$@" >/dev/null 2>&1 &', "sh", *image.entrypoint, "sh", "-c", "sleep 2147483647")
-            await self._run(Command(argv=argv, role="agent"), 60, user=image.user, service=True)
+            argv = ("sh", "-c", 'exec "$@" >/dev/null 2>&1', "sh", *image.entrypoint, "sh", "-c", "sleep 2147483647")
+            await self._run(Command(argv=argv, role="agent"), 60, user=image.user, service=True, detach=True)
         for setup in spec.docker.setup if self.populated else ():
             await self.set_up(setup)
 

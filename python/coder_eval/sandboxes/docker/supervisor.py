@@ -16,7 +16,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 
-_PR_SET_DUMPABLE = 4
+_PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER = 4, 36
 _SET_ID = stat.S_ISUID | stat.S_ISGID
 
 
@@ -96,7 +96,9 @@ class Supervisor:
         self.pid = self.status = self.running = self.oom_kills = 0
         self.service = self.lent = False
 
-    def start(self, argv: list[str], env: dict[str, str], cwd: str, user: str, home: str, service: bool) -> None:
+    def start(
+        self, argv: list[str], env: dict[str, str], cwd: str, user: str, home: str, service: bool, detach: bool = False
+    ) -> None:
         """The descriptors are stdin, stdout, stderr, and a pipe for lines such as `running 2` and `exit 0`."""
         uid, gid, groups, users_home = identify(user)
         if not os.path.isdir(users_home := env.setdefault("HOME", users_home)):
@@ -126,6 +128,11 @@ class Supervisor:
             os.setgid(gid)
             os.setuid(uid)
             os.chdir(cwd)
+            if detach:
+                if os.fork():
+                    os._exit(0)
+                # Daemons that it starts later stay below it, where they are known for services.
+                ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
             os.execvpe(argv[0], argv, env)
         except (OSError, ValueError) as error:
             os.write(2, f"{argv[0]} did not start in the container: {error}\n".encode())
