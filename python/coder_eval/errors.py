@@ -1,5 +1,7 @@
 """The ways in which things go wrong that are not the agent's doing."""
 
+import errno
+
 
 class BadInput(Exception):
     """The user must fix something before anything can run. The message names the cause and the way out."""
@@ -16,3 +18,14 @@ class Fault(Exception):
 
 class Aborted(Exception):
     """The run cut this trial short. It leaves no result, and a resume runs it again."""
+
+
+def is_disk_full(error: BaseException | None) -> bool:
+    """A full disk is nobody's result: it stops the run."""
+    while error is not None:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            return True
+        if isinstance(error, BaseExceptionGroup):
+            return any(map(is_disk_full, error.exceptions))
+        error = error.__cause__ or error.__context__
+    return False

@@ -4,7 +4,7 @@ import io
 import os
 import secrets
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO, Protocol, TypeVar, runtime_checkable
@@ -15,6 +15,7 @@ import orjson
 from cattrs.gen import make_dict_unstructure_fn, override
 
 from coder_eval.errors import BadInput
+from coder_eval.files import replacing
 from coder_eval.plan import Plan, Trial, fate
 from coder_eval.records import FORMAT_VERSION, Execution, Iteration, TrialResult, Usage
 
@@ -41,19 +42,6 @@ class Spooled(Protocol):
     """A list that stays in the Rust core, and writes itself as a JSON array."""
 
     def dump(self, file: BinaryIO) -> None: ...
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Readers see the old file or the whole new one, however the writer ends."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            yield file
-        os.replace(partial, path)
-    except BaseException:
-        partial.unlink(missing_ok=True)
-        raise
 
 
 def _flag(value: object, _: type) -> bool:

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from coder_eval.sandboxes.variables import named_in
+from coder_eval.sandboxes.process.variables import named_in
 from tests.project import exists, succeeds
 
 AWKWARD = st.lists(

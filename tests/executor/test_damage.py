@@ -7,7 +7,7 @@ import anyio
 import pytest
 
 from coder_eval.errors import BadInput
-from coder_eval.executor.node import Node
+from coder_eval.executor.cluster.node import Node
 from coder_eval.executor.options import Options
 from coder_eval.plan import Plan
 from tests.executor.support import WORKS

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from coder_eval.sandboxes.resources import groups_named
+from coder_eval.sandboxes.tempdir.resources import groups_named
 from coder_eval.testing import ModelServer, bash
 from tests.agents import agent_path
 from tests.project import exists, require, scripted, succeeds

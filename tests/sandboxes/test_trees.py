@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from coder_eval._core import TreeBaseline, TreeFilter, copy_tree, digest_tree, remove_tree
-from coder_eval.sandboxes.changes import stamp
-from coder_eval.sandboxes.ignore import tree_filter
+from coder_eval.sandboxes.workspace.changes import stamp
+from coder_eval.sandboxes.workspace.ignore import tree_filter
 
 ALL = TreeFilter()
 names = st.sampled_from(["a", "b", "é x", "build", "c.pyc"])

@@ -58,7 +58,7 @@ def evaluate(
     trial = None
     with Progress(verbose=verbose) as progress:
         if (folder / EXECUTION).is_file() or (folder / RESULT).is_file():
-            from coder_eval.executor.evaluate import evaluate_run
+            from coder_eval.executor.evaluate.recorded import evaluate_run
 
             if run_dir or trajectory:
                 raise BadInput("--run-dir and --trajectory are for a plain folder; a run is graded where it is")
@@ -72,7 +72,7 @@ def evaluate(
                 trust_recorded=allow_recorded_commands,
             )
         elif plan:
-            from coder_eval.executor.evaluate_folder import evaluate_folder
+            from coder_eval.executor.evaluate.folder import evaluate_folder
             from coder_eval.harbor.atif import read_trajectory
 
             iterations = read_trajectory(trajectory) if trajectory else ()

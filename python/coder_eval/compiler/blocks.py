@@ -27,7 +27,7 @@ from coder_eval.compiler.validation import (
 from coder_eval.criteria.base import Criterion
 from coder_eval.harnesses.base import Agent
 from coder_eval.sandboxes import DRIVERS
-from coder_eval.sandboxes.ignore import CACHES, ignore_set
+from coder_eval.sandboxes.workspace.ignore import CACHES, ignore_set
 from coder_eval.spec.base import Anchors
 from coder_eval.spec.sandbox import Repo, Sandbox, TemplateDir
 from coder_eval.task import Reference, Step, Task

@@ -15,7 +15,7 @@ from coder_eval.compiler.pins import Pins
 from coder_eval.criteria.base import Criterion
 from coder_eval.harnesses.base import Agent, Feature
 from coder_eval.providers.prices import Prices
-from coder_eval.sandboxes.ignore import tree_filter
+from coder_eval.sandboxes.workspace.ignore import tree_filter
 from coder_eval.spec.limits import RunLimits
 from coder_eval.spec.sandbox import Repo, Sandbox, TemplateDir
 from coder_eval.task import Reference, Simulation

@@ -15,7 +15,7 @@ from coder_eval.compiler.documents import shown
 from coder_eval.compiler.plugins import inspect_plugin
 from coder_eval.compiler.project import VARIABLE, Project, within
 from coder_eval.plan import Input, InputKind
-from coder_eval.sandboxes.ignore import CACHES
+from coder_eval.sandboxes.workspace.ignore import CACHES
 from coder_eval.spec.base import Mistake
 
 _WORD = re.compile(r"""[^\s"'`;|&<>()=:,]+""")

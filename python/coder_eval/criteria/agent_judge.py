@@ -32,7 +32,7 @@ from coder_eval.harnesses.preflight import check_credentials
 from coder_eval.providers.context import Providers
 from coder_eval.records import Ending, Iteration, Usage
 from coder_eval.sandboxes.base import Box, Site
-from coder_eval.sandboxes.ignore import CACHES
+from coder_eval.sandboxes.workspace.ignore import CACHES
 from coder_eval.spec.judging import ApiRoute, CheckerContext
 from coder_eval.spec.limits import RunLimits
 

@@ -15,7 +15,7 @@ from coder_eval.errors import Fault
 from coder_eval.providers.context import Providers
 from coder_eval.records import FileChange, Iteration, ToolCall, Usage
 from coder_eval.sandboxes.base import Box, Site
-from coder_eval.sandboxes.ignore import tree_filter
+from coder_eval.sandboxes.workspace.ignore import tree_filter
 from coder_eval.spec.base import Spec
 from coder_eval.spec.judging import CheckerContext
 from coder_eval.spec.sandbox import Sandbox

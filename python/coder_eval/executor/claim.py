@@ -11,7 +11,7 @@ from attrs import evolve
 
 from coder_eval.errors import BadInput
 from coder_eval.executor.options import Options
-from coder_eval.executor.scratch import locked
+from coder_eval.executor.station.scratch import locked
 from coder_eval.plan import Plan, folder_clash
 from coder_eval.rundir import EXECUTION, PLAN, RESULT
 

@@ -17,7 +17,6 @@ from attrs import evolve
 from coder_eval import __version__
 from coder_eval.environment import load_environment
 from coder_eval.errors import BadInput
-from coder_eval.executor.attempt import now
 from coder_eval.executor.carry import Backlog, backlog
 from coder_eval.executor.claim import claim, link_latest, out_of_sight, outside_folders
 from coder_eval.executor.folders import set_aside
@@ -26,6 +25,7 @@ from coder_eval.executor.observer import Observer
 from coder_eval.executor.options import Options
 from coder_eval.executor.schedule import Scheduler
 from coder_eval.executor.station import Station, open_station
+from coder_eval.executor.trial.attempt import now
 from coder_eval.executor.worker import LocalCrew
 from coder_eval.plan import Cell, Plan
 from coder_eval.records import Execution, TrialResult, dollars

@@ -6,9 +6,8 @@ from collections.abc import Awaitable, Callable
 import anyio
 from attrs import Factory, define
 
-from coder_eval.errors import Aborted
+from coder_eval.errors import Aborted, is_disk_full
 from coder_eval.executor.carry import Backlog
-from coder_eval.executor.disk import is_disk_full
 from coder_eval.executor.job import Job, queue_name, trial_name
 from coder_eval.executor.observer import Observer
 from coder_eval.executor.options import Options

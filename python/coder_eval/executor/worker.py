@@ -6,16 +6,15 @@ from pathlib import Path
 import anyio
 from attrs import evolve
 
-from coder_eval.errors import Aborted, Fault
-from coder_eval.executor.attempt import Attempt
-from coder_eval.executor.disk import is_disk_full
+from coder_eval.errors import Aborted, Fault, is_disk_full
 from coder_eval.executor.folders import attempt_key, earlier_folder, free_subfolder, judge_files
 from coder_eval.executor.job import Earlier, Job
-from coder_eval.executor.preflight import Preflight
-from coder_eval.executor.regrade import regrade, take_over
 from coder_eval.executor.replay import Recorded
 from coder_eval.executor.station import Station
+from coder_eval.executor.station.preflight import Preflight
 from coder_eval.executor.trial import run_trial
+from coder_eval.executor.trial.attempt import Attempt
+from coder_eval.executor.trial.regrade import regrade, take_over
 from coder_eval.records import TrialResult
 from coder_eval.rundir import RESULT, TRAJECTORY, read_result, write_record
 

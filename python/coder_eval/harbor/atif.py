@@ -11,7 +11,7 @@ import orjson
 
 from coder_eval.errors import BadInput
 from coder_eval.records import Iteration, Message, ToolCall, TrialResult, Usage
-from coder_eval.rundir import replacing
+from coder_eval.files import replacing
 
 Node = dict[str, Any]
 Threads = dict[str | None, list[ToolCall | Message]]

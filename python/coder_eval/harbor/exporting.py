@@ -21,8 +21,8 @@ from coder_eval.harbor.importing import check_distinct, new_folder, write_yaml
 from coder_eval.plan import Cell, Plan
 from coder_eval.sandboxes.base import Host
 from coder_eval.sandboxes.docker.engine import DEFAULT_DOCKERFILE
-from coder_eval.sandboxes.process import Launcher
-from coder_eval.sandboxes.workspace import Sources
+from coder_eval.sandboxes.process.launcher import Launcher
+from coder_eval.sandboxes.workspace.sources import Sources
 from coder_eval.task import CLEAN_UP, Task
 
 _OURS = "coder-eval"

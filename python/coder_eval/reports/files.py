@@ -8,7 +8,8 @@ from coder_eval.plan import no_collections
 from coder_eval.reports import exports, page, results, sections, text
 from coder_eval.reports.report import Report, report_of
 from coder_eval.reports.wording import one_line
-from coder_eval.rundir import RunDir, replacing
+from coder_eval.files import replacing
+from coder_eval.rundir import RunDir
 
 Format = Literal["terminal", "md", "html", "junit", "json", "csv"]
 PAGE = "report.html"

@@ -1,4 +1,4 @@
-//! A command as `sandboxes/process.py` sends it, and how it is started.
+//! A command as `sandboxes/process/launcher.py` sends it, and how it is started.
 
 use std::ffi::OsStr;
 use std::fs;

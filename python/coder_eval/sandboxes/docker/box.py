@@ -19,13 +19,13 @@ from coder_eval.sandboxes.base import Command, Output, Process, Site, shell
 from coder_eval.sandboxes.docker.container import LINK, Container, Mount
 from coder_eval.sandboxes.docker.engine import Image, fill
 from coder_eval.sandboxes.docker.yard import LENT, Installer, Yard
-from coder_eval.sandboxes.environments import Environments, set_up_environments
-from coder_eval.sandboxes.local import MARK
-from coder_eval.sandboxes.process import HostCommands, Job
-from coder_eval.sandboxes.stubs import Stubs, kept_log, recording
-from coder_eval.sandboxes.tunnel import forward
-from coder_eval.sandboxes.variables import granted, pick, task_places
-from coder_eval.sandboxes.workspace import EVERYTHING
+from coder_eval.sandboxes.process.launcher import HostCommands, Job
+from coder_eval.sandboxes.process.tunnel import forward
+from coder_eval.sandboxes.process.variables import granted, pick, task_places
+from coder_eval.sandboxes.tempdir.box import MARK
+from coder_eval.sandboxes.workspace.environments import Environments, set_up_environments
+from coder_eval.sandboxes.workspace.sources import EVERYTHING
+from coder_eval.sandboxes.workspace.stubs import Stubs, kept_log, recording
 from coder_eval.spec.docker import Setup
 from coder_eval.spec.sandbox import Sandbox
 

@@ -22,7 +22,7 @@ from coder_eval.errors import Fault
 from coder_eval.sandboxes.base import Output
 from coder_eval.sandboxes.docker.engine import Engine, Image
 from coder_eval.sandboxes.docker.running import GONE, Report, Running
-from coder_eval.sandboxes.process import Job
+from coder_eval.sandboxes.process.launcher import Job
 
 HOST = "/.coder-eval/host"
 """Where the host's programs are mounted, so that they hide nothing of the image's."""

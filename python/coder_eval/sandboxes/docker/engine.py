@@ -20,7 +20,7 @@ from attrs import frozen
 from coder_eval._core import TreeFilter, digest_tree
 from coder_eval.errors import BadInput, Fault
 from coder_eval.sandboxes.base import Host
-from coder_eval.sandboxes.process import Job, Launcher
+from coder_eval.sandboxes.process.launcher import Job, Launcher
 from coder_eval.spec.docker import Docker
 
 DEFAULT_DOCKERFILE = Path(__file__).with_name("default_image") / "Dockerfile"

@@ -8,8 +8,8 @@ from collections.abc import Callable
 
 from coder_eval.errors import Fault
 from coder_eval.sandboxes.base import Output
-from coder_eval.sandboxes.process import Child
-from coder_eval.sandboxes.resources import OUT_OF_MEMORY
+from coder_eval.sandboxes.process.launcher import Child
+from coder_eval.sandboxes.tempdir.resources import OUT_OF_MEMORY
 
 GONE = "the container has gone: it was stopped, or ran out of memory"
 _KEPT_BYTES = 1 << 20

@@ -16,10 +16,10 @@ from coder_eval.errors import BadInput, Fault
 from coder_eval.sandboxes.base import Host, Output
 from coder_eval.sandboxes.docker.container import HOST, LINK, Container, Mount
 from coder_eval.sandboxes.docker.engine import Engine, Image, expand
-from coder_eval.sandboxes.policy import Access, Policies, access_to
-from coder_eval.sandboxes.process import Job
-from coder_eval.sandboxes.variables import CERTIFICATES, pick, small_environment
-from coder_eval.sandboxes.workspace import Sources
+from coder_eval.sandboxes.process.launcher import Job
+from coder_eval.sandboxes.process.variables import CERTIFICATES, pick, small_environment
+from coder_eval.sandboxes.tempdir.policy import Access, Policies, access_to
+from coder_eval.sandboxes.workspace.sources import Sources
 from coder_eval.spec.docker import MOUNT
 from coder_eval.spec.sandbox import Sandbox
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from attrs import frozen
 
 from coder_eval.sandboxes.base import Host
-from coder_eval.sandboxes.toolchains import SYSTEM, Toolchains
+from coder_eval.sandboxes.tempdir.toolchains import SYSTEM, Toolchains
 
 # Root reads these as their owner, even with no capabilities.
 _ROOTS_SECRETS = ("/etc/shadow", "/etc/shadow-", "/etc/ssl/private/*", "/etc/ssh/ssh_host_*_key")

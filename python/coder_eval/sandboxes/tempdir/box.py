@@ -12,15 +12,15 @@ from anyio.to_thread import run_sync
 
 from coder_eval import _core
 from coder_eval.sandboxes.base import Command, Host, Output, Process, Site
-from coder_eval.sandboxes.confinement import Confinement, Reach
-from coder_eval.sandboxes.environments import Environments, set_up_environments
-from coder_eval.sandboxes.policy import Access, Policies, Policy
-from coder_eval.sandboxes.process import HostCommands, Job, Launcher
-from coder_eval.sandboxes.resources import OUT_OF_MEMORY, make_groups, memory_kills, remove_group
-from coder_eval.sandboxes.stubs import Stubs, kept_log, recording
-from coder_eval.sandboxes.tunnel import tunnel
-from coder_eval.sandboxes.variables import granted, search_path, small_environment, task_places
-from coder_eval.sandboxes.workspace import Sources
+from coder_eval.sandboxes.process.launcher import HostCommands, Job, Launcher
+from coder_eval.sandboxes.process.tunnel import tunnel
+from coder_eval.sandboxes.process.variables import granted, search_path, small_environment, task_places
+from coder_eval.sandboxes.tempdir.confinement import Confinement, Reach
+from coder_eval.sandboxes.tempdir.policy import Access, Policies, Policy
+from coder_eval.sandboxes.tempdir.resources import OUT_OF_MEMORY, make_groups, memory_kills, remove_group
+from coder_eval.sandboxes.workspace.environments import Environments, set_up_environments
+from coder_eval.sandboxes.workspace.sources import Sources
+from coder_eval.sandboxes.workspace.stubs import Stubs, kept_log, recording
 from coder_eval.spec.sandbox import Sandbox
 
 MARK = "CODER_EVAL_SCRATCH"

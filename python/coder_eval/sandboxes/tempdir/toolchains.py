@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from coder_eval.sandboxes.variables import CERTIFICATES, pick, search_path
+from coder_eval.sandboxes.process.variables import CERTIFICATES, pick, search_path
 
 SYSTEM = (
     *("/usr", "/etc", "/opt", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix", "/snap"),

@@ -1,6 +1,5 @@
 """The default driver: a temporary workspace, and processes confined on this machine."""
 
-import errno
 import itertools
 import os
 import signal
@@ -11,11 +10,11 @@ from pathlib import Path
 
 import anyio
 
-from coder_eval.errors import BadInput, Fault
+from coder_eval.errors import BadInput, Fault, is_disk_full
 from coder_eval.sandboxes.base import Box, Command, Host, Output, Site
-from coder_eval.sandboxes.confinement import CONFINEMENTS, Confinement
-from coder_eval.sandboxes.local import MARK, LocalBox, Machine
-from coder_eval.sandboxes.resources import groups_named, remove_group
+from coder_eval.sandboxes.tempdir.box import MARK, LocalBox, Machine
+from coder_eval.sandboxes.tempdir.confinement import CONFINEMENTS, Confinement
+from coder_eval.sandboxes.tempdir.resources import groups_named, remove_group
 from coder_eval.spec.sandbox import Sandbox
 
 _AUTO = ("seatbelt",) if sys.platform == "darwin" else ("bubblewrap", "landlock")
@@ -64,7 +63,7 @@ class TempDir:
             stack.push_async_callback(box.close)
             await box.prepare(stack)
         except OSError as error:
-            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            if is_disk_full(error):
                 raise  # stops the run
             raise Fault("sandbox_setup_error", f"could not prepare the workspace: {error}") from error
         return box

@@ -10,7 +10,7 @@ from attrs import frozen
 from coder_eval import _core
 from coder_eval.records import FileChange
 from coder_eval.sandboxes.base import Box
-from coder_eval.sandboxes.ignore import CACHES, tree_filter
+from coder_eval.sandboxes.workspace.ignore import CACHES, tree_filter
 from coder_eval.spec.sandbox import Sandbox
 
 _ALL_BUT_CACHES = _core.TreeFilter(ignore=CACHES)

@@ -14,7 +14,7 @@ from attrs import Factory, define
 
 from coder_eval import _core
 from coder_eval.errors import Fault
-from coder_eval.sandboxes.workspace import EVERYTHING, Sources
+from coder_eval.sandboxes.workspace.sources import EVERYTHING, Sources
 from coder_eval.spec.sandbox import Sandbox
 
 _NODE_MANIFESTS = ("package.json", "package-lock.json", ".npmrc")

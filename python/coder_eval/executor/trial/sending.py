@@ -11,7 +11,7 @@ import anyio
 from coder_eval._core import TreeFilter, copy_tree
 from coder_eval.criteria.early_stop import Watcher
 from coder_eval.errors import Fault
-from coder_eval.executor.attempt import Attempt
+from coder_eval.executor.trial.attempt import Attempt
 from coder_eval.harnesses.clock import awake_seconds
 from coder_eval.harnesses.conversation import Conversation
 from coder_eval.sandboxes.base import Box, Command

@@ -7,13 +7,13 @@ from pathlib import Path
 from attrs import evolve
 
 from coder_eval.errors import Fault
-from coder_eval.executor.attempt import Attempt
-from coder_eval.executor.dialog import converse
-from coder_eval.executor.disk import check_space
+from coder_eval.executor.trial.attempt import Attempt
+from coder_eval.executor.trial.dialog import converse
+from coder_eval.executor.trial.disk import check_space
 from coder_eval.records import CommandResult, TrialResult
 from coder_eval.sandboxes.base import Box, Command, shell
-from coder_eval.sandboxes.changes import Baseline, stamp
-from coder_eval.sandboxes.keep import keep_workspace
+from coder_eval.sandboxes.workspace.changes import Baseline, stamp
+from coder_eval.sandboxes.workspace.keep import keep_workspace
 from coder_eval.task import CLEAN_UP
 
 _MAX_OUTPUT = 100_000

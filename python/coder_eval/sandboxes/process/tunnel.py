@@ -10,7 +10,7 @@ from anyio.abc import SocketListener, SocketStream
 from attrs import evolve
 
 from coder_eval.sandboxes.background import in_background
-from coder_eval.sandboxes.process import Job
+from coder_eval.sandboxes.process.launcher import Job
 
 _DESCRIPTOR = 101
 # A socket stays in the network where it was made, so this listens inside, hands the socket out, and gives way.

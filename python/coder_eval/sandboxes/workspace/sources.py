@@ -16,8 +16,8 @@ from anyio.to_thread import run_sync
 from coder_eval import _core
 from coder_eval.errors import Fault
 from coder_eval.sandboxes.base import Host
-from coder_eval.sandboxes.ignore import tree_filter
-from coder_eval.sandboxes.process import Job, Launcher
+from coder_eval.sandboxes.process.launcher import Job, Launcher
+from coder_eval.sandboxes.workspace.ignore import tree_filter
 from coder_eval.spec.sandbox import Repo, Sandbox, StarterFiles, TemplateDir
 
 EVERYTHING = _core.TreeFilter()

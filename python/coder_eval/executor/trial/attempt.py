@@ -29,7 +29,7 @@ from coder_eval.records import (
 )
 from coder_eval.rundir import DIFF
 from coder_eval.sandboxes.base import Box, Site
-from coder_eval.sandboxes.changes import Baseline
+from coder_eval.sandboxes.workspace.changes import Baseline
 from coder_eval.task import Task
 
 CUT_SHORT = {

@@ -10,8 +10,8 @@ from typing import Protocol
 from attrs import evolve, frozen
 
 from coder_eval.errors import Fault
-from coder_eval.sandboxes.policy import Access, Policy, access_to
-from coder_eval.sandboxes.process import Job
+from coder_eval.sandboxes.process.launcher import Job
+from coder_eval.sandboxes.tempdir.policy import Access, Policy, access_to
 
 _STATUS = "100"
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty", "/dev/ptmx")

@@ -11,9 +11,9 @@ from attrs import Factory, define
 from coder_eval.errors import BadInput
 from coder_eval.executor.observer import Observer
 from coder_eval.executor.options import Options
-from coder_eval.executor.ramp import Ramp
-from coder_eval.executor.scratch import scratch_folder
-from coder_eval.executor.snapshot import Snapshot
+from coder_eval.executor.station.ramp import Ramp
+from coder_eval.executor.station.scratch import scratch_folder
+from coder_eval.executor.station.snapshot import Snapshot
 from coder_eval.harnesses.preflight import login_files, login_secrets
 from coder_eval.plan import Plan
 from coder_eval.providers.context import Providers

@@ -11,19 +11,19 @@ from attrs import evolve
 from coder_eval._core import TreeFilter, copy_tree, remove_tree
 from coder_eval.environment import load_environment
 from coder_eval.errors import BadInput, Fault
-from coder_eval.executor.attempt import Attempt
 from coder_eval.executor.claim import claim, link_latest
-from coder_eval.executor.evaluate import UNSURVEYED, grade_jobs
+from coder_eval.executor.evaluate.recorded import UNSURVEYED, grade_jobs
 from coder_eval.executor.job import Job, trial_name
 from coder_eval.executor.observer import Observer
 from coder_eval.executor.options import Options
 from coder_eval.executor.run import checked, opening_record
 from coder_eval.executor.station import Station
+from coder_eval.executor.trial.attempt import Attempt
 from coder_eval.plan import Plan
 from coder_eval.records import Iteration, TrialResult, Usage
 from coder_eval.rundir import RESULT, RunDir, write_record
-from coder_eval.sandboxes.changes import Baseline
-from coder_eval.sandboxes.keep import keep_workspace
+from coder_eval.sandboxes.workspace.changes import Baseline
+from coder_eval.sandboxes.workspace.keep import keep_workspace
 
 
 def evaluate_folder(

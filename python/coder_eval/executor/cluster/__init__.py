@@ -18,16 +18,16 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from coder_eval._core import TreeFilter, copy_tree, remove_tree
 from coder_eval.errors import Aborted, BadInput
-from coder_eval.executor.attempt import now
+from coder_eval.executor.cluster.node import Node, pack, unpack
 from coder_eval.executor.folders import earlier_folder, free_subfolder
 from coder_eval.executor.job import Job, Setting
-from coder_eval.executor.node import Node, pack, unpack
 from coder_eval.executor.station import Station
+from coder_eval.executor.trial.attempt import now
 from coder_eval.executor.worker import do_job
 from coder_eval.plan import Cell
 from coder_eval.records import TrialResult, Usage, dollars
 from coder_eval.rundir import RESULT, read_result
-from coder_eval.sandboxes.ignore import ignore_set
+from coder_eval.sandboxes.workspace.ignore import ignore_set
 
 _SETTLE_SECONDS = 0.2
 

@@ -22,7 +22,7 @@ from attrs import Factory, evolve, frozen
 from coder_eval import _core
 from coder_eval.errors import Fault
 from coder_eval.sandboxes.base import Output
-from coder_eval.sandboxes.supervisor import Supervisor, send
+from coder_eval.sandboxes.process.supervisor import Supervisor, send
 
 _SERVE = """
 import sys, _imp

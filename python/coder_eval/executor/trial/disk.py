@@ -7,16 +7,6 @@ from pathlib import Path
 _NEARLY_NOTHING = 1 << 20
 
 
-def is_disk_full(error: BaseException | None) -> bool:
-    while error is not None:
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-            return True
-        if isinstance(error, BaseExceptionGroup):
-            return any(map(is_disk_full, error.exceptions))
-        error = error.__cause__ or error.__context__
-    return False
-
-
 def check_space(*folders: Path) -> None:
     """Call before recording a failure: the agent or a grader may have failed only because it could not write."""
     for folder in folders:

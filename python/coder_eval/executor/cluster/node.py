@@ -16,8 +16,8 @@ from coder_eval.errors import Aborted, BadInput
 from coder_eval.executor.job import Job, Setting
 from coder_eval.executor.observer import Observer
 from coder_eval.executor.options import Options
-from coder_eval.executor.preflight import Preflight
 from coder_eval.executor.station import Station, open_station
+from coder_eval.executor.station.preflight import Preflight
 from coder_eval.executor.worker import do_job
 from coder_eval.plan import Plan
 from coder_eval.records import Usage

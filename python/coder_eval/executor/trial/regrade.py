@@ -12,9 +12,9 @@ from attrs import evolve
 
 from coder_eval._core import TreeFilter, copy_tree, mentioning, remove_tree
 from coder_eval.errors import Fault
-from coder_eval.executor.attempt import Attempt
 from coder_eval.executor.folders import REUSED, agent_files, judge_files
 from coder_eval.executor.job import Earlier
+from coder_eval.executor.trial.attempt import Attempt
 from coder_eval.records import CriterionResult, Ending, TrialResult, Usage
 
 _LARGEST_SCRIPT = 1 << 20

@@ -1,0 +1,1 @@
+"""Grading with no agent: a run that was recorded, or any folder."""

@@ -1,0 +1,1 @@
+"""Starting commands, and what they are given: for every driver."""
