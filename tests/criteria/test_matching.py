@@ -9,12 +9,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from coder_eval.criteria.support import patterns
-from coder_eval.criteria.support.json_schema import violation
-from coder_eval.criteria.support.patterns import search
-from coder_eval.criteria.support.reference_text import REDACTED, without_reference
-from coder_eval.criteria.support.shell_words import split
-from coder_eval.criteria.support.workspace import Glob
+from coder_eval.criteria import patterns
+from coder_eval.criteria.calls.shell_words import split
+from coder_eval.criteria.files.json_schema import violation
+from coder_eval.criteria.patterns import search
+from coder_eval.criteria.reference_text import REDACTED, without_reference
+from coder_eval.criteria.workspace import Glob
 from coder_eval.errors import Fault
 
 

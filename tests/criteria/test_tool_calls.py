@@ -2,7 +2,7 @@
 
 import pytest
 
-from coder_eval.criteria.command_executed import CommandExecuted
+from coder_eval.criteria.calls.command_executed import CommandExecuted
 from coder_eval.criteria.early_stop import Watcher
 from coder_eval.records import ToolCall
 from coder_eval.spec.limits import RunLimits

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 from attrs import frozen
 from pydantic import Field, model_validator
 
-from coder_eval.criteria.support.pace import heavy, promptly
-from coder_eval.criteria.support.workspace import Workspace
+from coder_eval.criteria.pace import heavy, promptly
+from coder_eval.criteria.workspace import Workspace
 from coder_eval.errors import Fault
 from coder_eval.providers.context import Providers
 from coder_eval.records import FileChange, Iteration, ToolCall, Usage

@@ -7,7 +7,7 @@ from attrs import Factory, define
 from pydantic import Field
 
 from coder_eval.criteria.base import Criterion, Inspection
-from coder_eval.criteria.support.pace import TooSlow, hurried
+from coder_eval.criteria.pace import TooSlow, hurried
 from coder_eval.records import EarlyStop, ToolCall
 from coder_eval.spec.base import Spec
 from coder_eval.spec.limits import RunLimits

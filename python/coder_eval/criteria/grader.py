@@ -12,9 +12,9 @@ from attrs import evolve, frozen
 
 from coder_eval.criteria.base import Criterion, Evidence, Inspection, Verdict
 from coder_eval.criteria.early_stop import holds_enough
-from coder_eval.criteria.support.pace import heavy, promptly
-from coder_eval.criteria.support.reference_text import without_reference
-from coder_eval.criteria.support.workspace import Unreadable
+from coder_eval.criteria.pace import heavy, promptly
+from coder_eval.criteria.reference_text import without_reference
+from coder_eval.criteria.workspace import Unreadable
 from coder_eval.errors import Aborted, Fault
 from coder_eval.providers.routes import without_secrets
 from coder_eval.records import CriterionResult, EarlyStop

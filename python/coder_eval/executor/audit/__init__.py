@@ -10,7 +10,7 @@ from attrs import Factory, define, evolve, frozen
 
 from coder_eval.criteria.base import Criterion
 from coder_eval.criteria.grader import gate_holds
-from coder_eval.criteria.support.reference_text import text_files
+from coder_eval.criteria.reference_text import text_files
 from coder_eval.executor.audit.cheats import STOCK, Cheat, link_to
 from coder_eval.executor.audit.leaks import leaks
 from coder_eval.executor.options import Options

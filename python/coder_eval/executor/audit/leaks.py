@@ -5,7 +5,7 @@ import subprocess
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from coder_eval.criteria.support.reference_text import text_files
+from coder_eval.criteria.reference_text import text_files
 
 _TELLING_CHARS = 20
 """Fewer new characters than this could be there by chance."""

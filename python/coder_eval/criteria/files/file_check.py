@@ -3,8 +3,8 @@
 from pydantic import Field
 
 from coder_eval.criteria.base import Evidence, Verdict
-from coder_eval.criteria.file_contains import FileContains
-from coder_eval.criteria.support.patterns import Pattern
+from coder_eval.criteria.files.file_contains import FileContains
+from coder_eval.criteria.patterns import Pattern
 
 
 class FileCheck(FileContains):

@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from coder_eval.criteria.base import Evidence, Inspection, Verdict
-from coder_eval.criteria.support.patterns import Pattern
+from coder_eval.criteria.patterns import Pattern
 from coder_eval.spec.base import WorkspacePath
 
 

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 from attrs import frozen
 
-from coder_eval.criteria.support.workspace import Unreadable
+from coder_eval.criteria.workspace import Unreadable
 
 _OUTCOMES = {"failure": "failed", "error": "failed", "skipped": "was skipped"}
 

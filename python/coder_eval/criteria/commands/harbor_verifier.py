@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 from coder_eval.criteria.base import Criterion, Evidence, Verdict, clipped
-from coder_eval.criteria.support.workspace import Unreadable, Workspace
+from coder_eval.criteria.workspace import Unreadable, Workspace
 from coder_eval.errors import Fault
 from coder_eval.providers.context import Providers
 from coder_eval.spec.base import InputPath

@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from coder_eval.criteria.base import Evidence, Inspection, Verdict, from_row
-from coder_eval.criteria.support.workspace import Missing, Unreadable
+from coder_eval.criteria.workspace import Missing, Unreadable
 from coder_eval.spec.base import WorkspacePath
 
 NONE, OTHER = "(none)", "(other)"

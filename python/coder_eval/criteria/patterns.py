@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from pydantic import AfterValidator, Field
 
-from coder_eval.criteria.support.pace import allowance, heavy
+from coder_eval.criteria.pace import allowance, heavy
 from coder_eval.errors import Fault
 from coder_eval.spec.base import Regex, Spec
 

@@ -7,9 +7,9 @@ from attrs import asdict
 from pydantic import Field, JsonValue, field_validator
 
 from coder_eval.criteria.base import Criterion, Evidence, Verdict, clipped
-from coder_eval.criteria.run_command import describe
-from coder_eval.criteria.support.confined import program
-from coder_eval.criteria.support.pace import heavy, promptly
+from coder_eval.criteria.commands.confined import program
+from coder_eval.criteria.commands.run_command import describe
+from coder_eval.criteria.pace import heavy, promptly
 from coder_eval.errors import Fault
 from coder_eval.sandboxes.base import Command
 

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import Field
 
 from coder_eval.criteria.base import Evidence
-from coder_eval.criteria.support.judge import (
+from coder_eval.criteria.judges.judge import (
     VERDICT_DESCRIPTION,
     VERDICT_SCHEMA,
     VERDICT_TOOL,

@@ -7,9 +7,9 @@ from typing import Literal
 from pydantic import Field
 
 from coder_eval.criteria.base import Evidence, Inspection, Verdict, listed
-from coder_eval.criteria.support.pace import heavy
-from coder_eval.criteria.support.workspace import Glob
-from coder_eval.criteria.support.writes import written_paths
+from coder_eval.criteria.calls.writes import written_paths
+from coder_eval.criteria.pace import heavy
+from coder_eval.criteria.workspace import Glob
 from coder_eval.errors import Fault
 from coder_eval.spec.base import WorkspacePath
 

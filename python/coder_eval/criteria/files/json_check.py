@@ -9,9 +9,9 @@ from typing import Annotated, Any, Literal, NoReturn, Self
 from pydantic import AfterValidator, Field, JsonValue, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from coder_eval.criteria.base import Evidence, Inspection, Verdict, clipped, from_row
-from coder_eval.criteria.support.pace import heavy
-from coder_eval.criteria.support.patterns import search
-from coder_eval.criteria.support.workspace import Unreadable
+from coder_eval.criteria.pace import heavy
+from coder_eval.criteria.patterns import search
+from coder_eval.criteria.workspace import Unreadable
 from coder_eval.spec.base import Spec, WorkspacePath
 
 _TYPES = {str: "string", int: "number", float: "number", bool: "boolean", list: "array", dict: "object"}
@@ -172,7 +172,7 @@ def _parse(text: str, path: str) -> Any:
 
 def _violation(document: Any, schema_path: str, evidence: Evidence) -> str | None:
     heavy()
-    from coder_eval.criteria.support.json_schema import violation
+    from coder_eval.criteria.files.json_schema import violation
 
     try:
         return violation(document, _parse(evidence.read_text(schema_path), schema_path))

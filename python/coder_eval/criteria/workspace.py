@@ -10,7 +10,7 @@ from pathlib import Path
 
 from attrs import frozen
 
-from coder_eval.criteria.support.pace import heavy
+from coder_eval.criteria.pace import heavy
 
 MAX_FILE_BYTES = 64 << 20
 QUICK_BYTES = 128 << 10

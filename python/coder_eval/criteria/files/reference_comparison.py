@@ -10,8 +10,8 @@ from typing import Literal
 from pydantic import Field
 
 from coder_eval.criteria.base import Evidence, Inspection, Verdict
-from coder_eval.criteria.support.pace import heavy
-from coder_eval.criteria.support.workspace import Unreadable
+from coder_eval.criteria.pace import heavy
+from coder_eval.criteria.workspace import Unreadable
 from coder_eval.errors import Fault
 from coder_eval.spec.base import WorkspacePath
 

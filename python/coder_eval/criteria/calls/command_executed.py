@@ -8,11 +8,11 @@ from typing import Any, Literal
 from pydantic import Field, model_validator
 
 from coder_eval.criteria.base import Evidence, Verdict
+from coder_eval.criteria.calls.counts import impossible_range, wanted_range
+from coder_eval.criteria.calls.shell_words import normal_form
+from coder_eval.criteria.calls.writes import WRITING_TOOLS, written_paths
 from coder_eval.criteria.early_stop import CallCounter
-from coder_eval.criteria.support.counts import impossible_range, wanted_range
-from coder_eval.criteria.support.patterns import matches_anything, search
-from coder_eval.criteria.support.shell_words import normal_form
-from coder_eval.criteria.support.writes import WRITING_TOOLS, written_paths
+from coder_eval.criteria.patterns import matches_anything, search
 from coder_eval.records import ToolCall
 from coder_eval.spec.base import Regex
 

@@ -6,8 +6,8 @@ from typing import Literal
 from pydantic import Field
 
 from coder_eval.criteria.base import Evidence, Verdict
+from coder_eval.criteria.calls.writes import WRITING_TOOLS
 from coder_eval.criteria.early_stop import CallCounter
-from coder_eval.criteria.support.writes import WRITING_TOOLS
 from coder_eval.records import ToolCall
 
 _NOT_READING = {*WRITING_TOOLS, "Glob", "LS", "TodoWrite", "Agent", "Task"}

@@ -7,8 +7,8 @@ from jsonschema import Draft202012Validator, SchemaError, _keywords, _legacy_key
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
-from coder_eval.criteria.support.patterns import search
-from coder_eval.criteria.support.workspace import Unreadable
+from coder_eval.criteria.patterns import search
+from coder_eval.criteria.workspace import Unreadable
 
 # jsonschema takes no other engine, and replacing its keywords would miss the searches in its helpers.
 for module in (_keywords, _legacy_keywords, _utils):

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
 
-from coder_eval.criteria.support.pace import heavy
-from coder_eval.criteria.support.workspace import Unreadable, Workspace
+from coder_eval.criteria.pace import heavy
+from coder_eval.criteria.workspace import Unreadable, Workspace
 
 REDACTED = "[reference redacted]"
 _TOKEN = re.compile(r"\\[nrt]|(\w+|[^\s\\])")  # escapes count as spaces, so that text inside JSON is found too

@@ -10,9 +10,9 @@ from attrs import frozen
 from pydantic import AfterValidator, BaseModel, Field, ValidationError, field_validator
 
 from coder_eval.criteria.base import Criterion, Evidence, Verdict, clipped
-from coder_eval.criteria.support.pace import heavy, promptly
-from coder_eval.criteria.support.reference_text import text_files
-from coder_eval.criteria.support.workspace import Unreadable
+from coder_eval.criteria.pace import heavy, promptly
+from coder_eval.criteria.reference_text import text_files
+from coder_eval.criteria.workspace import Unreadable
 from coder_eval.errors import Fault
 from coder_eval.records import Iteration, Usage
 

@@ -15,7 +15,7 @@ from pydantic import Field
 
 from coder_eval._core import TreeFilter, copy_tree, remove_tree
 from coder_eval.criteria.base import Evidence
-from coder_eval.criteria.support.judge import (
+from coder_eval.criteria.judges.judge import (
     VERDICT_DESCRIPTION,
     VERDICT_SCHEMA,
     VERDICT_TOOL,

@@ -7,8 +7,8 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from coder_eval.criteria.base import Criterion, Evidence, Verdict, clipped
-from coder_eval.criteria.support.pace import promptly
-from coder_eval.criteria.support.patterns import search
+from coder_eval.criteria.pace import promptly
+from coder_eval.criteria.patterns import search
 from coder_eval.errors import Fault
 from coder_eval.sandboxes.base import Output, shell
 

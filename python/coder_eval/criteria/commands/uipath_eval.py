@@ -6,9 +6,9 @@ from statistics import fmean
 from pydantic import Field
 
 from coder_eval.criteria.base import Criterion, Evidence, Verdict
-from coder_eval.criteria.run_command import describe
-from coder_eval.criteria.support.overlay import overlay
-from coder_eval.criteria.support.pace import promptly
+from coder_eval.criteria.commands.overlay import overlay
+from coder_eval.criteria.commands.run_command import describe
+from coder_eval.criteria.pace import promptly
 from coder_eval.errors import Fault
 from coder_eval.sandboxes.base import Command
 

@@ -8,8 +8,8 @@ from functools import partial
 from pathlib import Path
 
 from coder_eval.criteria.base import Evidence
-from coder_eval.criteria.support.overlay import Overlay
-from coder_eval.criteria.support.workspace import Unreadable, Workspace
+from coder_eval.criteria.commands.overlay import Overlay
+from coder_eval.criteria.workspace import Unreadable, Workspace
 from coder_eval.spec.sandbox import StarterFiles, TemplateDir
 
 _MODULES = "conftest|sitecustomize|usercustomize|pytest|_pytest|pluggy|iniconfig|unittest"

@@ -13,12 +13,12 @@ from pydantic import Field, model_validator
 
 from coder_eval._core import TreeFilter, copy_tree
 from coder_eval.criteria.base import Criterion, Evidence, Verdict, listed
-from coder_eval.criteria.run_command import describe
-from coder_eval.criteria.support.confined import program
-from coder_eval.criteria.support.junit import Report, cases
-from coder_eval.criteria.support.overlay import Overlay, overlay
-from coder_eval.criteria.support.runner_hooks import disarm_hooks
-from coder_eval.criteria.support.workspace import Workspace
+from coder_eval.criteria.commands.confined import program
+from coder_eval.criteria.commands.junit import Report, cases
+from coder_eval.criteria.commands.overlay import Overlay, overlay
+from coder_eval.criteria.commands.run_command import describe
+from coder_eval.criteria.commands.runner_hooks import disarm_hooks
+from coder_eval.criteria.workspace import Workspace
 from coder_eval.errors import Fault
 from coder_eval.sandboxes.base import Command, Output, shell
 from coder_eval.spec.base import WorkspacePath

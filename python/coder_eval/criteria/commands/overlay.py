@@ -10,7 +10,7 @@ import anyio
 from anyio import to_thread
 
 from coder_eval._core import remove_tree
-from coder_eval.criteria.support.workspace import Unreadable, Workspace
+from coder_eval.criteria.workspace import Unreadable, Workspace
 
 
 class Overlay:

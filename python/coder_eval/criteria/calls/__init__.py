@@ -1,0 +1,1 @@
+"""Criteria that count what the agent called."""

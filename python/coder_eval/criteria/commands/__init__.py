@@ -1,0 +1,1 @@
+"""Criteria that run a program on the agent's work."""

@@ -1,0 +1,1 @@
+"""Criteria that read the files that the agent left."""
