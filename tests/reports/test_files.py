@@ -2,6 +2,7 @@ import csv
 import html
 import io
 import re
+import shutil
 from xml.etree import ElementTree
 
 import pytest
@@ -119,12 +120,24 @@ def test_each_format_goes_where_it_is_asked_to(project, make):
     assert (run / "report.html").read_bytes() == own != (project.root / "report.html").read_bytes()
 
 
-def test_a_damaged_record_is_named(project, make):
-    run = make({"a": each("P")})
-    (run / "a/t0/00/task.json").write_text("{")
-    outcome = project.cli("gate", run)
+@pytest.mark.parametrize("name", ["a/t0/00/task.json", "execution.json", "plan.json"])
+def test_a_damaged_file_is_named(project, make, name):
+    path = make({"a": each("P")}) / name
+    path.write_bytes(path.read_bytes()[:100])
+    outcome = project.cli("gate", "run-1")
     assert outcome.code == 2
-    assert "t0/00/task.json is damaged" in outcome.stderr
+    assert re.search(f"{name} .*is damaged", outcome.stderr)
+
+
+def test_a_run_that_travelled_in_an_archive_reads_the_same_and_a_lost_record_cannot_pass(project, make):
+    run = make({"a": each("PP")}, gate={"min_pass_rate": 1})
+    before = (run / "run.md").read_text()
+    moved = project.root / "artifact (1)/é" / run.name
+    shutil.unpack_archive(shutil.make_archive(project.root / "artifact", "zip", run), moved)
+    shutil.rmtree(run)
+    assert text_of(moved, "md") == before
+    (moved / "a/t0/01/task.json").unlink()
+    assert reports.load(moved).exit_code == 3
 
 
 def test_junit_has_a_case_for_each_trial_skipped_task_and_check(make):
@@ -178,3 +191,6 @@ def test_markdown_fits_in_a_pull_request_comment(tmp_path):
     assert len(source) < 65_536
     assert "Too long to show here" in source
     assert "And 20 more tasks" in source
+
+    variants = {f"{'a-long-name-' * 15}{number}": each("P") for number in range(300)}
+    assert len(text_of(write_run(tmp_path / "wide", variants), "md")) < 65_536

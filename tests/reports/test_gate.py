@@ -147,6 +147,15 @@ def test_a_missing_shard_cannot_pass_the_gate(make):
     assert judged(shards).statistics.variants["a"].scored == 6
 
 
+@pytest.mark.parametrize(
+    ("letters", "code", "decision"), [("PPFPPP", 0, "undecided"), ("PPEPPP", 3, "undecided"), ("FPFPFP", 1, "failed")]
+)
+def test_a_shard_fails_only_a_gate_that_the_whole_run_cannot_pass(make, letters, code, decision):
+    shard = reports.load(make({"a": each(*letters)}, shard=(1, 2), gate={"min_pass_rate": 0.8}))
+    assert (shard.exit_code, shard.gate.decision) == (code, decision)
+    assert (b"<error" in b"".join(reports.render(shard, "junit"))) == ("E" in letters)
+
+
 def test_a_shard_with_no_tasks_passes_and_has_reports(make, read):
     empty = make({"a": each("P")}, shard=(2, 2), gate={"min_pass_rate": 1})
     assert (reports.load(empty).exit_code, read(empty, "run.json")["task_results"]) == (0, [])

@@ -60,8 +60,8 @@ def test_a_tasks_own_test_is_fishers():
 def test_pass_at_k_is_the_mean_over_every_choice_of_k_trials():
     for passed, k in product(range(7), range(1, 7)):
         choices = list(combinations([True] * passed + [False] * (6 - passed), k))
-        assert inference.pass_at_k(passed, 6, k) == pytest.approx(np.mean([any(one) for one in choices]))
-        assert inference.pass_hat_k(passed, 6, k) == pytest.approx(np.mean([all(one) for one in choices]))
+        assert inference.pass_at_k(passed, 6, 6)[k - 1] == pytest.approx(np.mean([any(one) for one in choices]))
+        assert inference.pass_hat_k(passed, 6, 6)[k - 1] == pytest.approx(np.mean([all(one) for one in choices]))
 
 
 @given(st.lists(shares, min_size=1, max_size=40), st.sampled_from([1, 50]))

@@ -45,6 +45,15 @@ def test_rows_without_a_result_cannot_help_a_threshold(suite, metric, others, de
     assert found["passed"] == (decision == "passed")
 
 
+@pytest.mark.parametrize("gate", [None, {"min_pass_rate": 0}])
+def test_a_shard_leaves_to_the_merge_what_the_other_shards_rows_can_meet(suite, gate):
+    rows = [row("yes", "yes"), row("no", "no")] * 2
+    found, code = suite(rows, {"recall.no": 1, "count": 4, "completion_rate": 1}, shard=(1, 2), gate=gate)
+    assert {check["decision"] for check in found["criterion_aggregates"][0]["threshold_checks"]} == {"undecided"}
+    assert code == 0
+    assert suite(rows, {"count": 5}, shard=(1, 2), gate=gate)[1] == 1
+
+
 def test_a_few_lost_rows_do_not_matter_when_the_threshold_holds_anyway(suite):
     found, code = suite([*[row("yes", "yes")] * 9, "E"], {"accuracy": 0.9}, gate={"min_pass_rate": 0})
     assert (found["passed"], code) == (True, 0)

@@ -2,6 +2,19 @@
 
 from coder_eval.reports.files import print_summary, render, write_reports
 from coder_eval.reports.report import Report, load
+from coder_eval.reports.results import ExperimentSummary, RunSummary, VariantSummary
+from coder_eval.reports.suites import Suite
 from coder_eval.reports.trials import Trial
 
-__all__ = ["Report", "Trial", "load", "print_summary", "render", "write_reports"]
+__all__ = [
+    "ExperimentSummary",
+    "Report",
+    "RunSummary",
+    "Suite",
+    "Trial",
+    "VariantSummary",
+    "load",
+    "print_summary",
+    "render",
+    "write_reports",
+]

@@ -1,7 +1,9 @@
 """The gate: thresholds are judged on bounds, and regressions on intervals."""
 
+import fnmatch
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from fnmatch import fnmatchcase
+from functools import cached_property
 
 from attrs import evolve, frozen
 
@@ -54,9 +56,10 @@ def worst(decisions: Iterable[Decision]) -> Decision:
     return "failed" if "failed" in seen else "undecided" if "undecided" in seen else "passed"
 
 
-def _matches(name: str, *patterns: str) -> bool:
+def _matching(names: Iterable[str], *patterns: str) -> list[str]:
     """A dataset's id stands for all its rows."""
-    return any(fnmatchcase(name, pattern) or name.startswith(f"{pattern}/") for pattern in patterns)
+    either = "|".join(f"{fnmatch.translate(pattern)}|{re.escape(pattern)}/" for pattern in patterns)
+    return list(filter(re.compile(either).match, names)) if patterns else []
 
 
 def _thresholds(rule: GateRule, subject: str, tallies: Tallies) -> Iterator[Check]:
@@ -130,21 +133,22 @@ class Judge:
     """By variant. Empty unless regressions are to be checked."""
     mixed: Sequence[tuple[str, str]]
     """Variants and tasks whose merged trials had different set-ups."""
-    is_shard: bool
 
-    def _gated(self, variant: str) -> Tallies:
-        return {task: one for task, one in self.tallies[variant].items() if not _matches(task, *self.gate.ungated)}
+    @cached_property
+    def _gated(self) -> Mapping[str, Tallies]:
+        """Without the tasks that decide nothing."""
+        ungated = set(_matching({task for tasks in self.tallies.values() for task in tasks}, *self.gate.ungated))
+        return {
+            variant: {task: one for task, one in tasks.items() if task not in ungated}
+            for variant, tasks in self.tallies.items()
+        }
 
     def _groups(self, rule: GateRule) -> Iterator[tuple[str, str, Tallies]]:
         """Each variant, with the name and the tasks of a group that the rule judges together."""
-        for variant in self.tallies:
-            if not _matches(variant, *([rule.variant] if rule.variant else self.gate.variants)):
-                continue
-            tasks = {
-                task: one
-                for task, one in self._gated(variant).items()
-                if _matches(task, rule.task or "*") and rule.tag in (None, *self.cells[variant][task][0].tags)
-            }
+        for variant in _matching(self.tallies, *([rule.variant] if rule.variant else self.gate.variants)):
+            gated, cells = self._gated[variant], self.cells[variant]
+            named = _matching(gated, rule.task or "*")
+            tasks = {task: gated[task] for task in named if rule.tag in (None, *cells[task][0].tags)}
             if rule.task:
                 yield from ((variant, f"{variant}/{task}", {task: one}) for task, one in tasks.items())
             elif tasks:
@@ -164,20 +168,21 @@ class Judge:
             groups = list(self._groups(rule))
             for variant, subject, tasks in groups:
                 yield from ((check, variant, tasks) for check in _thresholds(rule, subject, tasks))
-            if not groups and not self.is_shard:
+            if not groups:
                 selectors = [f"{key} {value}" for key in ("variant", "tag", "task") if (value := getattr(rule, key))]
                 yield _nothing_to_check(", ".join(selectors) or "the gate"), "", ()
 
     def _regression_checks(self) -> Iterator[_Covering]:
-        for variant, baseline in self.baselines.items():
-            if _matches(variant, *self.gate.variants):
-                tasks = self._gated(variant)
-                check = _regression(variant, tasks, baseline, self.gate.max_regression, len(self.baselines))
-                yield check, variant, tasks.keys() & baseline.tallies.keys()
+        for variant in _matching(self.baselines, *self.gate.variants):
+            tasks, baseline = self._gated[variant], self.baselines[variant]
+            check = _regression(variant, tasks, baseline, self.gate.max_regression, len(self.baselines))
+            yield check, variant, tasks.keys() & baseline.tallies.keys()
 
     def _suite_checks(self) -> Iterator[_Covering]:
+        variants = set(_matching(self.tallies, *self.gate.variants))
+        ungated = set(_matching({suite.suite_id for suite in self.suites}, *self.gate.ungated))
         for suite in self.suites:
-            if _matches(suite.variant_id, *self.gate.variants) and not _matches(suite.suite_id, *self.gate.ungated):
+            if suite.variant_id in variants and suite.suite_id not in ungated:
                 yield from ((check, suite.variant_id, [suite.suite_id]) for check in suite_checks(suite))
 
     def decide(self) -> GateResult:
@@ -187,7 +192,7 @@ class Judge:
         if mixed := [f"{variant}/{task}" for variant, task in self.mixed if self._among(covered, variant, task)]:
             evidence = f"they changed between runs for {wording.some(mixed)}"
             checks.append(Check("the merge", "the same set-up and criteria", "undecided", evidence))
-        if not checks and not self.is_shard:
+        if not checks:
             checks.append(_nothing_to_check("the gate"))
         decision = worst(check.decision for check in checks)
         return GateResult(decision=decision, checks=tuple(checks), ungated=tuple(self._ungated(covered)))

@@ -3,7 +3,9 @@
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from functools import cache
-from math import comb, exp, fsum, log, sqrt
+from itertools import accumulate
+from math import exp, fsum, log, sqrt
+from operator import mul
 
 from attrs import frozen
 
@@ -22,6 +24,10 @@ _t_quantile = cache(_core.t_quantile)
 
 def mean(values: Sequence[float]) -> float:
     return fsum(values) / len(values)
+
+
+def deviation(values: Sequence[float]) -> float:
+    return sqrt(_scatter(values) / len(values))
 
 
 def _scatter(values: Sequence[float]) -> float:
@@ -121,14 +127,14 @@ def _least_p(passes: int, scored: int, other_scored: int) -> float:
     return min(fisher(passed, scored, passes - passed, other_scored) for passed in splits)
 
 
-def pass_at_k(passed: int, scored: int, k: int) -> float:
-    """The chance that at least one of k attempts passes, estimated without bias."""
-    return 1 - comb(scored - passed, k) / comb(scored, k)
+def pass_hat_k(passed: int, scored: int, most: int) -> list[float]:
+    """For k from 1 to `most`, the chance that all of k attempts pass, estimated without bias."""
+    return list(accumulate((max(passed - drawn, 0) / (scored - drawn) for drawn in range(most)), mul))
 
 
-def pass_hat_k(passed: int, scored: int, k: int) -> float:
-    """The chance that all of k attempts pass, estimated without bias."""
-    return comb(passed, k) / comb(scored, k)
+def pass_at_k(passed: int, scored: int, most: int) -> list[float]:
+    """Likewise, the chance that at least one does."""
+    return [1 - all_fail for all_fail in pass_hat_k(scored - passed, scored, most)]
 
 
 @frozen(kw_only=True)

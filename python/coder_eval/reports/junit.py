@@ -59,10 +59,11 @@ def _trial_case(trial: Trial) -> _Case:
     return _Case(name, _stem(trial.task_path), tag, trial.status or "NOT_RUN", "\n".join(filter(None, lines)), trial)
 
 
-def _checks_case(name: str, classname: str, checks: Sequence[Check]) -> _Case:
+def _checks_case(name: str, classname: str, checks: Sequence[Check], is_shard: bool) -> _Case:
     decision = worst(check.decision for check in checks)
     body = "\n".join(f"{check.requirement}: {check.evidence}" for check in checks if check.decision != "passed")
-    return _Case(name, classname, _TAGS.get(decision), decision.upper(), body)
+    tag = "skipped" if is_shard and decision == "undecided" else _TAGS.get(decision)
+    return _Case(name, classname, tag, decision.upper(), body)
 
 
 def _suites(report: Report) -> Iterator[tuple[str, list[_Case]]]:
@@ -71,9 +72,9 @@ def _suites(report: Report) -> Iterator[tuple[str, list[_Case]]]:
     skipped = ((str(PurePath(one.path).with_suffix("")), one.reason) for one in report.skipped)
     yield "skipped", [_Case(name, "skipped", "skipped", reason) for name, reason in skipped]
     suites = ((f"{suite.variant_id}/{suite.suite_id}", list(suite_checks(suite))) for suite in report.suites)
-    yield "suite-gates", [_checks_case(name, "suite-gates", checks) for name, checks in suites]
+    yield "suite-gates", [_checks_case(name, "suite-gates", checks, report.is_shard) for name, checks in suites]
     gate = report.gate.checks if report.gate else ()
-    yield "gate", [_checks_case(f"{check.subject}: {check.requirement}", "gate", [check]) for check in gate]
+    yield "gate", [_checks_case(f"{one.subject}: {one.requirement}", "gate", [one], report.is_shard) for one in gate]
 
 
 def _counts(cases: Iterable[_Case]) -> str:

@@ -2,19 +2,20 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from coder_eval.errors import BadInput
 from coder_eval.plan import Skipped
 from coder_eval.reports import merging, wording
-from coder_eval.reports.gate import EXIT_CODES, Baseline, GateResult, Judge
+from coder_eval.reports.gate import EXIT_CODES, Baseline, GateResult, Judge, suite_checks
 from coder_eval.reports.statistics import Rate, Statistics, Tallies, compute, rate_of, tally
 from coder_eval.reports.suites import Suite, suites_of
 from coder_eval.reports.triage import Finding, triage
-from coder_eval.reports.trials import Cells, Trial, by_cell, read_trials
+from coder_eval.reports.trials import Cells, Trial, by_cell, read_trials, with_other_shards
 from coder_eval.rundir import RunDir
 from coder_eval.spec.gate import Gate
 
@@ -31,7 +32,7 @@ class Report:
     requirements: Gate | None
     baseline: "Report | None" = None
     is_shard: bool = False
-    """It covers one shard's tasks only."""
+    """Its trials and statistics are one shard's. Its gate and suites are still those of the whole plan."""
 
     def __repr__(self) -> str:
         return f"<Report of {self.name}: {self.headline}>"
@@ -55,9 +56,15 @@ class Report:
     @cached_property
     def trials(self) -> Sequence[Trial]:
         """Every planned trial, in the plan's order, whether it ran or not."""
-        if len(self.runs) == 1:
+        if self.is_shard:
             return self._unmerged[0]
-        return merging.merge(trial for trials in self._unmerged for trial in trials)
+        planned = list(map(with_other_shards, self.runs, self._unmerged))
+        return merging.merge(chain.from_iterable(planned)) if len(planned) > 1 else planned[0]
+
+    @cached_property
+    def _whole(self) -> "Report":
+        """Thresholds are set for all the tasks, so judging a shard by its own would fail runs that pass."""
+        return evolve(self, is_shard=False)
 
     @cached_property
     def cells(self) -> Cells:
@@ -90,10 +97,12 @@ class Report:
 
     @cached_property
     def spend(self) -> merging.Spend:
-        return merging.spend_of(self.runs, (trial for trials in self._unmerged for trial in trials))
+        return merging.spend_of(self.runs, chain.from_iterable(self._unmerged))
 
     @cached_property
     def suites(self) -> Sequence[Suite]:
+        if self.is_shard:
+            return self._whole.suites
         return suites_of(self.trials) if self.graded else ()
 
     @cached_property
@@ -109,6 +118,8 @@ class Report:
     def gate(self) -> GateResult | None:
         if self.requirements is None:
             return None
+        if self.is_shard:
+            return self._whole.gate
         regressions = self.baseline or self.requirements.max_regression is not None
         return Judge(
             gate=self.requirements,
@@ -117,17 +128,18 @@ class Report:
             suites=self.suites,
             baselines=self.baselines if regressions else {},
             mixed=self.changed_between_runs,
-            is_shard=self.is_shard,
         ).decide()
 
     @property
     def exit_code(self) -> int:
         """0 passed, 1 failed, 3 the gate cannot decide. Without a gate, every trial has to pass."""
         if self.gate:
-            return EXIT_CODES[self.gate.decision]
+            awaits_the_others = self.is_shard and all(trial.scored for trial in self.trials)
+            return 0 if awaits_the_others and self.gate.decision == "undecided" else EXIT_CODES[self.gate.decision]
         fine = ("succeeded",) if self.graded else ("succeeded", "ungraded")
         all_fine = all(trial.status and trial.status.category in fine for trial in self.trials)
-        return 0 if all_fine and all(suite.passed for suite in self.suites) else 1
+        missed = any(check.decision == "failed" for suite in self.suites for check in suite_checks(suite))
+        return 0 if all_fine and not missed else 1
 
     @cached_property
     def baselines(self) -> Mapping[str, Baseline]:
@@ -150,7 +162,7 @@ def report_of(runs: Sequence[RunDir], *, gate: Gate | None = None, baseline: Rep
         gate = planned.model_copy(update={key: getattr(gate, key) for key in gate.model_fields_set})
     return Report(
         runs=tuple(runs),
-        unmerged=[read_trials(run, other_shards=whole) for run in runs],
+        unmerged=[read_trials(run) for run in runs],
         requirements=gate or planned or (Gate.model_construct() if baseline else None),
         baseline=baseline,
         is_shard=not whole and runs[0].execution.shard is not None,

@@ -40,7 +40,7 @@ def _table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]], lin
     return Section(title, [header[index] for index in shown], [[row[index] for index in shown] for row in rows], lines)
 
 
-def _rest(total: int, limit: int, noun: str) -> list[str]:
+def rest(total: int, limit: int, noun: str) -> list[str]:
     return [f"And {count(total - limit, f'more {noun}')}."] if total > limit else []
 
 
@@ -53,7 +53,9 @@ def overview(report: Report) -> str:
     return ", ".join(facts)
 
 
-def _ruling(gate: GateResult) -> str:
+def _ruling(gate: GateResult, is_shard: bool) -> str:
+    if is_shard and gate.decision == "undecided":
+        return "Gate undecided: this shard alone does not fail it."
     deciding = (f"{one.subject} needs {one.requirement}" for one in gate.checks if one.decision == gate.decision)
     why = f"{count(len(gate.checks), 'check')} held" if gate.decision == "passed" else some(deciding, 2)
     return f"Gate {gate.decision}: {clip(why, 300)}."
@@ -63,7 +65,7 @@ def verdict(report: Report) -> list[str]:
     """The gate's line, if there is a gate, and then a line for each comparison or variant."""
     if not report.graded and not report.gate:
         return [f"Ran {count(sum(bool(trial.status) for trial in report.trials), 'trial')} without grading."]
-    return [*([_ruling(report.gate)] if report.gate else ()), *wording.headlines(report.statistics)]
+    return [*([_ruling(report.gate, report.is_shard)] if report.gate else ()), *wording.headlines(report.statistics)]
 
 
 def variants(report: Report) -> Section:
@@ -114,7 +116,7 @@ def checks(report: Report, limit: int = 30) -> Section:
     found: Iterable[Check] = (check for suite in report.suites for check in suite_checks(suite))
     ranked = sorted(report.gate.checks if report.gate else found, key=lambda check: _WORST_FIRST[check.decision])
     rows = [(check.decision, check.subject, check.requirement, check.evidence) for check in ranked[:limit]]
-    lines = _rest(len(ranked), limit, "check")
+    lines = rest(len(ranked), limit, "check")
     if report.gate and report.gate.ungated:
         lines.append(f"Ungated: {some(report.gate.ungated, 10)}.")
     return _table("Gate" if report.gate else "Suite thresholds", ("Result", "Of", "Requires", "Seen"), rows, lines)
@@ -137,7 +139,7 @@ def findings(report: Report, limit: int = 10, examples: int = 2, *, paths: bool 
     """Lines are indented under those that they belong to."""
     locate: Callable[[Trial], str] = (lambda trial: str(trial.folder)) if paths else (lambda trial: trial.name)
     lines = [line for finding in report.findings[:limit] for line in _finding(finding, examples, locate)]
-    return Section("Read first", lines=lines + _rest(len(report.findings), limit, "cause"))
+    return Section("Read first", lines=lines + rest(len(report.findings), limit, "cause"))
 
 
 def _notes(report: Report) -> Iterator[str]:
@@ -228,9 +230,9 @@ def breakdowns(report: Report, limit: int = 40) -> list[Section]:
     suite_header = ("Suite", "Criterion", "Rows", "Mean", "Accuracy", "Macro F1")
     return [
         _table("By axis", ("Axis", "Value", "Pass rate", "Passes"), axes),
-        _table("By tag", ("Tag", "Tasks", *names), islice(tags, limit), _rest(len(statistics.by_tag), limit, "tag")),
+        _table("By tag", ("Tag", "Tasks", *names), islice(tags, limit), rest(len(statistics.by_tag), limit, "tag")),
         _table("By run", ("Run", "Started", "Trials", *names), runs),
-        _table("Suites", suite_header, metrics[:limit], _rest(len(metrics), limit, "row")),
+        _table("Suites", suite_header, metrics[:limit], rest(len(metrics), limit, "row")),
     ]
 
 
@@ -251,7 +253,7 @@ def tasks(report: Report, limit: int = 100) -> Section:
 
     ranked = sorted(dict.fromkeys(task for column in columns for task in column), key=interest)
     rows = ((task, *(_cell(column.get(task)) for column in columns)) for task in ranked[:limit])
-    return _table("Tasks", ("Task", *report.statistics.variants), rows, _rest(len(ranked), limit, "task"))
+    return _table("Tasks", ("Task", *report.statistics.variants), rows, rest(len(ranked), limit, "task"))
 
 
 def summary(report: Report) -> list[Section]:

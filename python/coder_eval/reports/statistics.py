@@ -167,13 +167,11 @@ def rate_of(tallies: Collection[Tally]) -> Rate:
     )
 
 
-def _for_each_k(estimator: Callable[[int, int, int], float], tallies: Iterable[Tally]) -> dict[str, float]:
+def _for_each_k(estimator: Callable[[int, int, int], list[float]], tallies: Iterable[Tally]) -> dict[str, float]:
     counts = Counter((one.passed, one.scored) for one in tallies if one.scored)
     fewest = min((scored for _, scored in counts), default=0)
-    return {
-        str(k): sum(estimator(*count, k) * tasks for count, tasks in counts.items()) / counts.total()
-        for k in range(1, fewest + 1)
-    }
+    weighted = ([chance * tasks for chance in estimator(*count, fewest)] for count, tasks in counts.items())
+    return {str(k): fsum(column) / counts.total() for k, column in enumerate(zip(*weighted, strict=True), 1)}
 
 
 def _variant(tallies: Tallies, cells: Mapping[str, Sequence[Trial]]) -> VariantStatistics:

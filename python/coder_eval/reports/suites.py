@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from statistics import median, pstdev
+from statistics import median
 from typing import Literal
 
 from attrs import frozen
@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from coder_eval.errors import BadInput
 from coder_eval.records import FORMAT_VERSION, CriterionResult, Status
-from coder_eval.reports.inference import mean
+from coder_eval.reports.inference import deviation, mean
 from coder_eval.reports.statistics import known_mean
 from coder_eval.reports.trials import Trial, clip
 
@@ -147,7 +147,7 @@ def _metrics(scores: Sequence[float], pairs: Pairs, right: int = 0, wrong: int =
     scores = [*scores, *[1.0] * right, *[0.0] * wrong]
     if not scores:
         return {}
-    metrics = {"mean": mean(scores), "median": median(scores), "std": pstdev(scores)}
+    metrics = {"mean": mean(scores), "median": median(scores), "std": deviation(scores)}
     metrics |= {"min": min(scores), "max": max(scores)}
     if labels := _per_label(pairs, right, wrong):
         hits = sum(pairs[one.label, one.label] for one in labels)
@@ -159,39 +159,43 @@ def _metrics(scores: Sequence[float], pairs: Pairs, right: int = 0, wrong: int =
     return metrics
 
 
-def _evaluated(trial: Trial, position: int) -> CriterionResult | None:
-    final = [result for result in trial.criteria if result.step is None]
-    graded = trial.scored and position < len(final) and final[position].evaluation_status == "evaluated"
-    return final[position] if graded else None
+def _evaluated(trial: Trial) -> dict[int, CriterionResult]:
+    """By the criterion's place in the task's list."""
+    final = (result for result in trial.criteria if trial.scored and result.step is None)
+    return {place: result for place, result in enumerate(final) if result.evaluation_status == "evaluated"}
 
 
-def _aggregate(spec: _Criterion, position: int, trials: Sequence[Trial]) -> CriterionAggregate:
-    found = [(trial, _evaluated(trial, position)) for trial in trials]
-    results = [result for _, result in found if result]
+def _check(metric: str, minimum: float, outcomes: Sequence[Mapping[str, float]], lost: int) -> ThresholdCheck:
+    """`outcomes` has the metrics as they are, and then as they could have been."""
+    values = [metrics[metric] for metrics in outcomes if metric in metrics]
+    decision = at_least(minimum, min(values), max(values)) if values else "undecided" if lost else "failed"
+    actual, passed = outcomes[0].get(metric), decision == "passed"
+    return ThresholdCheck(metric=metric, min_value=minimum, actual_value=actual, passed=passed, decision=decision)
+
+
+def _aggregate(spec: _Criterion, rows: Sequence[tuple[Trial, CriterionResult | None]]) -> CriterionAggregate:
+    results = [result for _, result in rows if result]
     scores = [result.score or 0.0 for result in results]
     pairs = Counter((r.expected_label, r.observed_label or "(none)") for r in results if r.expected_label is not None)
+    without = Counter(trial.outcome for trial, result in rows if not result)
     # A row that the agent failed before it was graded counts against it; one that we lost could have gone either way.
-    forfeited = sum(not result and trial.outcome == "failed" for trial, result in found)
-    lost = sum(not trial.scored for trial in trials)
-    counts = {"count": float(len(results)), "completion_rate": len(results) / len(trials)}
-    actual = _metrics(scores, pairs, wrong=forfeited) | counts
-    worst, best = _metrics(scores, pairs, wrong=forfeited + lost), _metrics(scores, pairs, lost, forfeited)
-    checks = []
-    for metric, minimum in (spec.suite_thresholds or {}).items():
-        values = [metrics[metric] for metrics in (actual, worst, best) if metric in metrics]
-        decision = at_least(minimum, min(values), max(values)) if values else "undecided" if lost else "failed"
-        value, passed = actual.get(metric), decision == "passed"
-        checks.append(
-            ThresholdCheck(metric=metric, min_value=minimum, actual_value=value, passed=passed, decision=decision)
-        )
+    forfeited, lost = without["failed"], without["unscored"] + without["aborted"]
+
+    def completion(count: int) -> dict[str, float]:
+        return {"count": float(count), "completion_rate": count / len(rows)}
+
+    actual = _metrics(scores, pairs, wrong=forfeited) | completion(len(results))
+    worst = _metrics(scores, pairs, wrong=forfeited + lost)
+    best = _metrics(scores, pairs, lost, forfeited) | completion(len(results) + without["aborted"])
+    checks = [_check(*threshold, (actual, worst, best), lost) for threshold in (spec.suite_thresholds or {}).items()]
     return CriterionAggregate(
         criterion_type=spec.type,
         description=spec.description,
         metrics=actual,
         threshold_checks=tuple(checks),
         passed=all(check.passed for check in checks),
-        rows_total=len(trials),
-        rows_excluded=len(trials) - len(results),
+        rows_total=len(rows),
+        rows_excluded=without.total(),
         details=_classification(pairs) if pairs else None,
     )
 
@@ -220,7 +224,11 @@ def _sample(trial: Trial, status: Status) -> FailedSample:
 
 
 def _suite(variant_id: str, suite_id: str, trials: Sequence[Trial]) -> Suite:
-    aggregates = [_aggregate(spec, position, trials) for position, spec in enumerate(_criteria_of(trials[0]))]
+    evaluated = [(trial, _evaluated(trial)) for trial in trials]
+    aggregates = [
+        _aggregate(spec, [(trial, results.get(place)) for trial, results in evaluated])
+        for place, spec in enumerate(_criteria_of(trials[0]))
+    ]
     counts = Counter(trial.status and trial.status.category for trial in trials)
     graded = counts["succeeded"] + counts["failed"] + counts["error"]
     failed = [(trial, trial.status) for trial in trials if trial.status and trial.outcome != "passed"]

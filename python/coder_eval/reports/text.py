@@ -14,7 +14,8 @@ _MARKUP = re.compile(r"[\\`*\[\]|~#$]|(?<![^\W_])_|_(?![^\W_])|:(?=//|\w+:)|(?<=
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 _MENTION = re.compile(r"@(?!k\b)")
 _WIDTH = 120
-_COLOURS = {0: "32", 1: "31", 3: "33"}
+_HEADLINES = 20
+_COLOURS = {"passed": "32", "failed": "31", "undecided": "33"}
 
 MARKDOWN_LIMIT = 60_000
 """Characters. A comment on a pull request holds 65,536."""
@@ -47,7 +48,7 @@ def terminal(report: Report, parts: Iterable[Section], *, colour: bool = False) 
     lines += (line for part in parts if part for line in _terminal_lines(part, colour))
     verdict = [_style(one_line(line), "1", colour) for line in sections.verdict(report)]
     if report.gate:
-        verdict.append(_style(verdict.pop(0), _COLOURS[report.exit_code], colour))
+        verdict.append(_style(verdict.pop(0), _COLOURS[report.gate.decision], colour))
     return "\n".join([*lines, "", *verdict, ""])
 
 
@@ -67,7 +68,9 @@ def _markdown_body(section: Section) -> str:
 def markdown(report: Report, shown: Sequence[Section], folded: Sequence[Section]) -> str:
     """Leaves out whole sections, and says so, where they would not fit in a comment."""
     text = f"# {_escape(report.runs[-1].plan.experiment_id)}: {_escape(report.name)}\n\n"
-    text += "".join(f"**{_escape(line)}**\n\n" for line in sections.verdict(report))
+    verdict = sections.verdict(report)
+    lines = verdict[:_HEADLINES] + sections.rest(len(verdict), _HEADLINES, "variant")
+    text += "".join(f"**{_escape(line)}**\n\n" for line in lines)
     text += f"{_escape(sections.overview(report))}\n"
     frames = ((shown, "\n## {}\n\n{}"), (folded, "\n<details><summary>{}</summary>\n\n{}\n</details>\n"))
     for parts, frame in frames:

@@ -1,7 +1,7 @@
 """One flat record for each planned trial: all that reports keep of a `task.json`."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -228,22 +228,26 @@ def _summarise(run: RunDir, planned: plan.Trial, result: TrialResult) -> Trial:
     )
 
 
-def _not_run(run: RunDir, planned: plan.Trial) -> Trial:
-    return Trial(**_identity(run, planned))
+def _in_order(run: RunDir, trials: Iterable[Trial]) -> list[Trial]:
+    place = {id(cell): index for index, cell in enumerate(run.plan.cells)}
+    return sorted(trials, key=lambda trial: (place[id(trial.planned.cell)], trial.replicate_index))
 
 
 @plan.no_collections()
-def read_trials(run: RunDir, *, other_shards: bool = False) -> list[Trial]:
-    """In the plan's order of results. With `other_shards`, their trials are there too, as not run."""
-    trials = []
-    for planned in run.trials:
-        result = run.result(planned, transcript=False)
-        trials.append(_summarise(run, planned, result) if result else _not_run(run, planned))
-    if other_shards:
-        mine = {trial.task_id for trial in trials}
-        trials += (_not_run(run, planned) for planned in run.plan.trials if planned.cell.task_id not in mine)
-    place = {(cell.task_id, cell.variant_id): index for index, cell in enumerate(run.plan.cells)}
-    return sorted(trials, key=lambda trial: (place[trial.task_id, trial.variant_id], trial.replicate_index))
+def read_trials(run: RunDir) -> list[Trial]:
+    """In the plan's order of results."""
+    results = ((planned, run.result(planned, transcript=False)) for planned in run.trials)
+    trials = (_summarise(run, one, result) if result else Trial(**_identity(run, one)) for one, result in results)
+    return _in_order(run, trials)
+
+
+def with_other_shards(run: RunDir, trials: Sequence[Trial]) -> Sequence[Trial]:
+    """Their trials are there too, as not run."""
+    if not run.execution.shard:
+        return trials
+    mine = {trial.task_id for trial in trials}
+    others = (Trial(**_identity(run, planned)) for planned in run.plan.trials if planned.cell.task_id not in mine)
+    return _in_order(run, [*trials, *others])
 
 
 Cells = dict[str, dict[str, list[Trial]]]
