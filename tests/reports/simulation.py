@@ -7,8 +7,8 @@ from math import sqrt
 import numpy as np
 
 from coder_eval import _core
-from coder_eval.reports import inference
-from coder_eval.reports.statistics import Tally, changed_tasks
+from coder_eval.reports.analysis import inference
+from coder_eval.reports.analysis.statistics import Tally, changed_tasks
 
 SHAPES = {
     "alike": lambda rng, rate, size: np.full(size, rate),

@@ -19,8 +19,8 @@ def judged(runs, baseline=None, **gate):
     ("letters", "code"),
     [("PPPPF", 0), ("PPPPE", 0), ("PPPFF", 1), ("PPEFF", 1), ("PPPEF", 3), ("P" + "E" * 39, 3), ("PPPS-", 3)],
 )
-def test_a_threshold_is_judged_on_bounds(project, make, letters, code):
-    assert project.cli("gate", make({"a": each(*letters)}), "--min-pass-rate", "0.8").code == code
+def test_a_threshold_is_judged_on_bounds(make, letters, code):
+    assert judged(make({"a": each(*letters)}), min_pass_rate=0.8).exit_code == code
 
 
 @pytest.mark.parametrize(("letters", "code"), [("PP", 0), ("PF", 1), ("PT", 1), ("PE", 1), ("P-", 1), ("PU", 1)])
@@ -116,9 +116,9 @@ def test_without_a_baseline_run_variants_are_held_against_the_baseline_variant(m
     assert [(check.subject, check.decision) for check in reports.load(run).gate.checks] == [("b", "failed")]
 
 
-def test_rerunning_the_unscored_trials_qualifies_a_release(project, make):
+def test_rerunning_the_unscored_trials_qualifies_a_release(make):
     first, again = make({"a": each("PP", "PE", "--")}), make({"a": {"t1": "P", "t2": "PP"}})
-    assert [project.cli("gate", *runs, "--min-pass-rate", "1").code for runs in ([first], [again, first])] == [3, 0]
+    assert [judged(runs, min_pass_rate=1).exit_code for runs in ([first], [again, first])] == [3, 0]
 
 
 def test_copies_and_reused_trials_count_and_cost_once(project, make):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from coder_eval import _core
-from coder_eval.reports import inference
+from coder_eval.reports.analysis import inference
 from tests.reports import simulation
 
 shares = st.floats(0, 1)

@@ -6,7 +6,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from coder_eval import reports
 from coder_eval.records import Iteration, ToolCall
-from coder_eval.reports.page import packing
+from coder_eval.reports.formats.page import packing
 from tests.project import require
 from tests.reports.synthetic import FAIL, PASS, TIMEOUT, criterion, each, hostile_run, realistic_run, write_run
 

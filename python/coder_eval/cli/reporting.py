@@ -63,7 +63,8 @@ def triage(
     examples: Annotated[int, typer.Option(min=1, help="Trials to show for each cause.")] = 3,
 ) -> None:
     """Rank the trials by how much reading each is worth."""
-    from coder_eval.reports import load, sections, wording
+    from coder_eval.reports import load, wording
+    from coder_eval.reports.formats import sections
 
     findings = sections.findings(load(runs, baseline=baseline), limit, examples, paths=True)
     print("\n".join(map(wording.one_line, findings.lines)) or "Nothing stands out.")
@@ -82,7 +83,8 @@ def gate(
     """Judge the results: exit 0 if good enough, 1 if not, 3 if the evidence cannot tell."""
     from pydantic import ValidationError
 
-    from coder_eval.reports import exports, load, sections, text
+    from coder_eval.reports import load
+    from coder_eval.reports.formats import exports, sections, text
     from coder_eval.spec.gate import Gate
 
     flags = {"min_pass_rate": min_pass_rate, "min_scored": min_scored, "max_regression": max_regression}

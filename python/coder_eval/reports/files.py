@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
+from coder_eval.files import replacing
 from coder_eval.plan import no_collections
-from coder_eval.reports import exports, page, results, sections, text
+from coder_eval.reports.formats import exports, page, results, sections, text
 from coder_eval.reports.report import Report, report_of
 from coder_eval.reports.wording import one_line
-from coder_eval.files import replacing
 from coder_eval.rundir import RunDir
 
 Format = Literal["terminal", "md", "html", "junit", "json", "csv"]
@@ -25,7 +25,7 @@ def render(report: Report, format: Format) -> Iterable[bytes]:
         case "html":
             return page.render(report)
         case "junit":
-            from coder_eval.reports.junit import to_junit
+            from coder_eval.reports.formats.junit import to_junit
 
             return map(str.encode, to_junit(report))
         case "json":

@@ -11,10 +11,10 @@ from attrs import evolve, field, frozen
 from coder_eval.errors import BadInput
 from coder_eval.plan import Skipped
 from coder_eval.reports import merging, wording
-from coder_eval.reports.gate import EXIT_CODES, Baseline, GateResult, Judge, suite_checks
-from coder_eval.reports.statistics import Rate, Statistics, Tallies, compute, rate_of, tally
-from coder_eval.reports.suites import Suite, suites_of
-from coder_eval.reports.triage import Finding, triage
+from coder_eval.reports.analysis.gate import EXIT_CODES, Baseline, GateResult, Judge, suite_checks
+from coder_eval.reports.analysis.statistics import Rate, Statistics, Tallies, compute, rate_of, tally
+from coder_eval.reports.analysis.suites import Suite, suites_of
+from coder_eval.reports.analysis.triage import Finding, triage
 from coder_eval.reports.trials import Cells, Trial, by_cell, read_trials, with_other_shards
 from coder_eval.rundir import RunDir
 from coder_eval.spec.gate import Gate

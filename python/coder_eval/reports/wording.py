@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from coder_eval.reports.inference import Estimate, Interval, Sensitivity
-from coder_eval.reports.statistics import Change, Comparison, Rate, Statistics, TaskChange, VariantStatistics
+from coder_eval.reports.analysis.inference import Estimate, Interval, Sensitivity
+from coder_eval.reports.analysis.statistics import Change, Comparison, Rate, Statistics, TaskChange, VariantStatistics
 
 UNKNOWN = "–"
 

@@ -10,8 +10,8 @@ from typing import Any
 import attrs
 import orjson
 
+from coder_eval.reports.formats.results import RunSummary
 from coder_eval.reports.report import Report
-from coder_eval.reports.results import RunSummary
 from coder_eval.reports.trials import Row, Trial
 from coder_eval.reports.wording import one_line
 

@@ -10,8 +10,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from coder_eval.errors import BadInput
 from coder_eval.records import FORMAT_VERSION, CriterionResult, Status
-from coder_eval.reports.inference import deviation, mean
-from coder_eval.reports.statistics import known_mean
+from coder_eval.reports.analysis.inference import deviation, mean
+from coder_eval.reports.analysis.statistics import known_mean
 from coder_eval.reports.trials import Trial, clip
 
 Decision = Literal["passed", "failed", "undecided"]

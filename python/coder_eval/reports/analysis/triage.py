@@ -9,8 +9,8 @@ from attrs import frozen
 
 from coder_eval.records import STALLED, Status
 from coder_eval.reports import wording
-from coder_eval.reports.gate import Baseline
-from coder_eval.reports.statistics import Tallies, Tally
+from coder_eval.reports.analysis.gate import Baseline
+from coder_eval.reports.analysis.statistics import Tallies, Tally
 from coder_eval.reports.trials import Trial, clip
 
 _VARYING = re.compile(r"(?<!\w)/\S+|\w*\d\w{3,}|\b(?![45]\d\d\b)\d+")

@@ -8,8 +8,8 @@ from typing import Literal
 from attrs import asdict, frozen
 
 from coder_eval.plan import Variant
-from coder_eval.reports import inference
-from coder_eval.reports.inference import TASK_ALPHA, Estimate, Interval, Sensitivity, mean
+from coder_eval.reports.analysis import inference
+from coder_eval.reports.analysis.inference import TASK_ALPHA, Estimate, Interval, Sensitivity, mean
 from coder_eval.reports.trials import Cells, Trial
 
 Verdict = Literal["better", "worse", "undecided"]

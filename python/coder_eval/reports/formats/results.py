@@ -9,9 +9,9 @@ from attrs import frozen
 from coder_eval import __version__
 from coder_eval.plan import Skipped
 from coder_eval.records import FORMAT_VERSION, Status
-from coder_eval.reports.gate import GateResult
+from coder_eval.reports.analysis.gate import GateResult
+from coder_eval.reports.analysis.statistics import Statistics, known_mean
 from coder_eval.reports.report import Report
-from coder_eval.reports.statistics import Statistics, known_mean
 from coder_eval.reports.trials import Row, Trial
 
 _SEVERITY = {"error": 3, "failed": 2, "succeeded": 1, "ungraded": 0}

@@ -9,13 +9,14 @@ from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
-from coder_eval.reports import sections, wording
-from coder_eval.reports.exports import to_json
-from coder_eval.reports.inference import Estimate
-from coder_eval.reports.page.packing import Packer
+from coder_eval.reports import wording
+from coder_eval.reports.analysis.inference import Estimate
+from coder_eval.reports.analysis.statistics import Rate
+from coder_eval.reports.formats import sections
+from coder_eval.reports.formats.exports import to_json
+from coder_eval.reports.formats.page.packing import Packer
+from coder_eval.reports.formats.sections import Section
 from coder_eval.reports.report import Report
-from coder_eval.reports.sections import Section
-from coder_eval.reports.statistics import Rate
 from coder_eval.reports.trials import clip
 
 _ASSETS = Path(__file__).with_name("assets")

@@ -5,9 +5,9 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 
-from coder_eval.reports import sections
+from coder_eval.reports.formats import sections
+from coder_eval.reports.formats.sections import Section
 from coder_eval.reports.report import Report
-from coder_eval.reports.sections import Section
 from coder_eval.reports.wording import one_line
 
 _MARKUP = re.compile(r"[\\`*\[\]|~#$]|(?<![^\W_])_|_(?![^\W_])|:(?=//|\w+:)|(?<=www)\.")

@@ -8,8 +8,8 @@ from functools import cached_property
 from attrs import evolve, frozen
 
 from coder_eval.reports import wording
-from coder_eval.reports.statistics import Comparison, Tallies, Tally, compare, rate_of
-from coder_eval.reports.suites import Decision, Suite, at_least
+from coder_eval.reports.analysis.statistics import Comparison, Tallies, Tally, compare, rate_of
+from coder_eval.reports.analysis.suites import Decision, Suite, at_least
 from coder_eval.reports.trials import Cells
 from coder_eval.spec.gate import Gate, GateRule
 

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from coder_eval.records import CommandResult, CriterionResult, Iteration, ToolCall, TrialResult
-from coder_eval.reports.exports import to_json
+from coder_eval.reports.formats.exports import to_json
 from coder_eval.reports.report import Report
 from coder_eval.reports.trials import Trial, clip
 from coder_eval.rundir import DIFF

@@ -8,11 +8,11 @@ from operator import attrgetter
 from attrs import frozen
 
 from coder_eval.reports import wording
-from coder_eval.reports.gate import Check, GateResult, suite_checks
+from coder_eval.reports.analysis.gate import Check, GateResult, suite_checks
+from coder_eval.reports.analysis.statistics import Comparison, Rate, Tally
+from coder_eval.reports.analysis.triage import Finding
 from coder_eval.reports.merging import replay_of
 from coder_eval.reports.report import Report
-from coder_eval.reports.statistics import Comparison, Rate, Tally
-from coder_eval.reports.triage import Finding
 from coder_eval.reports.trials import Trial, clip
 from coder_eval.reports.wording import UNKNOWN, count, dollars, percent, some
 

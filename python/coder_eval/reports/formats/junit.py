@@ -12,7 +12,7 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from coder_eval.records import CriterionResult
-from coder_eval.reports.gate import Check, suite_checks, worst
+from coder_eval.reports.analysis.gate import Check, suite_checks, worst
 from coder_eval.reports.report import Report
 from coder_eval.reports.trials import Trial, clip
 

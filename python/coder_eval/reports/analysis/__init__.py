@@ -1,0 +1,1 @@
+"""What the trials show: statistics, suite metrics, the gate and triage."""
