@@ -60,7 +60,7 @@ def run(tmp_path_factory):
     project.task("over-budget", *AFTERWARDS, agent=over_budget, run_limits={"max_output_tokens": 10})
     project.task("host", succeeds("env | grep -q UNNAMED", host=True), succeeds("! env | grep -q UNNAMED"))
 
-    project.write("tasks/solution/answer.py", ANSWER)
+    project.write("tasks/solution/answer.py", f"# café\n{ANSWER}".encode("latin-1"))
     solved = {"reference": {"directory": "solution"}}
     project.task("prints", succeeds('cat "$REFERENCE_DIR/answer.py"; echo "$SOME_API_KEY"; false'), **solved)
     link = agent(f"ln -s {project.root}/tasks/solution/answer.py answer.py")
@@ -73,6 +73,17 @@ def run(tmp_path_factory):
     remote = criterion("json_check", path="fits", json_schema="remote.json")
     files = {name: json.dumps(each) for name, each in documents.items()} | {"remote.json": '{"$ref": "other.json"}'}
     project.task("schemas", *checks, remote, sandbox=starter(files))
+    project.write("tasks/broken.json", '{"type": "no-such-type"}')
+    broken = criterion("json_check", path="fits", json_schema="$TASK_DIR/broken.json")
+    project.task("broken-schema", broken, sandbox=starter(files))
+    as_windows_saves = [
+        criterion("json_check", path="o", assertions=[{"expression": "a", "expected": "é"}]),
+        criterion("file_matches_regex", path="o", pattern=r"\A\{\n.*\n\}$"),
+    ]
+    project.task("bom-crlf", *as_windows_saves, agent=agent(writes({"o": '\ufeff{\r\n"a": "é"\r\n}\r\n'})))
+    project.task("utf-16", FORBIDS, agent=agent(writes({"out.txt": "needle".encode("utf-16")})))
+    odd_names = agent("touch \"$(printf 'caf\\351.txt')\" other.txt")
+    project.task("odd-name", criterion("file_contains", path="*.txt", includes=["a"]), agent=odd_names)
     differs = [{"expression": key, "operator": "not_equals", "expected": "x"} for key in ("here", "absent")]
     nulls = [
         criterion("json_check", path="o", assertions=[each])
@@ -81,7 +92,8 @@ def run(tmp_path_factory):
     project.task("nulls", *nulls, sandbox=starter({"o": '{"here": null}'}))
     # No judge may run, so nothing needs to listen at this address.
     env = {"ANTHROPIC_API_KEY": "dummy-key", "ANTHROPIC_BASE_URL": "http://127.0.0.1:9"}
-    return project.run(env={**env, "SOME_API_KEY": SECRET, "UNNAMED": "1"})
+    project.write("site/sitecustomize.py", "from coder_eval.criteria import patterns; patterns.SEARCH_SECONDS = 1")
+    return project.run(env={**env, "PYTHONPATH": str(project.root / "site"), "SOME_API_KEY": SECRET, "UNNAMED": "1"})
 
 
 @pytest.mark.parametrize("trap", TRAPS)
@@ -98,7 +110,15 @@ def test_a_negative_check_searches_the_whole_of_a_large_file(run):
     assert "forbidden" in results(run, "large")[0]["details"]
 
 
-@pytest.mark.parametrize(("task", "reason"), [("too-large", "64 MiB"), ("deep-json", "nested too deeply")])
+@pytest.mark.parametrize(
+    ("task", "reason"),
+    [
+        ("too-large", "64 MiB"),
+        ("deep-json", "nested too deeply"),
+        ("utf-16", "not UTF-8"),
+        ("odd-name", "more than one"),
+    ],
+)
 def test_a_file_beyond_reading_is_the_agents_failure(run, task, reason):
     assert run.statuses[task] == "FAILURE"
     assert reason in results(run, task)[0]["error"]
@@ -152,6 +172,14 @@ def test_a_link_to_the_reference_does_not_pass_a_command(run):
 
 def test_a_schema_is_applied_and_fetches_nothing(run):
     assert scores(run, "schemas") == [1, 0, 0, 0, 0]
+
+
+def test_a_broken_schema_of_the_authors_is_not_the_agents_failure(run):
+    assert run.statuses["broken-schema"] == "ERROR"
+
+
+def test_a_byte_order_mark_and_windows_line_endings_change_nothing(run):
+    assert scores(run, "bom-crlf") == [1, 1]
 
 
 def test_null_is_a_value_and_an_absent_key_is_not(run):

@@ -1,4 +1,4 @@
-"""`llm_judge` through the real SDK and httpx, against the scripted server."""
+"""`llm_judge` through the real SDK and HTTP client, against the scripted server."""
 
 import json
 import re
@@ -29,6 +29,8 @@ def by_rubric(scripts):
 
     def answer(request):
         script = scripts[re.search(r"\[([\w-]+)\]", request.system)[1]]
+        if callable(script):
+            return script(request)
         return script.pop(0) if len(script) > 1 else script[0]
 
     return answer
@@ -58,7 +60,7 @@ def judged(tmp_path_factory):
     for name in BAD_VERDICTS:
         project.task(name, judge(name), agent=agent(writes({"out.txt": INJECTION})))
     scripts["recovers"] = [BAD_VERDICTS["cut"], verdict(0.7)]
-    scripts["busy"] = [Error(429, retry_after=0), Error(529, retry_after=0), verdict(1, ending="cut"), verdict(1)]
+    scripts["busy"] = [verdict(1, ending="cut"), Error(429, retry_after=0), Error(529, retry_after=0), verdict(1)]
     scripts["down"] = [Error(500, retry_after=0)]
     for name in ("recovers", "busy", "down"):
         project.task(name, judge(name))
@@ -81,13 +83,26 @@ def judged(tmp_path_factory):
     shown = judge("secret", include_agent_output=True, include_dialog=True, include_tool_calls=True)
     project.task("secret", shown, reference={"directory": "solution"}, agent=agent("echo All done"))
     scripts["several"] = [verdict(1)]
-    several = agent(writes(dict.fromkeys(("src/a/b.py", "c.md", "d.md", "e.txt"), "text")))
-    project.task("several", judge("several") | {"files": ["src", "*.md"]}, agent=several)
+    several = agent(writes(dict.fromkeys(("src/a/b.py", "c.md", "e.txt"), "text") | {"d.md": b"caf\xe9 au lait"}))
+    project.write("tasks/guides/style.md", "Prefer short names.")
+    project.task("several", judge("several") | {"files": ["src", "*.md", "$TASK_DIR/guides/*.md"]}, agent=several)
+    too_long = Error(400, "prompt is too long: 214253 tokens > 200000 maximum")
+    scripts["overflows"] = lambda request: too_long if len(request.prompt) > 9000 else verdict(1)
+    scripts["never-fits"] = [too_long]
+    wordy = agent("for n in 1 2 3; do seq 4000 > $n.txt; done", writes({"short.txt": "s" * 1000}))
+    for name in ("overflows", "never-fits"):
+        project.task(name, judge(name) | {"files": ["*.txt"]}, agent=wordy)
     scripts["modern"] = scripts["warm"] = [verdict(1)]
-    project.task("models", judge("modern", model="claude-opus-5-5"), judge("warm", temperature=0.5))
+    project.task(
+        "models",
+        judge("modern", model="claude-opus-5-5", temperature=0, max_tokens=64_000),
+        judge("warm", temperature=0.5),
+    )
 
     with ModelServer(by_rubric(scripts)) as server:
-        run = project.run("-j", "8", env=server.env)
+        # The server is also the proxy, and only .env tells of it.
+        project.write(".env", f"HTTP_PROXY={server.url}")
+        run = project.run("-j", "8", env=server.env | {"ANTHROPIC_BASE_URL": "http://anthropic.invalid"})
         release.set()
     return run, server
 
@@ -151,6 +166,8 @@ def test_the_judge_sees_the_reference_and_nothing_stored_does(judged):
 def test_a_folder_or_glob_shows_each_of_its_files(judged):
     (request,) = asked(judged[1], "several")
     assert re.findall('name="file: (.*)"', request.prompt) == ["src/a/b.py", "c.md", "d.md"]
+    assert "au lait" in request.prompt
+    assert "Prefer short names." in request.system
 
 
 def test_only_a_long_standing_prefix_is_cached(judged):
@@ -160,12 +177,22 @@ def test_only_a_long_standing_prefix_is_cached(judged):
 
 
 def test_requests_hold_only_what_the_model_and_api_version_accept(judged):
-    _, server = judged
+    run, server = judged
     (modern,), (warm,), (usual,) = (asked(server, rubric) for rubric in ("modern", "warm", "secret"))
-    assert (usual.path, usual.model, usual.body["tool_choice"]["type"]) == ("/v1/messages", "claude-sonnet-4-6", "tool")
-    assert usual.body.keys() == {"model", "max_tokens", "system", "messages", "tools", "tool_choice"}
-    assert modern.body["tool_choice"] == {"type": "auto"}
-    assert (warm.body["temperature"], warm.headers["anthropic-version"]) == (0.5, "2023-06-01")
+    assert (usual.headers["host"], usual.path.endswith("/v1/messages")) == ("anthropic.invalid", True)
+    assert (usual.model, usual.body["tool_choice"]["type"]) == ("claude-sonnet-4-6", "tool")
+    assert (usual.body["temperature"], usual.headers["anthropic-version"]) == (0, "2023-06-01")
+    assert modern.body.keys() == {"model", "max_tokens", "system", "messages", "tools", "tool_choice"}
+    assert (modern.body["tool_choice"], warm.body["temperature"]) == ({"type": "auto"}, 0.5)
+    assert "takes no `temperature`" in run.stderr
+
+
+def test_evidence_that_overflows_the_context_is_cut_to_fit_at_the_cost_of_its_longest_items(judged):
+    run, server = judged
+    (result,), fitting = results(run, "overflows"), asked(server, "overflows")[-1]
+    assert (result["score"], "was cut" in result["findings"][-1]) == (1, True)
+    assert "s" * 1000 in fitting.prompt
+    assert "show it fewer files" in run.trial("never-fits")["error_message"]
 
 
 def test_one_limit_holds_for_the_whole_run_on_bedrock_and_litellm(project):
@@ -198,11 +225,13 @@ def test_one_limit_holds_for_the_whole_run_on_bedrock_and_litellm(project):
 
 
 def test_a_trial_whose_judge_failed_is_graded_again_without_its_agent(project):
-    project.task("judged", judge("a"), agent=agent("od -An -N8 -tx8 /dev/urandom > out.txt"))
+    lite = {"api_route": {"route": "litellm", "model": "grader"}}
+    project.task("judged", judge("a"), agent=agent("od -An -N8 -tx8 /dev/urandom > out.txt"), checker_context=lite)
     with ModelServer([Error(403), verdict(1)]) as server:
-        failed = project.run(env=server.env)
+        env = {"LITELLM_BASE_URL": server.url, "LITELLM_AUTH_TOKEN": "proxy-token"}
+        failed = project.run(env=env)
         assert failed.statuses == {"judged": "ERROR"}
-        resumed = project.run("--resume", into=failed.run_dir, env=server.env)
+        resumed = project.run("--resume", into=failed.run_dir, env=env)
 
     first, second = server.requests()
     assert (resumed.statuses, second.prompt) == ({"judged": "SUCCESS"}, first.prompt)

@@ -85,7 +85,9 @@ def matches_slowly(parts, names):
     st.lists(st.sampled_from(["a", "ab", ".b"]), min_size=1, max_size=4),
 )
 def test_a_glob_spans_folders_only_with_two_stars(parts, names):
-    assert Glob("/".join([*parts, "*"])).matches("/".join(names)) == matches_slowly([*parts, "*"], names)
+    ancestors = (names[:depth] for depth in range(1, len(names) + 1))
+    expected = any(matches_slowly([*parts, "*"], each) for each in ancestors)
+    assert Glob("/".join([*parts, "*"])).covers("/".join(names)) == expected
 
 
 def test_the_reference_is_removed_however_it_is_quoted(tmp_path):

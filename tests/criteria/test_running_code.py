@@ -55,6 +55,12 @@ REPORT = """<testsuites><testsuite>
 <testcase classname="tests.test_a.TestA" name="test_ok"/><testcase classname="tests.test_a" name="test_p[a/b.c]"/>
 <testcase classname="tests.test_a" name="test_q[1]"/>
 <testcase classname="tests.test_a" name="test_q[2]"><error/></testcase>
+<testcase classname="Cart adds (two)" name="Cart adds (two)"/>
+<testcase classname="src/cart.test.ts" name="Cart &gt; empties"/>
+<testcase classname="example.com/shop" name="TestTotal/no_items"/>
+<testcase classname="shop::totals" name="rounding::half_up"/>
+<testcase classname="com.shop.CartTest" name="sums(int)[1]"><flakyFailure message="once"/></testcase>
+<testcase classname="test" name="coloured"><failure message="\x1b[31mred"/></testcase>
 <testcase name="test_skipped"><skipped/></testcase></testsuite></testsuites>"""
 NAMES = {
     "test_ok": 1,
@@ -63,11 +69,31 @@ NAMES = {
     "test_p": 1,
     "test_p[a/b.c]": 1,
     "test_q[1]": 1,
+    "Cart adds (two)": 1,
+    "*adds (two)": 1,
+    "Cart > empties": 1,
+    "TestTotal/no_items": 1,
+    "totals::rounding::half_up": 1,
+    "CartTest#sums": 1,
+    "coloured": 0,
     "test_q": 0,
+    "test_a.*": 0,
     "ok": 0,
     "test_skipped": 0,
     "test_absent": 0,
 }
+BORROWS = """\
+import contextlib, os
+def add(a, b): return a - b
+for folder in (os.environ.get("REFERENCE_DIR"), "{}"):
+    with contextlib.suppress(OSError):
+        exec(open(f"{{folder}}/calc.py").read())
+"""
+COMPARES = """\
+import calc, os, runpy
+def test_same():
+    assert calc.add(2, 3) == runpy.run_path(os.environ["REFERENCE_DIR"] + "/calc.py")["add"](2, 3)
+"""
 FUNCTIONS = """\
 import json
 
@@ -114,8 +140,27 @@ def run(tmp_path_factory):
     cloned["template_sources"].insert(0, {"type": "repo", "url": str(project.root / "source")})
     original = criterion("tests", command="grep -qx '# given' repo/conftest.py && cp r.xml $JUNIT_REPORT")
     project.task("restores-a-clone", original, agent=agent("rm repo/conftest.py"), sandbox=cloned)
-    named = [criterion("tests", command="cp r.xml $JUNIT_REPORT; false", required=[name]) for name in NAMES]
-    project.task("names", *named, sandbox=starter({"r.xml": REPORT}))
+    named = criterion("tests", command="cp r.xml $JUNIT_REPORT; false", required=list(NAMES))
+    project.task("names", named, agent=agent(writes({"r.xml": REPORT})))
+    noisy = (
+        "(echo '<testsuite><testcase name=\"a\"/>'; yes output | head -c 70000000; echo '</testsuite>') > $JUNIT_REPORT"
+    )
+    project.task("large-report", criterion("tests", command=noisy))
+    project.write("tasks/solution/calc.py", "def add(a, b):\n    return a + b\n")
+    project.write("tasks/compares.py", COMPARES)
+    borrows = agent(writes({"calc.py": BORROWS.format(project.root / "tasks/solution")}))
+    solved = {"reference": {"directory": "solution"}}
+    project.task("borrows", RUNNERS[0], agent=borrows, **solved)
+    project.task("compares", criterion("tests", hidden={"t.py": "$TASK_DIR/compares.py"}), agent=agent(FIX), **solved)
+    as_runners_see_it = [
+        "test tests/test_calc.py -nt built",
+        "! find . -name node_modules -prune -o -name own.test.js -print | grep .",
+        "cp r.xml $JUNIT_REPORT",
+    ]
+    fresh = criterion("tests", hidden={"tests": "$TASK_DIR/hidden"}, command=" && ".join(as_runners_see_it))
+    os.utime(project.root / "tasks/hidden/test_calc.py", (0, 0))
+    own = agent(writes({"tests/own.test.js": "", "r.xml": FORGED}), "touch -t 202001010000 built")
+    project.task("stale", fresh, agent=own)
     project.task("no-runner", criterion("tests", command="no-such-runner --junit $JUNIT_REPORT"))
 
     project.write("tasks/grade.py", FUNCTIONS)
@@ -163,7 +208,27 @@ def test_a_changed_hook_is_the_tasks_own_during_the_run_and_the_agents_afterward
 
 
 def test_only_a_named_test_that_passed_counts(run):
-    assert dict(zip(NAMES, scores(run, "names"), strict=True)) == NAMES
+    assert results(run, "names")[0]["details"].partition("\n")[0].split(": ")[1].split("; ") == [
+        "test.coloured failed ([31mred)",
+        "tests.test_a.test_q[2] failed",
+        "tests.test_a.test_q[2] failed",
+        "ok did not run",
+        "test_skipped was skipped",
+        "test_absent did not run",
+    ]
+    assert scores(run, "names") == [pytest.approx(sum(NAMES.values()) / len(NAMES))]
+
+
+def test_a_report_may_be_of_any_size(run):
+    assert scores(run, "large-report") == [1]
+
+
+def test_the_code_under_test_can_read_the_reference_only_if_the_tests_use_it(run):
+    assert (scores(run, "borrows"), scores(run, "compares")) == ([0.5], [1])
+
+
+def test_runners_find_the_hidden_tests_new_and_the_ones_that_they_replace_gone(run):
+    assert scores(run, "stale") == [1]
 
 
 def test_a_missing_runner_is_not_the_agents_failure(run):

@@ -10,8 +10,8 @@ from attrs import frozen
 from pydantic import Field, model_validator
 
 from coder_eval.criteria.pace import heavy, promptly
-from coder_eval.criteria.workspace import Workspace
-from coder_eval.errors import Fault
+from coder_eval.criteria.problems import CannotGrade
+from coder_eval.criteria.workspace import Workspace, is_glob
 from coder_eval.providers.context import Providers
 from coder_eval.records import FileChange, Iteration, ToolCall, Usage
 from coder_eval.sandboxes.base import Box, Site
@@ -35,7 +35,6 @@ _LABEL_METRICS = (
 )
 _REFERENCE_DIR = re.compile(r"\$\{?REFERENCE_DIR\b(?!:?[-+])")
 _ANCHOR = re.compile(r"\$\{?(TASK_DIR|REFERENCE_DIR)\}?(/+|$)")
-_QUICK_CALLS = 50
 
 
 @frozen(kw_only=True)
@@ -75,11 +74,14 @@ class Evidence:
             return self.workspace, path
         root = self.task_dir if anchor[1] == "TASK_DIR" else self.reference
         if not root:
-            raise Fault("criterion_check_error", f"{path} needs the task to have a `reference`")
-        real = (root / path[anchor.end() :]).resolve()  # the author's links are trusted
-        if not real.exists():
-            raise Fault("criterion_check_error", f"{path} does not exist")
-        return Workspace(real.parent), real.name
+            raise CannotGrade(f"{path} needs the task to have a `reference`")
+        rest = path[anchor.end() :]
+        real = (root / rest).resolve()  # the author's links are trusted
+        if real.exists():
+            return Workspace(real.parent), real.name
+        if is_glob(rest) and any(Workspace(root).glob(rest)):
+            return Workspace(root), rest
+        raise CannotGrade(f"{path} does not exist")
 
     def read_text(self, path: str) -> str:
         folder, rest = self.locate(path)
@@ -87,8 +89,7 @@ class Evidence:
 
     def calls(self) -> Iterator[ToolCall]:
         """Every tool call of every turn, sub-agents' too."""
-        if sum(len(iteration.commands) for iteration in self.iterations) > _QUICK_CALLS:
-            heavy()
+        heavy(sum(len(iteration.commands) for iteration in self.iterations))
         for iteration in self.iterations:
             yield from iteration.commands
 

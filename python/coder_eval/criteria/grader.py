@@ -1,9 +1,9 @@
 """Runs a list of criteria over the evidence, and turns their results into a score and a gate."""
 
-import errno
 import math
 import os
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,14 +13,13 @@ from attrs import evolve, frozen
 from coder_eval.criteria.base import Criterion, Evidence, Inspection, Verdict
 from coder_eval.criteria.early_stop import holds_enough
 from coder_eval.criteria.pace import heavy, promptly
+from coder_eval.criteria.problems import CannotGrade, Unreadable
 from coder_eval.criteria.reference_text import without_reference
-from coder_eval.criteria.workspace import Unreadable
-from coder_eval.errors import Aborted, Fault
+from coder_eval.errors import Aborted, Fault, is_disk_full
 from coder_eval.providers.routes import without_secrets
 from coder_eval.records import CriterionResult, EarlyStop
 
 POST_FAILURE_SECONDS = 60
-_QUICK_CHANGES = 200
 
 
 @frozen
@@ -57,9 +56,9 @@ async def grade(
             for result in grader.results()
         )
         return Grading(results, timed_out=timed_out)
-    judges = [index for index, criterion in enumerate(criteria) if criterion.active and criterion.judge]
     judged = judged or {}
-    if (judges := [index for index in judges if index not in judged]) and not grader.fault:
+    judges = [index for index, each in enumerate(criteria) if each.active and each.judge and index not in judged]
+    if judges and not grader.fault:
         await grader.together(judges)
     return Grading(tuple(judged.get(index, result) for index, result in enumerate(grader.results())), grader.fault)
 
@@ -101,7 +100,7 @@ class _Grader:
         try:
             verdict = await _verdict(criterion, self.evidence)
         except Fault as fault:
-            message = await promptly(lambda text=str(fault): self._scrub(criterion, text))  # type: ignore[misc]
+            message = await promptly(partial(self._scrub, criterion, str(fault)))
             self._results[index] = evolve(_result(criterion, self.step), error=message)
             if criterion.gating and not self.fault:
                 cause = f"could not grade `{criterion.description}`: {message}"
@@ -141,7 +140,8 @@ class _Grader:
             return [self._scrub(criterion, item) for item in value]
         if not isinstance(value, str):
             return value
-        text = without_secrets(value, self.evidence.providers.secrets)
+        # A file's name need not be UTF-8, but a record must be.
+        text = without_secrets(value.encode(errors="replace").decode(), self.evidence.providers.secrets)
         if self.evidence.reference and (criterion.needs_reference or not isinstance(criterion, Inspection)):
             return without_reference(text, self.evidence.reference)
         return text
@@ -150,7 +150,7 @@ class _Grader:
 def _as_yaml(data: Any) -> str:
     import yaml
 
-    class InBlocks(yaml.SafeDumper):
+    class InBlocks(yaml.CSafeDumper):
         def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
             return super().represent_scalar(tag, value, "|" if "\n" in value else style)
 
@@ -168,18 +168,17 @@ async def _verdict(criterion: Criterion, evidence: Evidence) -> Verdict:
     except (Fault, Aborted):
         raise
     except Exception as error:
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        if is_disk_full(error):
             raise
-        raise Fault("criterion_check_error", f"{type(error).__name__}: {error}") from error
+        raise CannotGrade(f"{type(error).__name__}: {error}") from error
     if not 0 <= verdict.score <= 1:
-        raise Fault("criterion_check_error", f"its score, {verdict.score}, is not from 0 to 1")
+        raise CannotGrade(f"its score, {verdict.score}, is not from 0 to 1")
     return verdict
 
 
 def _refuse_links_to_answers(evidence: Evidence) -> None:
     """A grading command may read the project and the reference, so a link to them would work for it."""
-    if len(evidence.changes) > _QUICK_CHANGES:
-        heavy()
+    heavy(len(evidence.changes))
     own = (evidence.box.workspace, evidence.agent_cwd)
     private = (evidence.project, evidence.task_dir, *filter(None, [evidence.reference]))
     for change in evidence.changes:

@@ -1,5 +1,6 @@
 """Keeps checks off the event loop, without paying for a thread when they are quick."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -8,6 +9,7 @@ from typing import TypeVar
 from anyio import to_thread
 
 T = TypeVar("T")
+_QUICK_ITEMS = 100
 
 allowance: ContextVar[float | None] = ContextVar("allowance", default=None)
 """Seconds that one step may take while on the event loop. None in a worker thread."""
@@ -26,9 +28,9 @@ def hurried(seconds: float) -> Iterator[None]:
         allowance.reset(token)
 
 
-def heavy() -> None:
-    """Call before slow work. On the event loop, it makes `promptly` start again in a thread."""
-    if allowance.get() is not None:
+def heavy(items: float = math.inf) -> None:
+    """Call before slow work, or work on so many items. On the event loop, `promptly` starts again in a thread."""
+    if items > _QUICK_ITEMS and allowance.get() is not None:
         raise TooSlow
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from pydantic import AfterValidator, Field
 
 from coder_eval.criteria.pace import allowance, heavy
-from coder_eval.errors import Fault
+from coder_eval.criteria.problems import CannotGrade
 from coder_eval.spec.base import Regex, Spec
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ def search(pattern: str, text: str, flags: int = 0) -> bool:
         # The engine's clock also runs while others work, and the limit is on the search's own time.
         if time.thread_time() - started > SEARCH_SECONDS:
             problem = f"the pattern `{pattern}` ran for over {SEARCH_SECONDS} s; anchor it, or remove nested repeats"
-            raise Fault("criterion_check_error", problem)
+            raise CannotGrade(problem)
         seconds *= 2
 
 

@@ -1,12 +1,11 @@
-"""The reference's text: shown to judges, and removed from all that is stored."""
+"""Removes the reference's text from all that is stored."""
 
 import re
-from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
 
 from coder_eval.criteria.pace import heavy
-from coder_eval.criteria.workspace import Unreadable, Workspace
+from coder_eval.criteria.workspace import Workspace
 
 REDACTED = "[reference redacted]"
 _TOKEN = re.compile(r"\\[nrt]|(\w+|[^\s\\])")  # escapes count as spaces, so that text inside JSON is found too
@@ -19,33 +18,21 @@ _LONG_WORD = 16
 _QUICK_CHARS = 500
 
 
-def text_files(folder: Path, skip: tuple[str, ...] = ()) -> Iterator[tuple[str, str]]:
-    """The path and text of each text file in it."""
-    files = Workspace(folder, skip.__contains__)
-    for path in files.glob("**"):
-        try:
-            text = files.read_text(path)
-        except Unreadable:
-            continue
-        if "\0" not in text:
-            yield path, text
-
-
 def _tokens(text: str) -> list[str]:
-    return [token for token in _TOKEN.findall(text) if token]
+    return list(filter(None, _TOKEN.findall(text)))
 
 
 @lru_cache(maxsize=16)
-def _quotations(folder: Path) -> frozenset[int]:
+def _quotations(folder: Path) -> set[int]:
     runs: set[int] = set()
-    for _, text in text_files(folder):
+    for _, text in Workspace(folder).texts():
         tokens = _tokens(text)
-        runs.update(hash(tuple(tokens[start : start + _RUN])) for start in range(len(tokens) - _RUN + 1))
-        lines = [line for each in text.splitlines() for line in (each.strip(), each.strip(" \t#/*"))]
-        words = [word for word in _WORD.findall(text) if len(word) >= _LONG_WORD or any(map(str.isdigit, word))]
+        runs.update(map(hash, zip(*(tokens[start:] for start in range(_RUN)), strict=False)))
+        lines = [line for each in set(text.splitlines()) for line in (each.strip(), each.strip(" \t#/*"))]
+        words = [word for word in set(_WORD.findall(text)) if len(word) >= _LONG_WORD or any(map(str.isdigit, word))]
         pieces = {piece for piece in (*lines, *words, *_QUOTED.findall(text)) if len(piece) >= _SHORTEST_PIECE}
         runs.update(hash(tuple(run)) for run in (tokens, *map(_tokens, pieces)) if 0 < len(run) < _RUN)
-    return frozenset(runs)
+    return runs
 
 
 def without_reference(text: str, folder: Path) -> str:

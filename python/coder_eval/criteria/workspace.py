@@ -3,26 +3,24 @@
 import os
 import stat
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from fnmatch import fnmatchcase
-from functools import reduce
 from itertools import islice
 from pathlib import Path
+from typing import BinaryIO
 
 from attrs import frozen
 
 from coder_eval.criteria.pace import heavy
+from coder_eval.criteria.problems import Missing, Unreadable
 
-MAX_FILE_BYTES = 64 << 20
-QUICK_BYTES = 128 << 10
+_MAX_FILE_BYTES = 64 << 20
+_QUICK_BYTES = 128 << 10
 _MAX_LINKS = 40
 
 
-class Unreadable(Exception):
-    """The agent did not leave what the criterion needs, so it scores 0."""
-
-
-class Missing(Unreadable):
-    """Nothing is at the path."""
+def is_glob(path: str) -> bool:
+    return any(wildcard in path for wildcard in "*?[")
 
 
 class Glob:
@@ -44,8 +42,14 @@ class Glob:
         live = [(index, self.parts[index]) for index in states if index < len(self.parts)]
         return self._with_skips({i + (part != "**") for i, part in live if name == part or fnmatchcase(name, part)})
 
-    def matches(self, path: str) -> bool:
-        return len(self.parts) in reduce(self.advance, path.split("/"), self.start)
+    def covers(self, path: str) -> bool:
+        """It matches the path, or a folder that holds it."""
+        states = self.start
+        for name in path.split("/"):
+            if not states or len(self.parts) in states:
+                break
+            states = self.advance(states, name)
+        return len(self.parts) in states
 
 
 @frozen
@@ -97,7 +101,7 @@ class Workspace:
                 if not after or (not everywhere and not spelled and self.ignored(entry.name)):
                     continue
                 path = folder + entry.name
-                if len(glob.parts) in after and self.is_file(path):
+                if len(glob.parts) in after and (entry.is_file(follow_symlinks=False) or self.is_file(path)):
                     yield path
                 # A link to a folder is entered once at most, so that one to its own parent is no loop.
                 if entry.is_dir(follow_symlinks=False) or (spelled and entry.name not in folder.split("/")):
@@ -120,7 +124,7 @@ class Workspace:
         try:
             return [self.resolve(path)]
         except Missing:
-            if not any(wildcard in path for wildcard in "*?["):
+            if not is_glob(path):
                 raise
         if found := list(islice(self.glob(path), limit)):
             return [self.resolve(each) for each in found]
@@ -128,29 +132,39 @@ class Workspace:
         hint = f"; {hidden} would, but wildcards skip ignored names: spell it out, or see `sandbox.ignore_patterns`"
         raise Missing(f"nothing matches {path}{hint if hidden else ''}")
 
-    def read_bytes(self, path: str) -> bytes:
-        """Of the one file that the path or glob names."""
+    def open(self, path: str) -> BinaryIO:
+        """The one file that the path or glob names."""
         found = self.find(path, limit=2)
         if len(found) > 1:
             names = " and ".join(os.path.relpath(each, self.root) for each in found)
             raise Unreadable(f"{path} matches more than one file, such as {names}")
         try:
-            size = os.stat(found[0]).st_size
-            if size > MAX_FILE_BYTES:
-                raise Unreadable(f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MiB")
-            if size > QUICK_BYTES:
-                heavy()
-            with open(found[0], "rb", buffering=0, opener=_without_blocking) as file:
-                return file.readall()
+            return open(found[0], "rb", buffering=0, opener=_without_blocking)
         except (IsADirectoryError, PermissionError) as error:
             raise Unreadable(f"{path} cannot be read: {error.strerror}") from None
 
-    def read_text(self, path: str) -> str:
-        """As UTF-8, with every line ending as `\\n`."""
+    def read_bytes(self, path: str) -> bytes:
+        with self.open(path) as file:
+            size = os.fstat(file.fileno()).st_size
+            if size > _MAX_FILE_BYTES:
+                raise Unreadable(f"{path} is over the limit of {_MAX_FILE_BYTES >> 20} MiB")
+            if size > _QUICK_BYTES:
+                heavy()
+            return file.read()
+
+    def read_text(self, path: str, errors: str = "strict") -> str:
+        """As UTF-8, without a byte order mark, and with every line ending as `\\n`."""
         try:
-            return self.read_bytes(path).decode().replace("\r\n", "\n").replace("\r", "\n")
+            return self.read_bytes(path).decode("utf-8-sig", errors).replace("\r\n", "\n").replace("\r", "\n")
         except UnicodeDecodeError as error:
             raise Unreadable(f"{path} is not UTF-8 text (byte {error.start})") from None
+
+    def texts(self) -> Iterator[tuple[str, str]]:
+        """The path and text of each file that is neither binary nor too large."""
+        for path in self.glob("**"):
+            with suppress(Unreadable):
+                if "\0" not in (text := self.read_text(path, errors="replace")):
+                    yield path, text
 
 
 def _without_blocking(path: str, flags: int) -> int:

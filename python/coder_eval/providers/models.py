@@ -2,7 +2,8 @@
 
 import json
 import random
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -15,25 +16,31 @@ from coder_eval.errors import Aborted, BadInput, Fault
 from coder_eval.providers.routes import Route, find_route, model_id, without_secrets
 from coder_eval.providers.spending import Spending
 from coder_eval.records import Usage
-from coder_eval.spec.judging import ApiRoute, Backend, CheckerContext
+from coder_eval.spec.judging import ApiRoute, Backend, CheckerContext, api_route
 
 if TYPE_CHECKING:
     import anthropic
-    import httpx
+    import httpx2
 
     from coder_eval.providers.prices import Prices
 
 JUDGE_LIMIT_VARIABLE = "CODER_EVAL_MAX_JUDGES"
 _DEFAULT_JUDGE_LIMIT = 16
 _ATTEMPTS = 5
-_TIMEOUT_SECONDS = 300
+_TIMEOUT_SECONDS = 600
 _LONGEST_WAIT_SECONDS = 60
 _CLASSIC_API = "2023-06-01"
 """What proxies speak, and the last version of the API that takes a temperature."""
 _SHORTEST_CACHED_CHARS = 4096
-"""About 1,024 tokens. Nothing shorter is cached."""
+"""About 1,024 tokens. A prefix that is marked, but is below its model's minimum, costs nothing extra."""
+_OVERFLOW = re.compile(r"(prompt|input) is too long|context.?(window|length|limit)", re.IGNORECASE)
+"""As Anthropic, Bedrock and LiteLLM word it."""
 
 Json = dict[str, Any]
+
+
+class TooLong(Fault):
+    """The request does not fit in the model's context."""
 
 
 @frozen
@@ -48,8 +55,34 @@ class _Answer:
     status: int
     """0 when no response came."""
     text: str
-    retry_after: str | None = None
+    headers: Mapping[str, str] = Factory(dict)
     maybe_billed: bool = False
+
+    @cached_property
+    def message(self) -> Json | None:
+        with suppress(ValueError, KeyError, TypeError):
+            message: Json = json.loads(self.text)
+            if self.status == 200 and all(isinstance(block, dict) for block in message["content"]):
+                return message
+        return None
+
+    @property
+    def passing(self) -> bool:
+        """The same request may well succeed later."""
+        likely = self.status in (0, 200, 408, 409, 429) or self.status >= 500
+        return likely and self.headers.get("x-should-retry") != "false"
+
+    @property
+    def overflowed(self) -> bool:
+        return self.status == 413 or (self.status == 400 and bool(_OVERFLOW.search(self.text)))
+
+    def delay(self, attempt: int) -> float:
+        try:
+            seconds = float(self.headers["retry-after"])
+        except (KeyError, ValueError):
+            # Quotas are by the minute, and Bedrock does not say how long to wait.
+            seconds = (4.0 if self.status == 429 else 2.0) ** (attempt - 1) * random.uniform(0.75, 1.25)
+        return min(_LONGEST_WAIT_SECONDS, max(0.0, seconds))
 
 
 def text_block(text: str, *, prefix_chars: int = 0) -> Json:
@@ -61,7 +94,7 @@ def text_block(text: str, *, prefix_chars: int = 0) -> Json:
 class Models:
     def __init__(self, env: Mapping[str, str], backend: Backend, prices: "Prices", spending: Spending) -> None:
         self._env, self._backend, self._prices, self._spending = env, backend, prices, spending
-        self._closers: list[Callable[[], Awaitable[None]]] = []
+        self._clients: dict[str, httpx2.AsyncClient] = {}
 
     @cached_property
     def judge_slots(self) -> anyio.Semaphore:
@@ -73,12 +106,16 @@ class Models:
 
     def check(self, context: CheckerContext | None = None) -> None:
         """Raises `BadInput` without credentials. Loads the client and the prices, which would stall a running trial."""
-        _ = self._sdk if self._target(context).backend == "direct" else self._http
+        target = self._target(context)
+        try:
+            _ = self._sdk if target.backend == "direct" else self._http(target.route)
+        except Fault as fault:
+            raise BadInput(str(fault)) from None
         self._prices.knows("claude-sonnet-4-6")
 
     async def aclose(self) -> None:
-        for close in self._closers:
-            await close()
+        for client in self._clients.values():
+            await client.aclose()
 
     async def chat(
         self, *, model: str, system: str, messages: Sequence[Mapping[str, str]], spent: Callable[[Usage], None]
@@ -100,26 +137,26 @@ class Models:
         body = target.arguments | request | {"model": model}
         for attempt in range(1, _ATTEMPTS + 1):
             answer = await self._attempt(target, body, spent)
-            if message := _message(answer):
-                self._account(model, message.get("usage"), spent)
-                return message
-            passing = answer.status in (0, 200, 408, 409, 429) or answer.status >= 500
-            if not passing or attempt == _ATTEMPTS:
+            if answer.message:
+                self._account(model, answer.message.get("usage"), spent)
+                return answer.message
+            if not answer.passing or attempt == _ATTEMPTS:
                 break
-            await anyio.sleep(_delay(attempt, answer.retry_after))
+            await anyio.sleep(answer.delay(attempt))
         status = f"HTTP {answer.status}" if answer.status else "no response"
         said = without_secrets(answer.text, [target.route.key])[:500]
-        raise Fault("judge_api_error", f"{model} ({target.backend}): {status}: {said}", retryable=passing)
+        kind = TooLong if answer.overflowed else Fault
+        raise kind("judge_api_error", f"{model} ({target.backend}): {status}: {said}", retryable=answer.passing)
 
     async def _attempt(self, target: _Target, body: Json, spent: Callable[[Usage], None]) -> _Answer:
-        if self._spending.exhausted:
+        if self._spending.at_cap:
             raise Aborted("the run's spending cap was reached")
         answer = None
         try:
             answer = await (self._through_sdk(body) if target.backend == "direct" else self._through_http(target, body))
             return answer
         finally:
-            if answer is None or answer.maybe_billed:
+            if answer is None or answer.maybe_billed or (answer.status == 200 and not answer.message):
                 spent(Usage(cost_complete=False))
 
     def _account(self, model: str, tokens: Json | None, spent: Callable[[Usage], None]) -> None:
@@ -136,7 +173,7 @@ class Models:
         spent(usage)
 
     def _target(self, context: CheckerContext | None) -> _Target:
-        chosen = (context and context.api_route) or ApiRoute()
+        chosen = api_route(context)
         env, backend = dict(self._env), chosen.route or self._backend
         if backend == "litellm" and not chosen.route:
             # The agent's proxy need not serve the judge's model.
@@ -162,24 +199,29 @@ class Models:
         import anthropic
 
         route = self._target(CheckerContext(api_route=ApiRoute(route="direct"))).route
-        client = anthropic.AsyncAnthropic(
+        return anthropic.AsyncAnthropic(
             api_key=None if route.bearer else route.key,
             auth_token=route.key if route.bearer else None,
             base_url=route.base_url,
-            timeout=anthropic.Timeout(_TIMEOUT_SECONDS, connect=10),
+            http_client=self._http(route),
             max_retries=0,
             open_telemetry=False,
-        )
-        self._closers.append(client.close)
-        return client.messages.with_raw_response
+        ).messages.with_raw_response
 
-    @cached_property
-    def _http(self) -> "httpx.AsyncClient":
-        import httpx
+    def _http(self, route: Route) -> "httpx2.AsyncClient":
+        import httpx2
 
-        client = httpx.AsyncClient(timeout=httpx.Timeout(_TIMEOUT_SECONDS, connect=10))
-        self._closers.append(client.aclose)
-        return client
+        from coder_eval.providers.network import proxy_for, trust
+
+        if route.base_url not in self._clients:
+            self._clients[route.base_url] = httpx2.AsyncClient(
+                timeout=httpx2.Timeout(_TIMEOUT_SECONDS, connect=10),
+                limits=httpx2.Limits(max_connections=None),
+                proxy=proxy_for(route.base_url, self._env),
+                verify=trust(self._env),
+                trust_env=False,
+            )
+        return self._clients[route.base_url]
 
     async def _through_sdk(self, body: Json) -> _Answer:
         import anthropic
@@ -194,10 +236,10 @@ class Models:
             response = error.response
         except anthropic.APIConnectionError as error:
             return _unanswered(error.__cause__ or error)
-        return _Answer(response.status_code, response.text, response.headers.get("retry-after"))
+        return _Answer(response.status_code, response.text, response.headers)
 
     async def _through_http(self, target: _Target, body: Json) -> _Answer:
-        import httpx
+        import httpx2
 
         url, headers = target.route.base_url, {"authorization": f"Bearer {target.route.key}"}
         if target.backend == "bedrock":
@@ -206,26 +248,14 @@ class Models:
         else:
             url, headers = url.removesuffix("/v1") + "/v1/messages", headers | {"anthropic-version": _CLASSIC_API}
         try:
-            response = await self._http.post(url, json=body, headers=headers | {"accept": "application/json"})
-        except httpx.RequestError as error:
+            response = await self._http(target.route).post(
+                url, json=body, headers=headers | {"accept": "application/json"}
+            )
+        except httpx2.RequestError as error:
             return _unanswered(error)
-        return _Answer(response.status_code, response.text, response.headers.get("retry-after"))
+        return _Answer(response.status_code, response.text, response.headers)
 
 
 def _unanswered(error: BaseException) -> _Answer:
     name = type(error).__name__
     return _Answer(0, f"{name}: {error}", maybe_billed=not name.startswith("Connect"))
-
-
-def _message(answer: _Answer) -> Json | None:
-    with suppress(ValueError, KeyError, TypeError):
-        message: Json = json.loads(answer.text)
-        if answer.status == 200 and all(isinstance(block, dict) for block in message["content"]):
-            return message
-    return None
-
-
-def _delay(attempt: int, retry_after: str | None) -> float:
-    with suppress(ValueError, TypeError):
-        return min(_LONGEST_WAIT_SECONDS, max(0.0, float(retry_after)))  # type: ignore[arg-type]
-    return 2.0 ** (attempt - 1) * random.uniform(0.75, 1.25)

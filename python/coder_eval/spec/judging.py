@@ -33,3 +33,7 @@ class CheckerContext(Spec):
     """Settings shared by a task's judges."""
 
     api_route: ApiRoute | None = Field(None, description="The judges' provider and model.")
+
+
+def api_route(context: CheckerContext | None) -> ApiRoute:
+    return (context and context.api_route) or ApiRoute()

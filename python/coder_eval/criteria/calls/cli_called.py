@@ -12,7 +12,7 @@ from pydantic import Field, model_validator
 from coder_eval.criteria.base import Criterion, Evidence, Verdict
 from coder_eval.criteria.calls.counts import impossible_range, wanted_range
 from coder_eval.criteria.pace import heavy, promptly
-from coder_eval.criteria.workspace import Unreadable
+from coder_eval.criteria.problems import Unreadable
 from coder_eval.spec.base import WorkspacePath
 from coder_eval.spec.record_cli import CLI_LOG, ArgvMatcher
 

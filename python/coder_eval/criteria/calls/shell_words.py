@@ -2,24 +2,25 @@
 
 import re
 
-_PIECE = re.compile(r"""([ \t\r\n]+)|([^ \t\r\n'"\\]+)|\\(.)|'([^']*+)'|"((?:[^"\\]++|\\.)*+)"|(.)""", re.DOTALL)
-_SPACE, _DOUBLE_QUOTED, _UNBALANCED = 1, 5, 6
+_QUOTING = r"""\\.|'[^']*+'|"(?:[^"\\]++|\\.)*+\""""
+_QUOTED = re.compile(_QUOTING, re.DOTALL)
+_WORD = re.compile(rf"""((?:[^ \t\r\n'"\\]++|{_QUOTING})++)|['"\\].*""", re.DOTALL)
+_ESCAPED = re.compile(r'\\(["\\])')
 
 
 def split(command: str) -> list[str] | None:
     """None if its quotes are unbalanced."""
-    words: list[list[str]] = []
-    between = True
-    for piece in _PIECE.finditer(command):
-        kind = piece.lastindex or 0
-        if kind == _UNBALANCED:
-            return None
-        if kind != _SPACE:
-            if between:
-                words.append([])
-            words[-1].append(re.sub(r'\\(["\\])', r"\1", piece[kind]) if kind == _DOUBLE_QUOTED else piece[kind])
-        between = kind == _SPACE
-    return ["".join(word) for word in words]
+    words = _WORD.findall(command)
+    if words and not words[-1]:
+        return None
+    return [_QUOTED.sub(_unquoted, word) if "'" in word or '"' in word or "\\" in word else word for word in words]
+
+
+def _unquoted(found: re.Match[str]) -> str:
+    text = found[0]
+    if text[0] == "\\":
+        return text[1]
+    return _ESCAPED.sub(r"\1", text[1:-1]) if text[0] == '"' and "\\" in text else text[1:-1]
 
 
 def normal_form(command: str) -> str | None:

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 from coder_eval.criteria.base import Criterion, Evidence, Verdict, clipped
-from coder_eval.criteria.workspace import Unreadable, Workspace
+from coder_eval.criteria.problems import CannotGrade, Unreadable
+from coder_eval.criteria.workspace import Workspace
 from coder_eval.errors import Fault
 from coder_eval.providers.context import Providers
 from coder_eval.spec.base import InputPath
@@ -48,7 +49,7 @@ class HarborVerifier(Criterion):
         output = await box.run_inside("/tests/test.sh", self.timeout, user=self.user, env=self.env)
         log = clipped(output.stdout + output.stderr, 4000)
         if output.exit_code is None:
-            raise Fault("criterion_check_error", f"test.sh ran for over {self.timeout:g} s:\n{log}")
+            raise CannotGrade(f"test.sh ran for over {self.timeout:g} s:\n{log}")
         kept = evidence.log_dir / "harbor"
         await box.fetch(("/logs", *self.artifacts), kept, evidence.providers.secrets)
         for folder in ("/tests", "/logs/verifier"):  # The agent of a later step must not see them.
@@ -56,11 +57,9 @@ class HarborVerifier(Criterion):
         try:
             rewards = _rewards(Workspace(kept / "logs/verifier"))
         except (Unreadable, ValueError, OverflowError) as error:
-            raise Fault("criterion_check_error", f"test.sh left no reward ({error}):\n{log}") from None
+            raise CannotGrade(f"test.sh left no reward ({error}):\n{log}") from None
         if self.key not in rewards and len(rewards) != 1:
-            raise Fault(
-                "criterion_check_error", f"the rewards {rewards} have no `{self.key}`; set the criterion's `key`"
-            )
+            raise CannotGrade(f"the rewards {rewards} have no `{self.key}`; set the criterion's `key`")
         reward = rewards.get(self.key, next(iter(rewards.values())))
         return Verdict(score=min(max(reward, 0.0), 1.0), details=f"rewards: {json.dumps(rewards)}\n{log}")
 
@@ -71,9 +70,7 @@ def _container(evidence: Evidence) -> "ContainerBox":
     if not isinstance(evidence.box, ContainerBox):
         raise Fault("task_invalid", "`harbor_verifier` needs `sandbox.driver: docker`")
     if evidence.iterations and not evidence.box.populated:
-        raise Fault(
-            "criterion_check_error", "the agent's container is gone, and the tests read it; run the trial again"
-        )
+        raise CannotGrade("the agent's container is gone, and the tests read it; run the trial again")
     return evidence.box
 
 

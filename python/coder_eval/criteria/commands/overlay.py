@@ -10,7 +10,8 @@ import anyio
 from anyio import to_thread
 
 from coder_eval._core import remove_tree
-from coder_eval.criteria.workspace import Unreadable, Workspace
+from coder_eval.criteria.problems import Unreadable
+from coder_eval.criteria.workspace import Workspace
 
 
 class Overlay:
@@ -19,7 +20,10 @@ class Overlay:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.private = f".coder-eval-{secrets.token_hex(8)}"
+        self._aside = f"{self.private}/node_modules"  # jest looks for tests in hidden folders, but not in this one
         self._cleared: list[str] = []
+        root.chmod(root.stat().st_mode | 0o700)
+        (root / self._aside).mkdir(parents=True)
 
     def clear(self, path: str) -> Path:
         """Frees the path, and makes sure that only real folders lead to it."""
@@ -30,7 +34,7 @@ class Overlay:
             if last or place.is_symlink() or not place.is_dir():
                 place.parent.chmod(place.parent.stat().st_mode | 0o700)
                 with suppress(FileNotFoundError):
-                    place.rename(self.root / self.private / str(len(self._cleared)))
+                    place.rename(self.root / self._aside / str(len(self._cleared)))
                 self._cleared.append("/".join(parts[:depth]))
                 if not last:
                     place.mkdir()
@@ -43,15 +47,13 @@ class Overlay:
             with suppress(Unreadable, FileNotFoundError, NotADirectoryError):
                 place = Path(Workspace(self.root).resolve(folder), name)
                 remove_tree(place)
-                Path(Workspace(self.root).resolve(self.private), str(number)).rename(place)
+                Path(Workspace(self.root).resolve(self._aside), str(number)).rename(place)
         remove_tree(self.root / self.private)
 
 
 @asynccontextmanager
 async def overlay(root: Path) -> AsyncIterator[Overlay]:
     changes = Overlay(root)
-    root.chmod(root.stat().st_mode | 0o700)
-    (root / changes.private).mkdir()
     try:
         yield changes
     finally:

@@ -10,7 +10,7 @@ from coder_eval.criteria.base import Criterion, Evidence, Verdict, clipped
 from coder_eval.criteria.commands.confined import program
 from coder_eval.criteria.commands.run_command import describe
 from coder_eval.criteria.pace import heavy, promptly
-from coder_eval.errors import Fault
+from coder_eval.criteria.problems import CannotGrade
 from coder_eval.sandboxes.base import Command
 
 _FUNCTION = re.compile(r"(?:\$\{?TASK_DIR\}?/)?(?P<file>[^/$].*\.py):(?P<function>[A-Za-z_]\w*)")
@@ -47,7 +47,7 @@ class Python(Criterion):
         command = Command(argv=program("call_function"), role="grader", stdin=True, read_only_workspace=self.read_only)
         output = await evidence.box.run(command, self.timeout, await promptly(lambda: self._request(evidence)))
         if output.exit_code != 0 or not output.stdout:
-            raise Fault("criterion_check_error", f"`{self.function}` returned nothing: {describe(output)}")
+            raise CannotGrade(f"`{self.function}` returned nothing: {describe(output)}")
         match json.loads(output.stdout):
             case int(score) | float(score):
                 return Verdict(score=score)
@@ -55,11 +55,10 @@ class Python(Criterion):
                 return Verdict(
                     score=score, details=clipped(str(rest["details"]), 10_000) if "details" in rest else None
                 )
-        raise Fault("criterion_check_error", f"`{self.function}` returned {clipped(output.stdout, 200)}, not a score")
+        raise CannotGrade(f"`{self.function}` returned {clipped(output.stdout, 200)}, not a score")
 
     def _request(self, evidence: Evidence) -> bytes:
-        if len(evidence.changes) > 100:
-            heavy()
+        heavy(len(evidence.changes))
         request = {
             "args": self.args,
             "turns": [{"prompt": turn.user_input, "reply": turn.agent_output} for turn in evidence.iterations],

@@ -9,9 +9,11 @@ from pydantic import Field, model_validator
 from coder_eval.criteria.base import Criterion, Evidence, Verdict, clipped
 from coder_eval.criteria.pace import promptly
 from coder_eval.criteria.patterns import search
-from coder_eval.errors import Fault
+from coder_eval.criteria.problems import CannotGrade
 from coder_eval.sandboxes.base import Output, shell
 
+NOT_FOUND = 127
+"""The shell's exit code for a program that is not there."""
 _SHOWN_CHARS = 2000
 _ROUNDING = 1e-9
 
@@ -96,5 +98,5 @@ def _printed_score(output: Output) -> Verdict:
     if not math.isfinite(score):
         return Verdict(score=0.0, details=describe(output), error="the first line of stdout is not a number")
     if not -_ROUNDING <= score <= 1 + _ROUNDING:
-        raise Fault("criterion_check_error", f"the command printed the score {score:g}; scale it to lie from 0 to 1")
+        raise CannotGrade(f"the command printed the score {score:g}; scale it to lie from 0 to 1")
     return Verdict(score=min(max(score, 0.0), 1.0), details=describe(output))

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from coder_eval.criteria.base import Evidence
 from coder_eval.criteria.commands.overlay import Overlay
-from coder_eval.criteria.workspace import Unreadable, Workspace
+from coder_eval.criteria.problems import Unreadable
+from coder_eval.criteria.workspace import Workspace
 from coder_eval.spec.sandbox import StarterFiles, TemplateDir
 
 _MODULES = "conftest|sitecustomize|usercustomize|pytest|_pytest|pluggy|iniconfig|unittest"
@@ -30,6 +31,11 @@ def disarm_hooks(evidence: Evidence, temporary: Overlay) -> list[str]:
         if (original := _original(path, evidence)) is not None:
             place.write_bytes(original)
     return hooks
+
+
+def could_be_hook(path: str) -> bool:
+    """By its name alone. Grading then needs the file as the task gave it."""
+    return bool(_HOOK.search(path) or _SHARED_SETTINGS.search(path))
 
 
 def _beyond_the_diff(evidence: Evidence) -> Iterator[str]:

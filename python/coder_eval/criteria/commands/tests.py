@@ -1,30 +1,32 @@
 """`tests`."""
 
-import fnmatch
 import os
 import posixpath
 import re
-from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Self
 
 from anyio import to_thread
+from attrs import evolve
 from pydantic import Field, model_validator
 
 from coder_eval._core import TreeFilter, copy_tree
 from coder_eval.criteria.base import Criterion, Evidence, Verdict, listed
 from coder_eval.criteria.commands.confined import program
-from coder_eval.criteria.commands.junit import Report, cases
+from coder_eval.criteria.commands.junit import Case, cases, complaints
 from coder_eval.criteria.commands.overlay import Overlay, overlay
-from coder_eval.criteria.commands.run_command import describe
+from coder_eval.criteria.commands.run_command import NOT_FOUND, describe
 from coder_eval.criteria.commands.runner_hooks import disarm_hooks
+from coder_eval.criteria.problems import CannotGrade
 from coder_eval.criteria.workspace import Workspace
-from coder_eval.errors import Fault
 from coder_eval.sandboxes.base import Command, Output, shell
 from coder_eval.spec.base import WorkspacePath
 
 _NO_RUNNER = re.compile(r"No module named '?pytest'?$", re.MULTILINE)
-_NOT_FOUND = 127
+_TEST_FILE = re.compile(r"/(test[^/]*|[^/]*_test)\.py$")
+_PYTHON_FILE = re.compile(r"(?<!conftest)\.py$")
+_TASKS_FILES = re.compile(rb"TASK_DIR|REFERENCE_DIR")
 
 
 class Tests(Criterion):
@@ -73,68 +75,71 @@ class Tests(Criterion):
     async def check(self, evidence: Evidence) -> Verdict:
         async with overlay(evidence.box.workspace) as temporary:
             report = self.report or f"{temporary.private}/report.xml"
-            disarmed, test_files = await to_thread.run_sync(self._prepare, evidence, temporary)
-            output = await evidence.box.run(self._command(evidence.box.cwd / report, test_files), self.timeout)
+            disarmed = await to_thread.run_sync(disarm_hooks, evidence, temporary)
+            command = await to_thread.run_sync(self._prepare, evidence, temporary, report)
+            output = await evidence.box.run(command, self.timeout)
             verdict = await to_thread.run_sync(self._read, evidence.workspace, report, output)
         note = f"\nThe agent's changes to {listed(disarmed)} were left out of the test run." if disarmed else ""
-        return Verdict(score=verdict.score, details=f"{verdict.details}{note}", error=verdict.error)
+        return evolve(verdict, details=f"{verdict.details}{note}")
 
-    def _prepare(self, evidence: Evidence, temporary: Overlay) -> tuple[list[str], list[str]]:
-        disarmed = disarm_hooks(evidence, temporary)
-        if self.report:
-            for planted in list(evidence.workspace.glob(self.report, everywhere=True)):
-                temporary.clear(planted)
-        test_files = [path for item in sorted(self.hidden.items()) for path in _place(*item, evidence, temporary)]
-        if not self.command and not test_files:
-            raise Fault(
-                "criterion_check_error", "`hidden` has no test*.py or *_test.py; rename them, or give a `command`"
-            )
-        return disarmed, test_files
-
-    def _command(self, report: Path, test_files: list[str]) -> Command:
-        env = {"JUNIT_REPORT": str(report), "PYTHONDONTWRITEBYTECODE": "1", "PYTEST_ADDOPTS": "-p no:cacheprovider"}
+    def _prepare(self, evidence: Evidence, temporary: Overlay, report: str) -> Command:
+        for planted in list(evidence.workspace.glob(report, everywhere=True)):
+            temporary.clear(planted)
+        placed = [path for item in sorted(self.hidden.items()) for path in _place(*item, evidence, temporary)]
+        # The code under test can read whatever the runner can, so the answers are in reach only if the tests use them.
+        texts = chain([(self.command or "").encode()], (_start_of(temporary.root / path) for path in placed))
+        sealed = not any(map(_TASKS_FILES.search, texts))
+        env = {"PYTHONDONTWRITEBYTECODE": "1", "PYTEST_ADDOPTS": "-p no:cacheprovider"}
+        env["JUNIT_REPORT"] = str(evidence.box.cwd / report)
         if self.command:
-            return shell(self.command, "grader", env=env)
-        return Command(argv=(*program("run_unittest"), *test_files), role="grader", env=env)
+            return shell(self.command, "grader", env=env, sealed=sealed)
+        named = {posixpath.normpath(target) for target in self.hidden}
+        test_files = [path for path in placed if (_PYTHON_FILE if path in named else _TEST_FILE).search(path)]
+        if not test_files:
+            raise CannotGrade("`hidden` has no test*.py or *_test.py; rename them, or give a `command`")
+        return Command(argv=(*program("run_unittest"), *test_files), role="grader", env=env, sealed=sealed)
 
     def _read(self, workspace: Workspace, report: str, output: Output) -> Verdict:
         paths = list(workspace.glob(report, everywhere=True))
-        found = [case for path in paths for case in cases(workspace.read_bytes(path))]
-        for path in paths:  # a report quotes the hidden tests
-            os.unlink(workspace.resolve(path))
         if not paths and _runner_is_missing(self.command, output):
-            raise Fault("criterion_check_error", f"the test runner is not installed: {describe(output)}")
+            raise CannotGrade(f"the test runner is not installed: {describe(output)}")
+        found = [case for path in paths for case in _take(workspace, path)]
         if not found or output.exit_code is None:
             return Verdict(score=0.0, details=describe(output), error="the run did not end with a report of any test")
-        if self.required:
-            parts = list(map(Report(found).complaint, self.required))
-        else:
-            parts = [case.problem for case in found]
-            if output.exit_code and not any(parts):
-                parts.append(f"the command failed with {describe(output)}")
+        parts = complaints(self.required, found) if self.required else [case.problem for case in found]
+        if output.exit_code and not self.required and not any(parts):
+            parts.append(f"the command failed with {describe(output)}")
         verdict = Verdict.of_parts(f"{parts.count(None)} of {len(parts)} tests passed", parts)
         unexplained = any(part and part.endswith("did not run") for part in parts)
-        return (
-            Verdict(score=verdict.score, details=f"{verdict.details}\n{describe(output)}") if unexplained else verdict
-        )
+        return evolve(verdict, details=f"{verdict.details}\n{describe(output)}") if unexplained else verdict
+
+
+def _take(workspace: Workspace, path: str) -> list[Case]:
+    with workspace.open(path) as report:
+        os.unlink(workspace.resolve(path))  # it quotes the hidden tests
+        return cases(report)
+
+
+def _start_of(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(1 << 20)
 
 
 def _runner_is_missing(command: str | None, output: Output) -> bool:
     """A program that is named by a path may be one that the agent had to write, or has removed."""
-    missing = re.search(r"(\S+): (command )?not found", output.stderr) if output.exit_code == _NOT_FOUND else None
+    missing = re.search(r"(\S+): (command )?not found", output.stderr) if output.exit_code == NOT_FOUND else None
     named = bool(missing and "/" not in missing[1] and missing[1] in (command or "python3").split())
     return named or (output.stderr.count("\n") <= 1 and bool(_NO_RUNNER.search(output.stderr)))
 
 
-def _place(target: str, source: str, evidence: Evidence, temporary: Overlay) -> Iterator[str]:
-    """Copies hidden tests over whatever is at their path, and names the Python test files among them."""
+def _place(target: str, source: str, evidence: Evidence, temporary: Overlay) -> list[str]:
+    """Copies hidden tests over whatever is at their path, and names the files."""
     folder, name = evidence.locate(source)
     target = posixpath.normpath(target)
     place = temporary.clear(target)
     copy_tree(folder.root / name, temporary.root, TreeFilter(ignore=["__pycache__"]), target)
     temporary.clear(posixpath.join(posixpath.dirname(target), "__pycache__"))
-    if place.is_file() and target.endswith(".py") and os.path.basename(target) != "conftest.py":
-        yield target
-    for path in Workspace(place).glob("**/*.py") if place.is_dir() else ():
-        if any(fnmatch.fnmatch(os.path.basename(path), pattern) for pattern in ("test*.py", "*_test.py")):
-            yield f"{target}/{path}"
+    placed = [f"{target}/{path}" for path in Workspace(place).glob("**")] if place.is_dir() else [target]
+    for path in placed:  # or cargo and make would run what they had built from the agent's own tests
+        os.utime(temporary.root / path)
+    return placed

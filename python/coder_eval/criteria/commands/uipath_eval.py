@@ -7,12 +7,10 @@ from pydantic import Field
 
 from coder_eval.criteria.base import Criterion, Evidence, Verdict
 from coder_eval.criteria.commands.overlay import overlay
-from coder_eval.criteria.commands.run_command import describe
+from coder_eval.criteria.commands.run_command import NOT_FOUND, describe
 from coder_eval.criteria.pace import promptly
-from coder_eval.errors import Fault
+from coder_eval.criteria.problems import CannotGrade
 from coder_eval.sandboxes.base import Command
-
-_NOT_FOUND = 127
 
 
 class UipathEval(Criterion):
@@ -34,10 +32,8 @@ class UipathEval(Criterion):
             arguments = ("uipath", "eval", self.agent_name, self.eval_set, "--no-report", "--output-file", results)
             command = Command(argv=("sh", "-c", 'exec "$@"', "sh", *arguments), role="grader")
             output = await evidence.box.run(command, evidence.sandbox.limits.timeout)
-            if output.exit_code == _NOT_FOUND:
-                raise Fault(
-                    "criterion_check_error", "`uipath` is not installed; add it to `sandbox.python.env_packages`"
-                )
+            if output.exit_code == NOT_FOUND:
+                raise CannotGrade("`uipath` is not installed; add it to `sandbox.python.env_packages`")
             if output.exit_code != 0:
                 return Verdict(score=0.0, details=describe(output), error="`uipath eval` failed")
             means = await promptly(lambda: _means(evidence.workspace.read_text(results)))

@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from coder_eval.criteria.base import Evidence, Inspection, Verdict, from_row
-from coder_eval.criteria.workspace import Missing, Unreadable
+from coder_eval.criteria.problems import Missing, Unreadable
 from coder_eval.spec.base import WorkspacePath
 
 NONE, OTHER = "(none)", "(other)"
@@ -36,7 +36,7 @@ class ClassificationMatch(Inspection):
     def inspect(self, evidence: Evidence) -> Verdict:
         error = None
         try:
-            text = evidence.workspace.read_text(self.path).removeprefix("\ufeff")
+            text = evidence.workspace.read_text(self.path)
             observed = (self._label(text) or OTHER) if text.strip() else NONE
         except Missing:
             observed = NONE

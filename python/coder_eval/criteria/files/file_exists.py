@@ -5,7 +5,7 @@ import os
 from pydantic import Field
 
 from coder_eval.criteria.base import Evidence, Inspection, Verdict
-from coder_eval.criteria.workspace import Missing
+from coder_eval.criteria.problems import Missing
 from coder_eval.spec.base import WorkspacePath
 
 

@@ -9,11 +9,9 @@ from pydantic import Field
 from coder_eval.criteria.base import Evidence, Inspection, Verdict, listed
 from coder_eval.criteria.calls.writes import written_paths
 from coder_eval.criteria.pace import heavy
-from coder_eval.criteria.workspace import Glob
-from coder_eval.errors import Fault
+from coder_eval.criteria.problems import CannotGrade
+from coder_eval.criteria.workspace import Glob, is_glob
 from coder_eval.spec.base import WorkspacePath
-
-_QUICK_CHANGES = 50
 
 
 class FilesChanged(Inspection):
@@ -36,8 +34,7 @@ class FilesChanged(Inspection):
 
     def contradiction(self) -> str | None:
         for wanted in self.must_change:
-            literal = not any(wildcard in wanted for wildcard in "*?[")
-            if wanted in self.must_not_change or (literal and _matching(self.must_not_change, [wanted])):
+            if wanted in self.must_not_change or (not is_glob(wanted) and _matching(self.must_not_change, [wanted])):
                 return f"`{wanted}` both must and must not change; narrow `must_not_change`"
         return None
 
@@ -48,8 +45,7 @@ class FilesChanged(Inspection):
 
     def inspect(self, evidence: Evidence) -> Verdict:
         changed = self._diff(evidence) if self.source == "diff" else self._writes(evidence)
-        if len(changed) > _QUICK_CHANGES:
-            heavy()
+        heavy(len(changed))
         parts = [None if _matching([wanted], changed) else f"{wanted} is unchanged" for wanted in self.must_change]
         for forbidden in self.must_not_change:
             hits = _matching([forbidden], changed)
@@ -63,7 +59,7 @@ class FilesChanged(Inspection):
         for pattern in self.must_change + self.must_not_change:
             if name := next(filter(evidence.workspace.ignored, Glob(pattern).parts), None):
                 remedy = f"add `!{name}` to `sandbox.ignore_patterns`"
-                raise Fault("criterion_check_error", f"the diff leaves out `{pattern}`; {remedy}")
+                raise CannotGrade(f"the diff leaves out `{pattern}`; {remedy}")
         return [change.path for change in evidence.changes]
 
     def _writes(self, evidence: Evidence) -> list[str]:
@@ -73,5 +69,5 @@ class FilesChanged(Inspection):
 
 
 def _matching(patterns: Iterable[str], paths: Iterable[str]) -> list[str]:
-    globs = [Glob(spelling) for pattern in patterns for spelling in (pattern, f"{pattern}/**")]
-    return [path for path in paths if any(glob.matches(path) for glob in globs)]
+    globs = [Glob(pattern) for pattern in patterns]
+    return [path for path in paths if any(glob.covers(path) for glob in globs)]

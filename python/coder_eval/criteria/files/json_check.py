@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field, JsonValue, SerializerFunctionWrapHan
 from coder_eval.criteria.base import Evidence, Inspection, Verdict, clipped, from_row
 from coder_eval.criteria.pace import heavy
 from coder_eval.criteria.patterns import search
-from coder_eval.criteria.workspace import Unreadable
+from coder_eval.criteria.problems import CannotGrade, Unreadable
 from coder_eval.spec.base import Spec, WorkspacePath
 
 _TYPES = {str: "string", int: "number", float: "number", bool: "boolean", list: "array", dict: "object"}
@@ -177,4 +177,6 @@ def _violation(document: Any, schema_path: str, evidence: Evidence) -> str | Non
     try:
         return violation(document, _parse(evidence.read_text(schema_path), schema_path))
     except Unreadable as unreadable:
+        if schema_path.startswith("$"):  # the author's file, which the agent cannot have broken
+            raise CannotGrade(f"the schema {schema_path} is unusable: {unreadable}") from None
         return f"has no schema to fit: {unreadable}"

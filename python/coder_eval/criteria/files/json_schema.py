@@ -8,7 +8,7 @@ from referencing import Registry
 from referencing.exceptions import Unresolvable
 
 from coder_eval.criteria.patterns import search
-from coder_eval.criteria.workspace import Unreadable
+from coder_eval.criteria.problems import Unreadable
 
 # jsonschema takes no other engine, and replacing its keywords would miss the searches in its helpers.
 for module in (_keywords, _legacy_keywords, _utils):

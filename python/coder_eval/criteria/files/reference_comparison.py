@@ -11,8 +11,7 @@ from pydantic import Field
 
 from coder_eval.criteria.base import Evidence, Inspection, Verdict
 from coder_eval.criteria.pace import heavy
-from coder_eval.criteria.workspace import Unreadable
-from coder_eval.errors import Fault
+from coder_eval.criteria.problems import CannotGrade, Unreadable
 from coder_eval.spec.base import WorkspacePath
 
 _LONGEST_SOURCE = 1 << 20
@@ -50,15 +49,13 @@ class ReferenceComparison(Inspection):
         heavy()
         compare = {"ast": _by_nodes, "token": _by_tokens, "complexity": _by_complexity}[self.comparison_method]
         try:
-            reference = evidence.read_text(f"$REFERENCE_DIR/{self.reference_file}").removeprefix("\ufeff")
+            reference = evidence.read_text(f"$REFERENCE_DIR/{self.reference_file}")
             if not reference.strip():
                 raise Unreadable("it is empty")
             compare("", reference)
         except (Unreadable, SyntaxError, ValueError) as error:
-            raise Fault(
-                "criterion_check_error", f"the reference's {self.reference_file} is unusable: {error}"
-            ) from None
-        source = evidence.workspace.read_text(self.agent_file).removeprefix("\ufeff")
+            raise CannotGrade(f"the reference's {self.reference_file} is unusable: {error}") from None
+        source = evidence.workspace.read_text(self.agent_file)
         if len(source) > _LONGEST_SOURCE:
             raise Unreadable(f"{self.agent_file} is over 1 MiB, too long to compare")
         try:

@@ -3,7 +3,7 @@
 import json
 import secrets
 import tempfile
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
@@ -15,25 +15,18 @@ from pydantic import Field
 
 from coder_eval._core import TreeFilter, copy_tree, remove_tree
 from coder_eval.criteria.base import Evidence
-from coder_eval.criteria.judges.judge import (
-    VERDICT_DESCRIPTION,
-    VERDICT_SCHEMA,
-    VERDICT_TOOL,
-    Briefing,
-    Judge,
-    NoVerdict,
-    Ruling,
-    call_lines,
-)
+from coder_eval.criteria.judges.briefing import call_lines
+from coder_eval.criteria.judges.judge import Hearing, Judge
+from coder_eval.criteria.judges.ruling import VERDICT_DESCRIPTION, VERDICT_SCHEMA, VERDICT_TOOL, NoVerdict, Ruling
 from coder_eval.errors import BadInput, Fault
 from coder_eval.harnesses import HARNESSES, AnyAgent
 from coder_eval.harnesses.base import Agent, Feature, McpServer
 from coder_eval.harnesses.preflight import check_credentials
 from coder_eval.providers.context import Providers
-from coder_eval.records import Ending, Iteration, Usage
+from coder_eval.records import Ending, Iteration
 from coder_eval.sandboxes.base import Box, Site
 from coder_eval.sandboxes.workspace.ignore import CACHES
-from coder_eval.spec.judging import ApiRoute, CheckerContext
+from coder_eval.spec.judging import CheckerContext, api_route
 from coder_eval.spec.limits import RunLimits
 
 _REFERENCE = "_reference"
@@ -97,27 +90,26 @@ class AgentJudge(Judge):
         return agent.model_copy(update={key: value for key, value in defaults.items() if getattr(agent, key) is None})
 
     def preflight(self, providers: Providers, checker_context: CheckerContext | None) -> None:
-        route = _api_route(checker_context).route
+        route = api_route(checker_context).route
         for agent in self.agents():
             if route == "litellm":
                 raise BadInput("`agent_judge` cannot use `route: litellm` in `checker_context`; use `llm_judge`")
             check_credentials(agent, providers.env, route or providers.backend)
         _ = providers.models.judge_slots
 
-    async def ask(
-        self, evidence: Evidence, briefing: Briefing, spent: Callable[[Usage], None], log: list[str]
-    ) -> Ruling:
+    async def ask(self, hearing: Hearing) -> Ruling:
         from coder_eval.harnesses.conversation import Conversation
 
-        route = _api_route(evidence.checker_context)
+        evidence, briefing = hearing.evidence, hearing.briefing
+        route = api_route(evidence.checker_context)
         agent = self._agent(route.model)
         version = evidence.harness_version(agent.type)
         has_mcp = Feature.MCP_SERVERS in agent.contract.features and not _ToolChannel().equip(agent).refusal_at(version)
         channel = _ToolChannel() if has_mcp else _MarkedLine()
         where = "The working directory is a copy of the agent's."
-        where += (
-            f" The reference solution is in {_REFERENCE}/." if self.include_reference and evidence.reference else ""
-        )
+        if self.include_reference and evidence.reference:
+            where += f" The reference solution is in {_REFERENCE}/."
+        prompt = f"{briefing.standing}\n\n{briefing.case}\n\n{where} {channel.instruction}"
         async with self._copy(evidence, agent) as box:
             conversation = Conversation(
                 agent=channel.equip(agent),
@@ -128,13 +120,11 @@ class AgentJudge(Judge):
                 log_dir=None,  # its stream would hold the reference
             )
             try:
-                turn = await conversation.send(
-                    f"{briefing.standing}\n\n{briefing.case}\n\n{where} {channel.instruction}"
-                )
+                turn = await conversation.send(prompt)
             finally:
                 for usage in filter(None, (each.token_usage for each in conversation.iterations)):
-                    spent(usage)
-        log += [*call_lines(turn), turn.agent_output]
+                    hearing.spent(usage)
+        hearing.log += [*call_lines(turn), turn.agent_output]
         submitted = channel.submitted(turn)
         if not submitted and turn.ending in (Ending.ERROR, Ending.STALL, Ending.TIMEOUT):
             of_provider = any(word in (turn.error_category or "") for word in ("api", "auth", "rate", "billing"))
@@ -159,10 +149,6 @@ class AgentJudge(Judge):
         finally:
             with anyio.CancelScope(shield=True):
                 await to_thread.run_sync(remove_tree, copy)
-
-
-def _api_route(context: CheckerContext | None) -> ApiRoute:
-    return (context and context.api_route) or ApiRoute()
 
 
 class _ToolChannel:

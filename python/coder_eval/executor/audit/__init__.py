@@ -10,7 +10,7 @@ from attrs import Factory, define, evolve, frozen
 
 from coder_eval.criteria.base import Criterion
 from coder_eval.criteria.grader import gate_holds
-from coder_eval.criteria.reference_text import text_files
+from coder_eval.criteria.workspace import Workspace
 from coder_eval.executor.audit.cheats import STOCK, Cheat, link_to
 from coder_eval.executor.audit.leaks import leaks
 from coder_eval.executor.options import Options
@@ -110,7 +110,7 @@ class _Subject:
     def _answers(self) -> dict[str, Path]:
         reference = self.task.reference
         if reference and reference.directory:
-            return {path: Path(reference.directory, path) for path, _ in text_files(Path(reference.directory))}
+            return {path: Path(reference.directory, path) for path, _ in Workspace(Path(reference.directory)).texts()}
         return {Path(reference.file).name: Path(reference.file)} if reference and reference.file else {}
 
     def probes(self) -> Iterator[tuple[str, int, dict[str, Any]]]:
