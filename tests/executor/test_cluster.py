@@ -130,9 +130,33 @@ def test_a_lost_driver_resumes_and_a_regrade_travels(project, cluster):
     assert "(regraded)" in run.stderr
 
 
+def test_a_killed_drivers_resume_counts_what_its_trials_had_spent(project, cluster):
+    project.task("slow", agent=scripted(f"{says(reply(0.75))}; sleep 600"))
+    project.task("quick", agent=scripted(f"{says(reply(0.5))}; touch out.txt"))
+    run_dir = project.root / "runs/r"
+    with project.start("run", "tasks", "--run-dir", run_dir, "--ray", cluster.address) as driver:
+        try:
+            wait_for(lambda: any(run_dir.glob("*/quick/*/task.json")))
+            wait_for(lambda: "0.75" in (run_dir / "execution.json").read_text())
+        finally:
+            driver.kill()
+    project.task("slow", agent=scripted("touch out.txt"))
+
+    totals = project.run("--resume", into=run_dir).json("run.json")
+
+    assert (totals["total_cost_usd"], totals["abandoned_cost_usd"], totals["cost_complete"]) == (1.25, 0.75, False)
+
+
+def test_a_cluster_that_cannot_be_joined_is_bad_input(project, cluster):
+    project.task("t")
+    refused = project.run("--ray", cluster.address, env={"RAY_AUTH_TOKEN": "mistyped"})
+    assert (refused.code, "cannot join" in refused.stderr) == (2, True)
+    assert "Ray Client" in project.run("--ray", f"ray://{cluster.address}").stderr
+
+
 def test_500_trials_give_the_local_results_though_a_node_is_killed_midway(project, cluster):
     write_matrix(project)
-    local = project.run("--repeats", "50")
+    local = project.run()  # The tasks are deterministic, so one repeat here speaks for all fifty there.
     run_dir = project.root / "runs/ray"
 
     with project.start("run", "tasks", "--repeats", "50", "--run-dir", run_dir, "--ray", cluster.address) as driver:
@@ -143,6 +167,6 @@ def test_500_trials_give_the_local_results_though_a_node_is_killed_midway(projec
 
     remote = Outcome(driver.returncode, "", "".join(lines), run_dir)
     assert "was lost" in remote.stderr
-    assert verdicts(remote) == verdicts(local)
+    assert verdicts(remote) == [[task, repeat, *rest] for task, _, *rest in verdicts(local) for repeat in range(50)]
     assert remote.trial("task-1")["sandbox_path"] == str(remote.workspace("task-1"))
     assert (remote.workspace("task-1") / "out.txt").read_text() == "1\n"

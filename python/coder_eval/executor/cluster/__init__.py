@@ -1,10 +1,7 @@
 """Runs a plan's trials on an existing Ray cluster, whose nodes share no disk with this machine."""
 
-import asyncio
 import logging
 import os
-import shutil
-import tempfile
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
@@ -12,75 +9,51 @@ from typing import Any
 
 import anyio
 import ray
-from attrs import Factory, define
-from ray.exceptions import RayActorError, RayTaskError
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+from attrs import evolve
+from ray.exceptions import RayError
 
-from coder_eval._core import TreeFilter, copy_tree, remove_tree
+from coder_eval import __version__
 from coder_eval.errors import Aborted, BadInput
-from coder_eval.executor.cluster.node import Node, pack, unpack
-from coder_eval.executor.folders import earlier_folder, free_subfolder
+from coder_eval.executor.cluster.archives import land, pack
+from coder_eval.executor.cluster.member import Lost, Member, answer
+from coder_eval.executor.folders import free_subfolder
 from coder_eval.executor.job import Job, Setting
 from coder_eval.executor.station import Station
-from coder_eval.executor.trial.attempt import now
 from coder_eval.executor.worker import do_job
 from coder_eval.plan import Cell
-from coder_eval.records import TrialResult, Usage, dollars
-from coder_eval.rundir import RESULT, read_result
-from coder_eval.sandboxes.workspace.ignore import ignore_set
+from coder_eval.records import TrialResult, Usage, dollars, now
+from coder_eval.rundir import EXECUTION, read_execution, read_result, write_record
+from coder_eval.sandboxes.background import in_background
 
 _SETTLE_SECONDS = 0.2
-
-
-@define(eq=False)
-class _Member:
-    """A node, as the driver knows it."""
-
-    name: str
-    actor: Any
-    served: Any
-    capacity: int = 1
-    running: int = 0
-    cost_usd: float = 0.0
-    recorded_usd: float = 0.0
-    """The part of `cost_usd` that came back in results."""
-    undelivered: int = 0
-    """Jobs whose results have not come back."""
-    sent: set[Path] = Factory(set)
-    sending: anyio.Lock = Factory(anyio.Lock)
-
-
-async def _answer(reference: Any) -> Any:
-    """Raises a remote error as what it was, so that `BadInput` and a full disk mean the same as here."""
-    try:
-        return await reference
-    except RayTaskError as error:
-        raise error.cause from None
+_SAVE_SECONDS = 1
 
 
 class Cluster:
-    def __init__(self, station: Station, run_dir: Path, members: list[_Member]) -> None:
-        self._station, self._run_dir, self._members = station, run_dir, members
+    def __init__(self, station: Station, run_dir: Path, members: Sequence[Member]) -> None:
+        self._station, self._run_dir = station, run_dir
+        self._enlisted, self._members = members, list(members)
         self._position = {id(cell): index for index, cell in enumerate(station.snapshot.plan.cells)}
         self._settings: dict[int, Setting] = {}
+        self._in_flight_key, self._saved_usd = f"in flight@{now()}", 0.0
 
     def _indexes(self, cells: Iterable[Cell]) -> list[int]:
         return sorted({self._position[id(cell)] for cell in cells})
 
     async def _ask_all(self, method: str, *arguments: object) -> list[Any]:
         answers = []
-        for member, call in [(each, getattr(each.actor, method).remote(*arguments)) for each in self._members]:
+        for member, call in [(each, each.start(method, *arguments)) for each in self._members]:
             try:
-                answers.append(await _answer(call))
-            except (BadInput, RayActorError) as error:
+                answers.append(await answer(call))
+            except (BadInput, Lost) as error:
                 raise BadInput(f"on node {member.name}: {error}") from None
         return answers
 
     async def survey(self, cells: Sequence[Cell]) -> None:
         plan, indexes = self._station.snapshot.plan, self._indexes(cells)
-        await self._ask_all("opened")
+        await self._ask_all("opened", __version__)
         for member in self._members:  # an image is built before its agent can be asked for its version
-            await self._send(member, {i for cell in cells for i in cell.inputs if plan.inputs[i].kind == "context"})
+            await member.send({i for cell in cells for i in cell.inputs if plan.inputs[i].kind == "context"})
         answers = await self._ask_all("survey", indexes)
         for member, (settings, capacity) in zip(self._members, answers, strict=True):
             member.capacity = capacity
@@ -113,138 +86,104 @@ class Cluster:
             member.running += 1
             subfolder = free_subfolder(artifacts)
             try:
-                await self._send(member, job.trial.cell.inputs)
+                await member.send(job.trial.cell.inputs)
                 if self._station.providers.spending.cap_usd is not None:
-                    await self._settle(member)
+                    await member.settle()
                 member.undelivered += 1
-                data = await _answer(member.actor.work.remote(job, earlier, artifacts, subfolder))
-            except RayActorError:
-                self._lose(member)
+                data, spent = await member.ask("work", job, earlier, artifacts, subfolder)
+            except Lost as cause:
+                self._lose(member, cause)
                 continue
             finally:
                 member.running -= 1
-            result = await anyio.to_thread.run_sync(self._land, data, logs, artifacts / subfolder)
-            member.undelivered -= 1
-            member.recorded_usd += dollars(result.spend) - charged_before
-            member.cost_usd = max(member.cost_usd, member.recorded_usd)
-            return result
+            return await self._record(member, spent - charged_before, data, logs, artifacts / subfolder)
         raise Aborted("every node of the cluster was lost")
 
-    async def _send(self, member: _Member, inputs: Iterable[int]) -> None:
-        """Each input crosses once for each node: its place in the snapshot is named by its digest."""
-        snapshot = self._station.snapshot
-        kinds = {index: snapshot.plan.inputs[index].kind for index in inputs}
-        places = {snapshot.places[index] for index, kind in kinds.items() if kind not in ("helper", "dataset")}
-        if "helper" in kinds.values():
-            places.add(snapshot.mirrored(snapshot.plan.root))
-        if places <= member.sent:
-            return
-        async with member.sending:
-            for place in places - member.sent:
-                data = await anyio.to_thread.run_sync(self._pack_input, place)
-                await _answer(member.actor.receive.remote(data))
-                member.sent.add(place)
-
-    def _pack_input(self, place: Path) -> bytes:
-        snapshot = self._station.snapshot
-        name = str(place.relative_to(snapshot.folder))
-        if place != snapshot.mirrored(snapshot.plan.root):
-            return pack({name: place})
-        # Helpers may use any file of the project, as they can here, but for what is hidden from graders.
-        with tempfile.TemporaryDirectory(dir=self._station.host.scratch) as copy:
-            ignored = ignore_set(tuple(path.name for path in self._station.host.hidden))
-            copy_tree(str(snapshot.plan.root), copy, TreeFilter(ignore=ignored))
-            copy_tree(str(place), copy, TreeFilter(links=False))
-            return pack({name: Path(copy)})
-
-    def _land(self, data: bytes, logs: Path, artifacts: Path) -> TrialResult:
-        """The result goes last, so a trial is either recorded whole or run again."""
-        logs.mkdir(parents=True, exist_ok=True)
-        arrival = logs / ".arriving"
-        remove_tree(arrival)  # what a killed driver was landing
-        unpack(data, arrival)
-        if (arrival / "artifacts").exists():
-            artifacts.parent.mkdir(parents=True, exist_ok=True)
-            with suppress(FileNotFoundError):
-                artifacts.rmdir()
-            shutil.move(arrival / "artifacts", artifacts)
-        for path in sorted((arrival / "logs").iterdir(), key=lambda each: each.name == RESULT):
-            if path.name == "earlier":
-                (path / "1").rename(earlier_folder(logs))
-            else:
-                path.rename(logs / path.name)
-        remove_tree(str(arrival))
-        result = read_result(logs, transcript=False)
-        assert result
+    async def _record(self, member: Member, usd: float, data: bytes, logs: Path, artifacts: Path) -> TrialResult:
+        """The spend leaves what is in flight before the result has it, so that no kill counts it twice."""
+        member.recorded_usd += usd
+        member.has_spent(member.recorded_usd)
+        try:
+            self._save_in_flight()
+            result = await anyio.to_thread.run_sync(land, data, logs, artifacts)
+        except BaseException:
+            member.recorded_usd -= usd
+            raise
+        member.undelivered -= 1
         return result
 
-    async def _settle(self, member: _Member) -> None:
-        elsewhere = self._station.providers.spending.total_usd - member.cost_usd
-        member.cost_usd = max(await member.actor.settle.remote(elsewhere), member.cost_usd)
+    def _save_in_flight(self) -> None:
+        """For the resume of a driver that is killed. A run that ends writes its record anew, without this entry."""
+        if (usd := sum(member.unrecorded_usd for member in self._enlisted)) == self._saved_usd:
+            return
+        execution = read_execution(self._run_dir)
+        abandoned = {**execution.abandoned, self._in_flight_key: Usage(total_cost_usd=usd, cost_complete=False)}
+        with suppress(OSError):  # a full disk stops the run when the next result comes
+            write_record(self._run_dir / EXECUTION, evolve(execution, abandoned=abandoned))
+        self._saved_usd = usd
 
-    async def keep_accounts(self, member: _Member) -> None:
-        """Tells a node what the others have spent, so that the run's cap holds on it."""
-        with suppress(RayActorError, RayTaskError):
-            while True:
+    async def keep_accounts(self) -> None:
+        async def listen(member: Member) -> None:
+            while member in self._members:
                 await anyio.sleep(_SETTLE_SECONDS)
-                await self._settle(member)
+                with suppress(Lost, BadInput):  # its trials, or the survey, will say so
+                    await member.settle()
 
-    def _lose(self, member: _Member) -> None:
+        async with anyio.create_task_group() as group:
+            for member in self._members:
+                group.start_soon(listen, member)
+            while True:
+                await anyio.sleep(_SAVE_SECONDS)
+                self._save_in_flight()
+
+    def _lose(self, member: Member, cause: Lost) -> None:
         if member in self._members:
             self._members.remove(member)
-            self._station.observer.note(f"node {member.name} was lost; its trials run again on the others")
-            self._write_off(member)
-
-    def _write_off(self, member: _Member) -> None:
-        """Counts what a node spent on trials whose results never arrived."""
-        if member.undelivered and (lost := member.cost_usd - member.recorded_usd) > 1e-9:
-            self._station.abandoned[f"{member.name}@{now()}"] = Usage(total_cost_usd=lost, cost_complete=False)
+            member.expel()
+            self._station.observer.note(f"node {member.name} was lost, so its trials run on the others: {cause}")
 
     async def leave(self) -> None:
+        """Ends the nodes' trials, and counts what was spent on those whose results never arrived."""
+        abandoned = self._station.abandoned
         with anyio.move_on_after(60, shield=True):
-            for member in list(self._members):
-                try:
-                    await member.actor.close.remote()
-                    abandoned = await _answer(member.served)
-                    await self._settle(member)
-                except RayActorError:
-                    self._lose(member)
-                except BadInput:  # it never opened, and the survey has said why
-                    continue
-                else:
-                    self._station.abandoned.update(abandoned)
-                    member.recorded_usd += dollars(*abandoned.values())
-                    self._write_off(member)
+            for member in self._members:
+                member.start("close")
+            for member in self._members:
+                with suppress(Lost, BadInput):
+                    cut_short = await answer(member.served)
+                    abandoned.update(cut_short)
+                    member.recorded_usd += dollars(*cut_short.values())
+                    await member.settle()
+        for member in self._enlisted:
+            if member.unrecorded_usd:
+                abandoned[f"{member.name}@{now()}"] = Usage(total_cost_usd=member.unrecorded_usd, cost_complete=False)
 
 
-def _enlist(node: dict[str, Any], plan: Any, station: Station) -> _Member:
-    here = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-    on_node = ray.remote(Node).options(scheduling_strategy=here, num_cpus=0, max_concurrency=10_000)
-    actor: Any = on_node.remote(plan, station.options)
-    return _Member(f"{node['NodeManagerAddress']}/{node['NodeID'][:8]}", actor, actor.serve.remote())
+def _connect(address: str | None) -> None:
+    if "://" in (address or ""):
+        raise BadInput("--ray takes the head's HOST:PORT, on a machine of the cluster; Ray Client is not supported")
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    try:
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+    except (OSError, ValueError, RuntimeError, RayError) as error:  # no answer, another version, or a wrong token
+        raise BadInput(f"cannot join a Ray cluster at {address}: {error}") from None
 
 
 @asynccontextmanager
 async def join_cluster(station: Station, run_dir: Path) -> AsyncIterator[Cluster]:
-    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-    try:
-        ray.init(station.options.ray, logging_level=logging.ERROR, log_to_driver=False)
-    except (ConnectionError, ValueError) as error:
-        raise BadInput(f"cannot join a Ray cluster at {station.options.ray}: {error}") from None
+    _connect(station.options.ray)
     with ExitStack() as stack:
         stack.callback(ray.shutdown)
         plan = ray.put(station.snapshot.plan)
         nodes: list[dict[str, Any]] = ray.nodes()  # type: ignore[no-untyped-call]
-        members = [_enlist(node, plan, station) for node in nodes if node["Alive"] and node["Resources"].get("CPU")]
-        for member in members:
-            stack.enter_context(station.providers.spending.tracking(member))
+        members = [Member(node, plan, station) for node in nodes if node["Alive"] and node["Resources"].get("CPU")]
         if not members:
             raise BadInput(f"the Ray cluster at {station.options.ray} has no node with a CPU")
+        for member in members:
+            stack.enter_context(station.providers.spending.tracking(member))
         cluster = Cluster(station, run_dir, members)
-        accounts = [asyncio.create_task(cluster.keep_accounts(member)) for member in members]
         try:
-            yield cluster
+            async with in_background(cluster.keep_accounts):
+                yield cluster
         finally:
-            for task in accounts:
-                task.cancel()
             await cluster.leave()

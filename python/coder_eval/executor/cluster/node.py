@@ -1,18 +1,18 @@
 """The actor on each node of a Ray cluster: a station that is sent its inputs, and sends back each trial's folders."""
 
-import io
-import tarfile
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
 
 import anyio
 from attrs import evolve
 
+from coder_eval import __version__
 from coder_eval._core import remove_tree
 from coder_eval.environment import load_environment
 from coder_eval.errors import Aborted, BadInput
+from coder_eval.executor.cluster.archives import pack, unpack
 from coder_eval.executor.job import Job, Setting
 from coder_eval.executor.observer import Observer
 from coder_eval.executor.options import Options
@@ -20,22 +20,7 @@ from coder_eval.executor.station import Station, open_station
 from coder_eval.executor.station.preflight import Preflight
 from coder_eval.executor.worker import do_job
 from coder_eval.plan import Plan
-from coder_eval.records import Usage
-
-
-def pack(parts: Mapping[str, Path]) -> bytes:
-    """Folders or files as one archive, under the given names. Pipes and devices are left out."""
-    buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w", format=tarfile.GNU_FORMAT) as archive:
-        for name, path in parts.items():
-            if path.exists():
-                archive.add(path, name, filter=lambda entry: None if entry.isdev() else entry)
-    return buffer.getvalue()
-
-
-def unpack(data: bytes, folder: Path) -> None:
-    with tarfile.open(fileobj=io.BytesIO(data), mode="r:") as archive:
-        archive.extractall(folder, filter="tar")
+from coder_eval.records import Usage, dollars
 
 
 class Node:
@@ -69,7 +54,9 @@ class Node:
                 await anyio.sleep(0.02)
         return station.abandoned
 
-    async def opened(self) -> None:
+    async def opened(self, drivers_version: str = __version__) -> None:
+        if drivers_version != __version__:
+            raise BadInput(f"it has coder-eval {__version__}, and the driver {drivers_version}; install the same")
         await self._ready.wait()
         if self._refusal:
             raise self._refusal
@@ -97,8 +84,8 @@ class Node:
         self._elsewhere_usd = elsewhere_usd
         return spending.total_usd - elsewhere_usd
 
-    async def work(self, job: Job, earlier: bytes, artifacts: Path, subfolder: str) -> bytes:
-        """Returns the trial's `logs` and `artifacts` folders."""
+    async def work(self, job: Job, earlier: bytes, artifacts: Path, subfolder: str) -> tuple[bytes, float]:
+        """Returns the trial's `logs` and `artifacts` folders, and the spend in its result."""
         folder = Path(tempfile.mkdtemp(dir=self._station.host.scratch))
         job = evolve(job, setting=self._preflight.setting(job.trial.cell))
         with anyio.CancelScope() as scope:
@@ -108,10 +95,9 @@ class Node:
                     await anyio.to_thread.run_sync(unpack, earlier, folder / "earlier")
                     workspace = job.earlier.workspace and folder / "earlier/artifacts"
                     job = evolve(job, earlier=evolve(job.earlier, logs=folder / "earlier/logs", workspace=workspace))
-                await do_job(
-                    job, self._station, folder / "logs", folder / "artifacts", bound_for=(artifacts, subfolder)
-                )
-                return await anyio.to_thread.run_sync(pack, {name: folder / name for name in ("logs", "artifacts")})
+                parts = {name: folder / name for name in ("logs", "artifacts")}
+                result = await do_job(job, self._station, *parts.values(), bound_for=(artifacts, subfolder))
+                return await anyio.to_thread.run_sync(pack, parts), dollars(result.spend)
             finally:
                 with anyio.CancelScope(shield=True):
                     await anyio.to_thread.run_sync(remove_tree, str(folder))
