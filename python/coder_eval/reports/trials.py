@@ -93,7 +93,7 @@ class Trial(Row):
 
     @property
     def folder(self) -> Path:
-        return self.planned.folders(self.run.path)[0]
+        return Path(self.run.logs(self.planned))
 
     @property
     def name(self) -> str:

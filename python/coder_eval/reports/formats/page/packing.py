@@ -72,7 +72,7 @@ def _command(stage: str, one: CommandResult) -> tuple[Any, ...]:
 
 def _diff(trial: Trial) -> tuple[str, bool]:
     try:
-        with (trial.folder / DIFF).open("rb") as file:
+        with open(f"{trial.run.logs(trial.planned)}/{DIFF}", "rb") as file:
             return file.read(DIFF_BYTES).decode(errors="replace"), bool(file.read(1))
     except FileNotFoundError:
         return "", False

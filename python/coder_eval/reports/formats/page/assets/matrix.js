@@ -1,6 +1,6 @@
 // The heat map of tasks and variants, and the list of what to read first.
 
-const PAGE_SIZE = 50;
+const PAGE_SIZE = Math.min(50, Math.ceil(1000 / variantNames.length));
 const DOTS = 12;
 const view = { column: variantNames.length > 1 ? "spread" : 0, descending: variantNames.length > 1, rows: PAGE_SIZE };
 

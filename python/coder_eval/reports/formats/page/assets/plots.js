@@ -116,11 +116,12 @@ const ratePoint = (mark, x, y, ...more) =>
     more,
   );
 
-/** Heights for labels, each moved down until it clears those that are already placed near it. */
-function labelPlacer() {
+/** Heights for labels, each moved down until it clears those that are already placed near it. Null past `bottom`. */
+function labelPlacer(bottom) {
   const placed = [];
   return (x, y) => {
     while (placed.some(([px, py]) => Math.abs(px - x) < 110 && Math.abs(py - y) < 15)) y += 5;
+    if (y > bottom) return null;
     placed.push([x, y]);
     return y;
   };
@@ -132,18 +133,15 @@ function costCard() {
   if (shown.length < 2) return null;
   const x = axis(0, Math.max(...shown.map((variant) => variant[key])) * 1.15, 44, 560);
   const { y, grid } = rateAxis(560);
-  const place = labelPlacer();
+  const place = labelPlacer(258);
   const points = shown
     .toSorted((a, b) => b.value - a.value)
     .map((variant) => {
       const at = x.at(variant[key]);
       const [offset, anchor] = at + 7 * variant.name.length > 560 ? [-12, "end"] : [12, "start"];
-      return ratePoint(
-        variant,
-        at,
-        y,
-        label(at + offset, place(at, y.at(variant.value) + 4), anchor, shorten(variant.name, NAME_LENGTH), "name"),
-      );
+      const height = place(at, y.at(variant.value) + 4);
+      const name = height && label(at + offset, height, anchor, shorten(variant.name, NAME_LENGTH), "name");
+      return ratePoint(variant, at, y, name);
     });
   const ticks = x.ticks.map((tick) =>
     label(
