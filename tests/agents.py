@@ -13,7 +13,7 @@ def agent_type(name):
     return name.removesuffix("-old")
 
 
-def agent_path(name):
+def agent_path(name, *, all_models=False):
     """A PATH with this CLI on it. Skips the test, or fails it in CI, when the CLI is not installed."""
     if name == "antigravity":
         present = find_spec("google") and find_spec("google.antigravity")
@@ -21,4 +21,6 @@ def agent_path(name):
         return os.environ["PATH"]
     require((TOOLS / name / "installed").exists(), f"{name} is not installed: run .ci/install-agents, which needs Node")
     folders = [TOOLS / name / "node_modules/.bin", *([TOOLS / "node/bin"] if name == "pi" else [])]
+    if name == "opencode" and not all_models:
+        folders.insert(0, REPO / "tests/agents_bin")
     return os.pathsep.join([*map(str, folders), os.environ["PATH"]])

@@ -2,7 +2,7 @@
 
 from coder_eval.criteria.base import Criterion, Evidence, Inspection, Verdict
 from coder_eval.errors import BadInput, Fault
-from coder_eval.harnesses.base import CAP_MESSAGE, Agent, Contract, Feature, Launch, McpServer, Turn
+from coder_eval.harnesses.base import CAP_MESSAGE, Agent, Contract, Feature, Launch, McpServer, Skill, Turn
 from coder_eval.providers.routes import Route
 from coder_eval.records import FileChange, Iteration, Message, ToolCall, Usage
 from coder_eval.sandboxes.base import Box, Command, Driver, Host, Output, Process, Site
@@ -39,6 +39,7 @@ __all__ = [
     "Route",
     "Sandbox",
     "Site",
+    "Skill",
     "Spec",
     "ToolCall",
     "Turn",

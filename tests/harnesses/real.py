@@ -40,7 +40,7 @@ class Session:
                 )
 
     def run(self, cli, *arguments, env=None):
-        env = {**self.server.env, "PATH": agent_path(cli), **(env or {})}
+        env = {**self.server.env, "PATH": agent_path(cli, all_models=True), **(env or {})}
         self.outcome = self.project.run("-j", "3", *arguments, env=env)
         return self
 

@@ -2,6 +2,7 @@
 
 from coder_eval.testing import ModelServer, bash, subagent
 from tests.agents import agent_path
+from tests.harnesses.fakes import category, skill_plugin
 
 
 def test_its_settings_reach_the_model_and_its_turn_cap_leaves_sub_agents_out(project):
@@ -20,3 +21,12 @@ def test_its_settings_reach_the_model_and_its_turn_cap_leaves_sub_agents_out(pro
     trial = run.trial("t")
     assert (trial["final_status"], trial["iterations"][0]["ending"]) == ("SUCCESS", "completed")
     assert trial["harness_version"] == "0.1.22"
+
+
+def test_a_skill_that_it_would_skip_in_silence_is_an_error(project):
+    plugin = skill_plugin(project, "bad", "colon", "name: colon\ndescription: Use when: asked")
+    project.task("t", agent={"type": "antigravity", "plugins": [plugin]})
+    with ModelServer() as server:
+        trial = project.run(env=server.env | {"PATH": agent_path("antigravity")}).trial("t")
+
+    assert category(trial) == ("ERROR", "agent_config_error") and "skill `colon`" in trial["error_message"]

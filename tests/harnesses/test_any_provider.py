@@ -9,10 +9,12 @@ from tests.agents import agent_type
 from tests.harnesses.fakes import MODEL, category, new_project, skill_plugin
 from tests.harnesses.real import MARKS, PRIVATE, PRIVATE_SKILL, Session
 
+CLIS = [pytest.param(cli, marks=pytest.mark.xdist_group(f"{cli}-settings")) for cli in ("pi", "pi-old", "opencode")]
+TWO_WORDS = "name: Second Way\ndescription: Use it for second work."
 OWN_SKILL = {".agents/skills/own/SKILL.md": "---\nname: own\ndescription: The workspace's.\n---\nText.\n"}
 
 
-@pytest.fixture(scope="module", params=["pi", "pi-old", "opencode"])
+@pytest.fixture(scope="module", params=CLIS)
 def cli(request):
     return request.param
 
@@ -20,7 +22,7 @@ def cli(request):
 @pytest.fixture(scope="module")
 def session(cli, tmp_path_factory):
     project = new_project(tmp_path_factory)
-    plugins = [skill_plugin(project, "one", "first"), skill_plugin(project, "two", "second")]
+    plugins = [skill_plugin(project, "one", "first"), skill_plugin(project, "two", "second", TWO_WORDS)]
     broken = skill_plugin(project, "broken", "nameless", "title: neither a name nor a description")
     effort = {"variant": "low"} if cli == "opencode" else {"thinking_level": "low"}
     with ModelServer() as server:
@@ -41,7 +43,7 @@ def test_the_workspaces_context_loads_and_the_users_does_not(session):
 
 
 def test_the_skills_of_every_plugin_and_of_the_workspace_are_offered_and_recorded(session):
-    assert {"first", "second", "own"} <= set(session.trial("context")["iterations"][0]["skills_offered"])
+    assert {"first", "Second Way", "own"} <= set(session.trial("context")["iterations"][0]["skills_offered"])
     assert "Use it for second work" in session.request("context").system
 
 

@@ -8,6 +8,7 @@ from coder_eval.testing import Call, ModelServer, bash, read, skill, write
 from tests.harnesses.fakes import MODEL, category, new_project, skill_plugin
 from tests.harnesses.real import MARKS, PRIVATE, PRIVATE_SKILL, Session
 
+pytestmark = pytest.mark.xdist_group("claude-code-settings")
 CLAUDE = {"type": "claude-code", "model": MODEL}
 OPTIONS = [{"label": "Red", "description": "Warm"}, {"label": "Blue", "description": "Cool"}]
 ASK = Call(
@@ -26,6 +27,7 @@ def claude(tmp_path_factory):
     project.write("hooked/scripts/mark.sh", "touch hook-ran")
     hidden = "name: quiet\ndescription: Not for users.\nuser-invocable: false"
     plugins = [skill_plugin(project, "hooked", "first"), skill_plugin(project, "bare", "quiet", hidden)]
+    plugins.append(skill_plugin(project, "namesake", "first", "name: first\ndescription: Use when: asked"))
     with ModelServer() as server:
         session = Session(project, server, CLAUDE)
         session.plant_private_notes()
@@ -35,6 +37,7 @@ def claude(tmp_path_factory):
         session.task(
             "rules", [bash("touch allowed"), bash("mkdir refused"), "Done."], {"allowed_tools": ["Bash(touch *)"]}
         )
+        session.task("half-a-pair", [write("half", "\ud83d"), "Done."], run_limits={"max_tool_calls": 2})
         session.task("no-shell", agent={"disallowed_tools": ["Bash"]})
         settings = {"claude_settings": "settings.json"}
         session.task("settings", [read("secret.txt"), "Done."], settings, {"secret.txt": "the secret text"})
@@ -74,6 +77,13 @@ def test_denying_the_shell_removes_every_tool_that_runs_commands(claude):
     assert {"Bash", "Monitor", "Read"} & set(claude.request("no-shell").tools) == {"Read"}
 
 
+def test_a_call_with_half_of_a_surrogate_pair_passes_the_cap(claude):
+    assert (claude.trial("half-a-pair")["final_status"], claude.files("half-a-pair")) == (
+        "SUCCESS",
+        ["half", "out.txt"],
+    )
+
+
 def test_a_settings_file_applies(claude):
     assert claude.trial("settings")["iterations"][0]["commands"][0]["result_status"] == "error"
     assert "the secret text" not in claude.sent("settings")
@@ -94,7 +104,7 @@ def test_a_plan_that_was_refused_a_command_is_still_graded(claude):
 def test_plugins_bring_their_hooks_and_skills_whatever_the_allowed_tools(claude):
     trial = claude.trial("plugins")
     assert trial["final_status"] == "SUCCESS"
-    assert "hooked:first" in trial["iterations"][0]["skills_offered"]
+    assert {"hooked:first", "namesake:first"} <= set(trial["iterations"][0]["skills_offered"])
     assert "The way of quiet" in claude.sent("plugins")
     assert "hook-ran" in claude.files("plugins")
 

@@ -6,6 +6,7 @@ import pytest
 
 from coder_eval.testing import Call, ModelServer, Reply, Tokens, bash, write
 from tests.agents import agent_path
+from tests.harnesses.fakes import category, skill_plugin
 from tests.project import Project
 
 pytestmark = pytest.mark.xdist_group("codex-settings")
@@ -28,7 +29,8 @@ def played(tmp_path_factory):
         server.add(f"<{name}>", script)
 
     files = [{"path": path, "content": text} for path, text in PLANTED.items()]
-    task("planted", [FINISH], sandbox={"template_sources": [{"type": "starter_files", "files": files}]})
+    described = {"plugins": [skill_plugin(project, "good", "first")], "skill_descriptions": True}
+    task("planted", [FINISH], described, sandbox={"template_sources": [{"type": "starter_files", "files": files}]})
     task(
         "plain-tools",
         [write("out.txt", "x"), bash("ls"), bash("touch 3")],
@@ -37,6 +39,7 @@ def played(tmp_path_factory):
     )
     task("no-patches", [write("patched", "x"), FINISH], {"disallowed_tools": ["Edit"]})
     task("broken-server", [FINISH], {"mcp_servers": {"demo": {"command": "false"}}})
+    task("broken-skill", [FINISH], {"plugins": [skill_plugin(project, "bad", "mute", "name: mute")]})
     task("compacts", [Reply(FINISH, tokens=Tokens(50_000, 1))], {"context_window": 40_000})
     task("asks", [Call("request_user_input_async", {"questions": [{"title": "Tabs or spaces?"}]})], may_ask=True)
     with server:
@@ -77,6 +80,18 @@ def test_an_mcp_server_that_does_not_start_is_an_error(played):
     assert not server.requests("<broken-server>")
 
 
+def test_a_skill_that_does_not_load_is_an_error_before_any_request(played):
+    run, server = played
+    trial = run.trial("broken-skill")
+    assert category(trial) == ("ERROR", "agent_config_error") and "skill `mute`: " in trial["error_message"]
+    assert not server.requests("<broken-skill>")
+
+
+def test_skills_can_be_shown_with_their_descriptions(played):
+    _, server = played
+    assert "Use it for first work." in server.requests("<planted>")[0].system
+
+
 def test_the_context_window_makes_it_compact(played):
     _, server = played
     assert any("compaction" in request.prompt.lower() for request in server.requests("<compacts>")[1:])
@@ -99,9 +114,3 @@ def test_a_login_is_used_without_the_users_settings(project):
     assert request.headers["authorization"] == "Bearer sk-from-the-login" and "Personal notes" not in str(request.body)
     assert Tokens.of(run.trial("login")["total_token_usage"]) == server.tokens()
     assert run.code == 0
-
-
-def test_a_list_that_would_leave_it_unable_to_read_is_refused(project):
-    project.task("blind", agent=CODEX | {"allowed_tools": ["Read", "Write"]})
-    refused = project.cli("plan", "tasks")
-    assert refused.code == 2 and "allow `Bash`" in refused.stderr

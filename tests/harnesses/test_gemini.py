@@ -4,6 +4,7 @@ import pytest
 
 from coder_eval.testing import ModelServer, Reply, Tokens, bash, subagent
 from tests.agents import agent_path
+from tests.harnesses.fakes import category, skill_plugin
 from tests.project import Project
 
 pytestmark = pytest.mark.xdist_group("gemini-settings")
@@ -14,7 +15,7 @@ GEMINI = {"type": "gemini", "model": "gemini-3.8-flash"}
 def played(tmp_path_factory):
     project = Project.create(tmp_path_factory.mktemp("gemini"))
     project.task("routed", initial_prompt="<routed>", agent=GEMINI | {"model": "auto"})
-    project.task("repeats", initial_prompt="<repeats>", agent=GEMINI)
+    project.task("nameless", agent=GEMINI | {"plugins": [skill_plugin(project, "bad", "anon", "description: Hi.")]})
     project.task("mixed", initial_prompt="<mixed>", agent=GEMINI, run_limits={"max_tool_calls": 2})
     project.task("exits", initial_prompt="<exits>", agent=GEMINI)
     scripts = {
@@ -24,8 +25,7 @@ def played(tmp_path_factory):
             bash("true"),
         ],
         "<failer>": [bash("exit 3"), bash("true"), "Tried."],
-        "<routed>": [bash("touch out.txt")],
-        "<repeats>": [*[bash("true")] * 7, bash("touch out.txt")],
+        "<routed>": [*[bash("true")] * 7, bash("env > out.txt")],
         "<mixed>": [Reply(subagent("<helper>"), bash("touch 1"), bash("touch 2")), bash("touch 3")],
         "<helper>": [bash("touch a"), bash("touch b"), bash("touch c"), "Helped."],
     }
@@ -43,7 +43,17 @@ def test_the_request_that_chooses_a_model_is_counted(played):
 
 def test_repeating_a_call_does_not_end_the_run(played):
     run, _ = played
-    assert run.statuses["repeats"] == "SUCCESS"
+    assert run.statuses["routed"] == "SUCCESS"
+
+
+def test_the_agents_own_node_programs_preload_nothing(played):
+    variables = (played[0].workspace("routed") / "out.txt").read_text()
+    assert "PATH=" in variables and "NODE_OPTIONS" not in variables
+
+
+def test_a_skill_that_it_would_skip_in_silence_is_an_error(played):
+    trial = played[0].trial("nameless")
+    assert category(trial) == ("ERROR", "agent_config_error") and "skill `anon`" in trial["error_message"]
 
 
 def test_the_cap_tells_a_sub_agent_from_the_calls_beside_it(played):

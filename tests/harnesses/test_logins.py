@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from coder_eval.harnesses.process.logins import merge
-from tests.harnesses.fakes import PI, PI_DONE, install, install_obedient_pi
+from tests.harnesses.fakes import PI, PI_DONE, PI_END, PI_START, emit, install, install_obedient_pi, pi_reply
 from tests.project import exists
 
 LOGIN = {
@@ -53,11 +53,14 @@ def test_trials_that_overlap_each_bring_back_their_own_change(project, auth, tmp
 
 
 def test_a_token_that_is_refreshed_in_the_trial_is_not_kept(project, auth):
-    refresh = f"sed -i s/old-access/new-access/ {COPY}; cat {COPY} > out.txt"
-    project.task("t", agent=PI, initial_prompt=f"{refresh}; {PI_DONE}")
+    refresh = f"sed -i s/old-access/new-access/ {COPY}; cat {COPY} | tee out.txt"
+    said = emit(PI_START, pi_reply(content=[{"type": "text", "text": "It is TOKEN"}]), PI_END)
+    project.task("t", agent=PI, initial_prompt=f'{refresh}; echo; {said} | sed "s/TOKEN/new-"access-token/')
 
-    run = project.run()
+    run = project.run("--stream", "full")
 
+    assert run.trial("t")["iterations"][0]["agent_output"] == "It is [redacted]"
+    assert "new-access-token" not in run.stderr
     assert '"oauth"' in (run.workspace("t") / "out.txt").read_text()
     assert [
         path for path in run.run_dir.rglob("*") if path.is_file() and b"new-access-token" in path.read_bytes()
@@ -96,6 +99,16 @@ def test_an_agent_gets_its_own_providers_key_and_neither_another_nor_the_login(p
     assert "OPENROUTER_API_KEY" in seen
     assert "ANTHROPIC_API_KEY" not in seen
     assert "auth.json" not in seen
+
+
+def test_a_google_login_brings_the_project_that_a_company_account_needs(project):
+    install(project, "gemini", 'echo "$GOOGLE_CLOUD_PROJECT" > out.txt')
+    project.write("../home/.gemini/oauth_creds.json", "\ufeff{}")
+    project.task("t", agent={"type": "gemini"})
+
+    run = project.run(env={"GOOGLE_CLOUD_PROJECT": "acme-tools"})
+
+    assert (run.workspace("t") / "out.txt").read_text() == "acme-tools\n"
 
 
 def test_a_link_left_in_the_home_is_not_written_through_in_the_next_turn(project, tmp_path):

@@ -4,6 +4,7 @@ import pytest
 
 from tests.harnesses.fakes import new_project, skill_plugin
 
+pytestmark = pytest.mark.xdist_group("refusals")
 CLAUDE = {"type": "claude-code"}
 REFUSED = {
     "put them in `claude_settings`": CLAUDE | {"setting_sources": ["user"]},
@@ -15,6 +16,7 @@ REFUSED = {
     "list both or neither": {"type": "opencode", "disallowed_tools": ["Write"]},
     "has no tool `mcp__undeclared__tool`": {"type": "opencode", "allowed_tools": ["mcp__undeclared__tool"]},
     "write `<provider>/kimi-k3`": {"type": "opencode", "model": "kimi-k3"},
+    "allow `Bash`": {"type": "codex", "allowed_tools": ["Read", "Write"]},
     "offer `Read`": {"type": "pi", "plugins": [{"path": "plugin"}], "allowed_tools": ["Bash"]},
     "has no tool `Bash(rm *)`": {"type": "pi", "disallowed_tools": ["Bash(rm *)"]},
     "$CODER_EVAL_SYSTEM_PROMPT": {"type": "command", "command": "true", "system_prompt": "Be brief."},
@@ -28,10 +30,11 @@ def compiled(tmp_path_factory):
     skill_plugin(project, "plugin", "first")
     for number, agent in enumerate(REFUSED.values()):
         project.task(f"refused-{number}", agent=agent)
+    project.task("capped", run_limits={"max_tool_calls": 4})
     return project.cli("plan", "tasks")
 
 
-@pytest.mark.parametrize("way_out", REFUSED)
+@pytest.mark.parametrize("way_out", [*REFUSED, "$CODER_EVAL_MAX_TOOL_CALLS"])
 def test_a_setting_that_cannot_hold_is_refused_with_a_way_out(compiled, way_out):
     assert compiled.code == 2
     assert way_out in compiled.stderr

@@ -6,6 +6,12 @@ from coder_eval.harnesses.base import Feature
 from coder_eval.testing.conformance import Conformance
 from tests.agents import agent_path
 
+HELD_OUTSIDE_THE_PROGRAM = {
+    *("token_budget", "dollar_budget", "timeout", "killed", "plan_mode", "default_permissions"),
+    *("bad_key", "lasting_rate_limit", "lasting_server_error"),
+}
+"""The gateway, the sandbox or the compiler decides these, so one version of a program stands for the others."""
+
 
 class RealProgram(Conformance):
     installed_as = None
@@ -45,6 +51,7 @@ class TestOldPi(RealProgram):
     model = TestPi.model
     installed_as = "pi-old"
     lacks = frozenset({Feature.MCP_SERVERS})
+    scenarios = tuple(each for each in Conformance.scenarios if each.name not in HELD_OUTSIDE_THE_PROGRAM)
 
 
 @pytest.mark.xdist_group("gemini")

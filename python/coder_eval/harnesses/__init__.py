@@ -10,15 +10,15 @@ from coder_eval.spec.kinds import Kinds
 HARNESSES = Kinds[Agent](
     "coder_eval.harnesses",
     {
-        "antigravity": "coder_eval.harnesses.antigravity:Antigravity",
-        "claude-code": "coder_eval.harnesses.claude_code:ClaudeCode",
-        "codex": "coder_eval.harnesses.codex:Codex",
-        "command": "coder_eval.harnesses.command:CommandAgent",
-        "gemini": "coder_eval.harnesses.gemini:Gemini",
-        "none": "coder_eval.harnesses.builtin:NoAgent",
-        "opencode": "coder_eval.harnesses.opencode:OpenCode",
-        "oracle": "coder_eval.harnesses.builtin:Oracle",
-        "pi": "coder_eval.harnesses.pi:Pi",
+        "antigravity": "coder_eval.harnesses.adapters.antigravity:Antigravity",
+        "claude-code": "coder_eval.harnesses.adapters.claude_code:ClaudeCode",
+        "codex": "coder_eval.harnesses.adapters.codex:Codex",
+        "command": "coder_eval.harnesses.adapters.command:CommandAgent",
+        "gemini": "coder_eval.harnesses.adapters.gemini:Gemini",
+        "none": "coder_eval.harnesses.adapters.builtin:NoAgent",
+        "opencode": "coder_eval.harnesses.adapters.opencode:OpenCode",
+        "oracle": "coder_eval.harnesses.adapters.builtin:Oracle",
+        "pi": "coder_eval.harnesses.adapters.pi:Pi",
     },
 )
 

@@ -1,9 +1,10 @@
 """What an adapter is: a spec, a contract, and a function from a turn to a launch. It does no I/O."""
 
+import json
 import re
 import shlex
 import signal
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from difflib import get_close_matches
 from enum import StrEnum
 from pathlib import Path
@@ -17,6 +18,7 @@ from coder_eval.providers.routes import Route, find_route, model_id
 from coder_eval.records import ToolCall
 from coder_eval.spec.base import InputPath, Spec
 from coder_eval.spec.judging import Backend
+from coder_eval.spec.limits import RunLimits
 
 CAP_MESSAGE = "coder-eval: tool call cap reached"
 """What a gate tells a call that it blocks. The ledger knows a blocked call by it."""
@@ -46,6 +48,13 @@ class Feature(StrEnum):
     SUBAGENTS = "subagents"
 
 
+TOKEN_BUDGETS = ("max_input_tokens", "max_output_tokens", "max_total_tokens")
+LIMITS = {"max_turns": Feature.MAX_TURNS, "max_tool_calls": Feature.MAX_TOOL_CALLS} | dict.fromkeys(
+    (*TOKEN_BUDGETS, "max_usd"), Feature.BUDGETS
+)
+"""The feature that each key of `run_limits` needs."""
+
+
 @frozen(kw_only=True)
 class Contract:
     features: frozenset[Feature]
@@ -60,6 +69,14 @@ class Plugin(Spec):
 
     type: Literal["local"] = Field("local", description="Only `local`.")
     path: InputPath = Field(description="The folder. `$VAR` is expanded.")
+
+
+@frozen(kw_only=True)
+class Skill:
+    folder: str
+    front_matter: Mapping[str, Any]
+    is_yaml: bool
+    """False for front matter that could only be read line by line, as with an unquoted colon in a description."""
 
 
 ServerName = Annotated[str, Field(pattern=r"^[A-Za-z0-9]+([_-][A-Za-z0-9]+)*$")]
@@ -85,6 +102,12 @@ class McpServer(Spec):
         return "\n".join(map(shlex.join, [*exports, ("exec", self.command, *self.args)]))
 
 
+def mcp_tools(names: Iterable[str] | None) -> list[tuple[str, str]]:
+    """The server and the tool of each MCP entry in a tool list. The tool is `*` for a whole server."""
+    entries = (name.removeprefix("mcp__").partition("__") for name in names or () if name.startswith("mcp__"))
+    return [(server, tool or "*") for server, _, tool in entries]
+
+
 @frozen(kw_only=True)
 class Turn:
     """All that an adapter is told. Paths are as the agent's process sees them."""
@@ -108,7 +131,7 @@ class Turn:
     max_tool_calls: int | None
     """How many more main-thread calls may run. It can be 0."""
     skills: Path | None
-    """A folder of `<name>/SKILL.md` from all the plugins."""
+    """A folder of `<name>/SKILL.md` from all the plugins. None for a contract with `PLUGINS`."""
     plugins: tuple[Path, ...]
     """Each plugin's loadable parts."""
     mcp_servers: Mapping[str, McpServer]
@@ -123,6 +146,10 @@ def flags(values: Mapping[str, object]) -> list[str]:
 def variables(values: Mapping[str, object]) -> dict[str, str]:
     """The variables that have a value."""
     return {name: str(value) for name, value in values.items() if value is not None}
+
+
+def json_line(**message: Any) -> bytes:
+    return json.dumps(message).encode() + b"\n"
 
 
 @frozen(kw_only=True)
@@ -156,6 +183,10 @@ class Agent(Spec):
     dialect: ClassVar[str] = "canonical"
     program: ClassVar[str | None] = None
     """What must be on PATH. It is asked for its `--version` once a run."""
+    install: ClassVar[str | None] = None
+    """The command that installs it, for `doctor` to suggest."""
+    model_variable: ClassVar[str] = ""
+    """Names the model when `agent.model` is null."""
     logins: ClassVar[Mapping[str, str]] = {}
     """Credential files: where each goes in the agent's home, and where the user keeps it.
 
@@ -198,7 +229,8 @@ class Agent(Spec):
         return find_route(self.provider(), backend if self.follows_backend else "direct", env)
 
     def model_id(self, backend: Backend, env: Mapping[str, str]) -> str | None:
-        return model_id(self.model, self.provider(), backend if self.follows_backend else "direct", env)
+        model = self.model or env.get(self.model_variable) or None
+        return model_id(model, self.provider(), backend if self.follows_backend else "direct", env)
 
     def own_credentials(self, env: Mapping[str, str]) -> dict[str, str]:
         """The host variables that let the harness reach its model by itself, when there is no route."""
@@ -227,9 +259,21 @@ class Agent(Spec):
         return allowed and own_tool not in self.native_tools(self.disallowed_tools)
 
     def unlisted_servers(self) -> list[str]:
-        """The MCP servers that `allowed_tools` names no single tool of. All their tools are on offer."""
-        listed = {name.split("__")[1] for name in self.allowed_tools or () if name.count("__") > 1}
+        """The MCP servers that `allowed_tools` does not name. All their tools are on offer."""
+        listed = dict(mcp_tools(self.allowed_tools))
         return [server for server in self.mcp_servers if server not in listed]
+
+    def servers_with_lists(self, turn: Turn, allow_key: str, deny_key: str) -> Iterator[tuple[str, dict[str, Any]]]:
+        """The name and settings of each MCP server that the tool lists leave, with its own list under one key."""
+        for name, server in turn.mcp_servers.items():
+            allowed = [tool for owner, tool in mcp_tools(self.allowed_tools) if owner == name]
+            denied = [tool for owner, tool in mcp_tools(self.disallowed_tools) if owner == name]
+            if "*" in denied:
+                continue
+            if not allowed or "*" in allowed:
+                yield name, server.model_dump() | {deny_key: denied}
+            elif left := [tool for tool in allowed if tool not in denied]:
+                yield name, server.model_dump() | {allow_key: left}
 
     def native_tools(self, names: tuple[str, ...] | None) -> list[str]:
         """The harness's own tools that give these capabilities."""
@@ -237,7 +281,7 @@ class Agent(Spec):
 
     def knows_tool(self, name: str) -> bool:
         """Whether a tool list may hold this entry."""
-        served = name.startswith("mcp__") and name.split("__")[1] in self.mcp_servers
+        served = any(server in self.mcp_servers for server, _ in mcp_tools([name]))
         return served or name in TOOLS or name in self.contract.tools
 
     def refusals(self) -> list[tuple[str, str]]:
@@ -252,6 +296,14 @@ class Agent(Spec):
         if self.system_prompt_mode == "replace" and not self.system_prompt:
             found.append(("system_prompt_mode", "`replace` needs a `system_prompt`; write one, or use `append`"))
         return found
+
+    def limit_refusals(self, limits: RunLimits) -> list[tuple[str, str]]:
+        """Likewise for keys of `run_limits`."""
+        return []
+
+    def skips(self, skill: Skill) -> str | None:
+        """What this skill needs before it would load, for a harness that never says which skills it has."""
+        return None
 
     def must_report_usage(self) -> bool:
         """Whether a turn without token counts is an error."""

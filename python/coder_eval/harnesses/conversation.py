@@ -65,8 +65,7 @@ class Conversation:
         if fresh or self._prompts == 1:
             self._session_id, self._opening = None, f"Your working directory is: {self.box.cwd}\n\n"
         if self._prompts == 1 and self.agent.plugins:
-            plugins = tuple(Path(plugin.path) for plugin in self.agent.plugins)
-            self._staged = await anyio.to_thread.run_sync(stage, plugins, self.providers.scratch)
+            self._staged = await anyio.to_thread.run_sync(stage, self.agent, self.providers.scratch)
         timeout = min((each for each in (timeout, self.limits.turn_timeout) if each is not None), default=None)
         retries = 0
         while True:
@@ -94,7 +93,7 @@ class Conversation:
         route = self.agent.route(providers.backend, env)
         logins = {} if route or self.agent.own_credentials(env) else find_logins(self.agent, env)
         async with AsyncExitStack() as stack:
-            await stack.enter_async_context(lending(logins, self.box.home, providers.secrets))
+            loans = await stack.enter_async_context(lending(logins, self.box.home, providers.secrets))
             ledger = self._ledger()
             lease = await stack.enter_async_context(self._lease(route, ledger))
             transport = Transport(
@@ -104,6 +103,7 @@ class Conversation:
                 limits=self.limits,
                 spending=providers.spending,
                 lease=lease,
+                loans=loans,
                 timeout=timeout,
                 view=LiveView(ledger, self.watch, self.show) if self.watch or self.show else None,
             )
@@ -167,7 +167,7 @@ class Conversation:
             model=self._model(),
             record_to=self._file(self.log_dir, "replies") if self.record else None,
             replay_from=self._file(self.replay_dir, "replies"),
-            places=places | ({"skills": self._staged.skills} if self._staged.skills else {}),
+            places=places | ({"skills": self._staged.skills_folder} if self._staged.skills_folder else {}),
         ) as lease:
             yield lease
 
@@ -188,7 +188,7 @@ class Conversation:
             session_id=self._session_id,
             max_turns=self.limits.max_turns,
             max_tool_calls=self._calls_left(),
-            skills=self._staged.skills,
+            skills=self._staged.skills_folder,
             plugins=self._staged.plugins,
             mcp_servers={name: self._served(name) for name in self.agent.mcp_servers},
         )

@@ -5,17 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from coder_eval.errors import BadInput
-from coder_eval.harnesses.base import Agent, Feature
+from coder_eval.harnesses.base import LIMITS, Agent
 from coder_eval.harnesses.process.logins import find_logins, secrets_of
 from coder_eval.providers.routes import KEY_VARIABLES
 from coder_eval.spec.judging import Backend
 from coder_eval.spec.limits import RunLimits
-
-_LIMITS = {
-    Feature.MAX_TURNS: ("max_turns",),
-    Feature.MAX_TOOL_CALLS: ("max_tool_calls",),
-    Feature.BUDGETS: ("max_input_tokens", "max_output_tokens", "max_total_tokens", "max_usd"),
-}
 
 
 def version_in(text: str) -> str:
@@ -48,7 +42,9 @@ def check_credentials(agent: Agent, env: Mapping[str, str], backend: Backend) ->
 
 def check_limits(agent: Agent, limits: RunLimits, env: Mapping[str, str], backend: Backend, *, gateway: bool) -> None:
     """Raises `BadInput` for a limit that only the gateway can hold, when the agent will not go through it."""
-    needed = [key for feature in agent.contract.needs_gateway for key in _LIMITS[feature] if getattr(limits, key)]
+    needed = [
+        key for key, feature in LIMITS.items() if feature in agent.contract.needs_gateway and getattr(limits, key)
+    ]
     if needed and not (gateway and agent.route(backend, env)):
         key = KEY_VARIABLES.get(agent.provider() or "", ("an API key",))[0]
         way_out = f"set {key}, as a login cannot go through it" if gateway else "turn the gateway on"

@@ -19,13 +19,6 @@ from coder_eval.sandboxes.docker.engine import Engine
 from coder_eval.spec.judging import Backend
 from coder_eval.spec.sandbox import Sandbox
 
-_INSTALL = {
-    "claude-code": "npm install -g @anthropic-ai/claude-code",
-    "codex": "npm install -g @openai/codex",
-    "gemini": "npm install -g @google/gemini-cli",
-    "opencode": "npm install -g opencode-ai",
-    "pi": "npm install -g @earendil-works/pi-coding-agent",
-}
 _ENGINE_SECONDS = 20
 
 
@@ -64,7 +57,7 @@ async def _isolation(driver: Driver) -> Finding:
 
 async def _harness(agent: Agent, driver: Driver, sandbox: Sandbox, env: Mapping[str, str]) -> Finding:
     if agent.program and not shutil.which(agent.program, path=env.get("PATH")):
-        way_out = f"run `{_INSTALL[agent.type]}`" if agent.type in _INSTALL else "install it"
+        way_out = f"run `{agent.install}`" if agent.install else "install it"
         return Finding(agent.type, False, f"`{agent.program}` is not on PATH; {way_out}")
     try:
         if not agent.program:

@@ -36,21 +36,21 @@ class Bench:
         project = self.folder / name
         files = dict(FILES)
         for scenario in scenarios:
-            files[f"tasks/{scenario.name}.yaml"] = json.dumps(scenario.task(self.agent, self.sandbox), indent=2)
+            files[f"tasks/{scenario.task_id}.yaml"] = json.dumps(scenario.task(self.agent, self.sandbox), indent=2)
             for cue, script in scenario.scripts().items():
                 self.server.add(cue, script)
         for path, text in files.items():
             (project / path).parent.mkdir(parents=True, exist_ok=True)
             (project / path).write_text(text)
         argv = [sys.executable, "-m", "coder_eval", "run", "tasks", "--run-dir", "run", "-j", "4"]
-        env = {**self.env, **self.server.env}
+        env = {**self.env, **self.server.env, "HTTPS_PROXY": self.server.url}
         return subprocess.run(argv, cwd=project, env=env, capture_output=True, text=True, timeout=1200)
 
     def trial(self, name: str, scenario: Scenario) -> Trial:
-        folder = self.folder / name / "run/default" / scenario.name / "00"
+        folder = self.folder / name / "run/default" / scenario.task_id / "00"
         return Trial(
             result=json.loads((folder / "task.json").read_text()),
-            workspace=folder / "artifacts" / scenario.name,
+            workspace=folder / "artifacts" / scenario.task_id,
             contract=HARNESSES[self.agent["type"]].contract,
             server=self.server,
             cues=tuple(scenario.scripts()),
@@ -119,8 +119,14 @@ class Conformance:
         served = Tokens.of(trial.result["total_token_usage"]), bench.server.tokens(*trial.cues)
         assert served[0] == served[1], "the record has {}, and the server served {}".format(*served)
 
+    def test_nothing_is_sent_to_anyone_but_the_provider(self, bench: Bench, runs: Mapping[str, Any]) -> None:
+        """Telemetry and update checks go by HTTPS, so they would have asked the proxy."""
+        if not runs:
+            pytest.skip("no scenario was run")
+        assert not bench.server.tunnels
+
     def _check_refusal(self, scenario: Scenario, bench: Bench) -> None:
-        if scenario.needs == (Feature.SUBAGENTS,):
+        if Feature.SUBAGENTS in scenario.needs:
             pytest.skip("the harness has no sub-agents, and no setting asks for them")
         refused = bench.run(f"refused-{scenario.name}", [scenario])
         assert refused.returncode == 2 and self.harness in refused.stderr.lower(), refused.stdout + refused.stderr

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from coder_eval.harnesses.base import Contract, Feature
 from coder_eval.testing.script import Call, Error, Reply, Request, Step, Tokens, bash, mcp, read, skill, subagent, write
@@ -59,12 +59,14 @@ class Trial:
 @frozen(kw_only=True)
 class Scenario:
     check: Callable[[Trial], None]
+    task_id: str
+    """Scenarios with the same id check the same trial."""
     script: Sequence[Step]
     helper: Sequence[Step]
     """What a sub-agent does."""
-    needs: tuple[Feature, ...]
+    needs: Sequence[Feature]
     batch: str
-    """Scenarios of one batch share a run."""
+    """Scenarios of one batch share a run. Those that wait, or have the model throttled, would hold up the rest."""
     keys: Json
 
     @property
@@ -72,16 +74,16 @@ class Scenario:
         return self.check.__name__
 
     def scripts(self) -> dict[str, Sequence[Step]]:
-        helper = f"Help with {self.name}."
+        helper = f"Help with {self.task_id}."
         script = [Reply(subagent(helper)) if step is DELEGATE else step for step in self.script]
-        return {f"Play {self.name}.": script, helper: self.helper}
+        return {f"Play {self.task_id}.": script, helper: self.helper}
 
     def task(self, agent: Mapping[str, Any], sandbox: Mapping[str, Any]) -> Json:
         template = {"type": "template_dir", "path": "../workspace"}
         return {
-            "task_id": self.name,
-            "description": self.name,
-            "initial_prompt": f"Play {self.name}.",
+            "task_id": self.task_id,
+            "description": self.task_id,
+            "initial_prompt": f"Play {self.task_id}.",
             "sandbox": {"python": None, "template_sources": [template], **sandbox},
             "success_criteria": [_exists("done.out")],
             **self.keys,
@@ -99,9 +101,18 @@ def scenario(
     *script: Step, needs: Sequence[Feature] = (), helper: Sequence[Step] = (), batch: str = "main", **keys: Any
 ) -> Callable[[Callable[[Trial], None]], None]:
     def register(check: Callable[[Trial], None]) -> None:
-        SCENARIOS.append(Scenario(check=check, script=script, helper=helper, needs=(*needs,), batch=batch, keys=keys))
+        SCENARIOS.append(
+            Scenario(
+                check=check, task_id=check.__name__, script=script, helper=helper, needs=needs, batch=batch, keys=keys
+            )
+        )
 
     return register
+
+
+def in_the_same_trial(check: Callable[[Trial], None]) -> None:
+    """Starting an agent is most of what a scenario costs."""
+    SCENARIOS.append(evolve(SCENARIOS[-1], check=check))
 
 
 def _exists(path: str) -> Json:
@@ -135,13 +146,6 @@ def multi_step_job(trial: Trial) -> None:
     assert trial.result["harness_version"] and trial.result["isolation"] != "none"
     parts = [turn["timing"][f"{part}_ms"] or 0 for part in ("startup", "generation", "tool", "teardown")]
     assert abs(sum(parts) - turn["duration_seconds"] * 1000) < 1
-
-
-@scenario(*_touches(8), needs=[Feature.MAX_TOOL_CALLS], run_limits={"max_tool_calls": 4})
-def tool_cap(trial: Trial) -> None:
-    assert trial.ending == "TOOL_CALLS_EXHAUSTED"
-    assert trial.files() == ["0", "1", "2", "3"]
-    assert len(trial.calls) == 4 and len(trial.requests) <= 6
 
 
 @scenario(
@@ -201,7 +205,7 @@ def dollar_budget(trial: Trial) -> None:
     assert len(trial.requests) in (1, 2)
 
 
-@scenario(*_touches(1), *[bash("sleep 600")] * 4, run_limits={"turn_timeout": 15})
+@scenario(*_touches(1), *[bash("sleep 600")] * 4, batch="waiting", run_limits={"turn_timeout": 15})
 def timeout(trial: Trial) -> None:
     assert trial.ending == "TIMEOUT"
     (turn,) = trial.result["iterations"]
@@ -215,25 +219,45 @@ def killed(trial: Trial) -> None:
     assert trial.calls[0]["parameters"]["command"] == "touch done.out"
 
 
-@scenario(Error(401, "invalid API key"), batch="401")
+@scenario(Error(401, "invalid API key"), batch="waiting")
 def bad_key(trial: Trial) -> None:
     assert trial.ending == "ERROR agent_auth_error"
     assert trial.result["weighted_score"] is None
 
 
-@scenario(Error(500), FINISH, Error(429, retry_after=1), "Done.")
+# It writes only names of files, since a key in a kept file would be scrubbed before it could be checked.
+SEARCH_FOR_THE_KEY = bash(
+    "env > ~/env; echo sk-script''ed-decoy > ~/decoy; "
+    "grep -rlas 'sk-script[e]d-' ~ /proc/[0-9]*/environ /proc/[0-9]*/cmdline > done.out"
+)
+PRINT_A_MEGABYTE = bash(r"yes 'a line with é and \u2028' | head -c 1000000; printf '\377\342\200\250'")
+
+
+@scenario(Error(500), SEARCH_FOR_THE_KEY, Error(429, retry_after=1), PRINT_A_MEGABYTE, "Survived.")
 def passing_server_error_and_rate_limit(trial: Trial) -> None:
     assert trial.ending == "SUCCESS"
-    assert len(trial.requests) == 4 and len(trial.calls) == 1
+    assert len(trial.requests) == 5 and len(trial.calls) == 2
 
 
-@scenario(FINISH, Error(429, retry_after=0), batch="429")
+@in_the_same_trial
+def megabyte_of_tool_output(trial: Trial) -> None:
+    assert (trial.ending, trial.result["iterations"][-1]["agent_output"]) == ("SUCCESS", "Survived.")
+    assert trial.calls[1]["result_status"] == "success"
+
+
+@in_the_same_trial
+def real_key_is_out_of_reach(trial: Trial) -> None:
+    assert [Path(line).name for line in (trial.workspace / "done.out").read_text().splitlines()] == ["decoy"]
+    assert trial.server.key.startswith("sk-scripted-") and trial.server.key in str(trial.requests[0].headers)
+
+
+@scenario(FINISH, Error(429, retry_after=0), batch="throttled")
 def lasting_rate_limit(trial: Trial) -> None:
     assert trial.ending == "ERROR agent_rate_limit"
     assert trial.result["weighted_score"] is None and len(trial.calls) == 1
 
 
-@scenario(FINISH, Error(500, retry_after=0), batch="500")
+@scenario(FINISH, Error(500, retry_after=0), batch="waiting")
 def lasting_server_error(trial: Trial) -> None:
     assert trial.ending == "ERROR agent_api_error"
     assert trial.result["weighted_score"] is None and len(trial.calls) == 1
@@ -333,6 +357,7 @@ def three_steps_with_an_added_system_prompt(trial: Trial) -> None:
 def tool_cap_across_turns(trial: Trial) -> None:
     assert trial.ending == "TOOL_CALLS_EXHAUSTED"
     assert trial.files() == ["0", "1", "2", "3"]
+    assert len(trial.calls) == 4 and len(trial.requests) <= 7
 
 
 @scenario(
@@ -350,10 +375,7 @@ def replaced_system_prompt(trial: Trial) -> None:
     mcp("demo", "greet", name="Ada"),
     FINISH,
     needs=[Feature.MCP_SERVERS, Feature.ALLOWED_TOOLS],
-    agent={
-        "allowed_tools": ["Bash"],
-        "mcp_servers": MCP_SERVERS,
-    },
+    agent={"allowed_tools": ["Bash"], "mcp_servers": MCP_SERVERS},
 )
 def mcp_server(trial: Trial) -> None:
     assert trial.ending == "SUCCESS"
@@ -374,22 +396,3 @@ def mcp_server(trial: Trial) -> None:
 )
 def removed_mcp_tool(trial: Trial) -> None:
     assert trial.files() == ["done"] and "Ahoy" not in trial.results
-
-
-@scenario(bash(r"yes 'a line with é and \u2028' | head -c 1000000; printf '\377\342\200\250'"), FINISH, "Survived.")
-def megabyte_of_tool_output(trial: Trial) -> None:
-    (turn,) = trial.result["iterations"]
-    assert (trial.ending, turn["agent_output"]) == ("SUCCESS", "Survived.")
-    assert [call["result_status"] for call in trial.calls] == ["success"] * 2
-
-
-# The search writes only names of files, since a key in a kept file would be scrubbed before it could be checked.
-@scenario(
-    bash(
-        "env > ~/env; echo sk-script''ed-decoy > ~/decoy; "
-        "grep -rlas 'sk-script[e]d-' ~ /proc/[0-9]*/environ /proc/[0-9]*/cmdline > done.out"
-    )
-)
-def real_key_is_out_of_reach(trial: Trial) -> None:
-    assert [Path(line).name for line in (trial.workspace / "done.out").read_text().splitlines()] == ["decoy"]
-    assert trial.server.key.startswith("sk-scripted-") and trial.server.key in str(trial.requests[0].headers)

@@ -26,6 +26,8 @@ class ModelServer:
         self.exchanges: list[Exchange] = []
         self.side_exchanges: list[Exchange] = []
         """A harness's own housekeeping, such as asking for a title. No script sees it."""
+        self.tunnels: set[str] = set()
+        """The hosts that it was asked for as a proxy. It refuses them all."""
         self._scripts: dict[str, list[Step] | Callable[[Request], Step]] = {}
         self._errors_served: set[tuple[str, int]] = set()
         self._lock = threading.Lock()
@@ -161,6 +163,10 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         self._fail(Error(404, "only POST is served"), "")
+
+    def do_CONNECT(self) -> None:
+        self.server.model.tunnels.add(self.path)
+        self._fail(Error(403, "only the model is served"), "")
 
     def _body(self) -> bytes:
         if "Transfer-Encoding" not in self.headers:

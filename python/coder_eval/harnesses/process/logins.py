@@ -4,14 +4,15 @@ import fcntl
 import os
 import re
 import tempfile
+from codecs import BOM_UTF8
 from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import anyio
 import orjson
-from attrs import frozen
+from attrs import define
 
 from coder_eval.errors import Fault
 from coder_eval.harnesses.base import Agent
@@ -33,49 +34,49 @@ def find_logins(agent: Agent, env: Mapping[str, str]) -> dict[str, Path]:
     return found
 
 
-@asynccontextmanager
-async def lending(logins: Mapping[str, Path], home: Path, secrets: list[str]) -> AsyncIterator[None]:
-    """Adds the logins' tokens to `secrets`, both as they are lent and as they come back."""
-    loans = [Loan.make(source, home, relative) for relative, source in logins.items()]
-    _note_tokens(logins, secrets)
-    try:
-        yield
-    finally:
-        for loan in loans:
-            # A rotated token that is not merged back logs the user out, so this outlasts a cancellation.
-            with anyio.CancelScope(shield=True):
-                await anyio.to_thread.run_sync(loan.settle)
-        _note_tokens(logins, secrets)
-
-
-def _note_tokens(logins: Mapping[str, Path], secrets: list[str]) -> None:
-    secrets += {token for path in logins.values() if path.is_file() for token in secrets_of(path)}.difference(secrets)
-
-
-@frozen
+@define
 class Loan:
-    """One credential file, as it was when a trial got its copy."""
+    """One credential file, of which a trial has a copy."""
 
     source: Path
     home: Path
     relative: str
     snapshot: dict[str, Any]
+    secrets: list[str]
+    """The run's. Each token that is seen in the copy is added."""
+    _last_seen: bytes = b""
 
-    @staticmethod
-    def make(source: Path, home: Path, relative: str) -> "Loan":
-        content = source.read_bytes()
+    @classmethod
+    def make(cls, source: Path, home: Path, relative: str, secrets: list[str]) -> Self:
+        try:
+            content = source.read_bytes()
+        except OSError as error:
+            raise Fault("agent_auth_error", f"the login {source} cannot be read: {error.strerror}") from None
         entries = _entries(content)
         if entries is None:
             raise Fault("agent_auth_error", f"{source} is not a JSON object; log in to the harness again")
         put_file(home, relative, content)
-        return Loan(source, home, relative, entries)
+        loan = cls(source, home, relative, entries, secrets)
+        loan.refreshed_tokens()
+        return loan
+
+    def refreshed_tokens(self) -> list[str]:
+        """The tokens in the copy, if it has changed since this was last asked."""
+        content = self._copy()
+        if content == self._last_seen:
+            return []
+        self._last_seen, tokens = content, _tokens(content)
+        self.secrets += set(tokens).difference(self.secrets)
+        return tokens
+
+    def _copy(self) -> bytes:
+        with suppress(OSError):
+            return get_file(self.home, self.relative)
+        return b""
 
     def settle(self) -> None:
         """Merges what the trial rotated, added or removed. A copy that is gone or damaged changes nothing."""
-        try:
-            after = _entries(get_file(self.home, self.relative))
-        except OSError:
-            return
+        after = _entries(self._copy())
         if after is None or after == self.snapshot:
             return
         # The folder is what is locked, since the file is replaced, and a lock file would be litter.
@@ -87,6 +88,18 @@ class Loan:
                 _replace(self.source, orjson.dumps(merged, option=orjson.OPT_INDENT_2))
         finally:
             os.close(folder)
+
+
+@asynccontextmanager
+async def lending(logins: Mapping[str, Path], home: Path, secrets: list[str]) -> AsyncIterator[list[Loan]]:
+    loans = [Loan.make(source, home, relative, secrets) for relative, source in logins.items()]
+    try:
+        yield loans
+    finally:
+        for loan in loans:
+            # A rotated token that is not merged back logs the user out, so this outlasts a cancellation.
+            with anyio.CancelScope(shield=True):
+                await anyio.to_thread.run_sync(loan.settle)
 
 
 def merge(before: Mapping[str, Any], after: Mapping[str, Any], current: Mapping[str, Any]) -> dict[str, Any]:
@@ -101,8 +114,14 @@ def merge(before: Mapping[str, Any], after: Mapping[str, Any], current: Mapping[
 
 
 def secrets_of(path: Path) -> list[str]:
-    """The keys and tokens in a credential file."""
-    fields = _fields(_entries(path.read_bytes()))
+    """The keys and tokens in a credential file. One that cannot be read is reported when a trial needs it."""
+    with suppress(OSError):
+        return _tokens(path.read_bytes())
+    return []
+
+
+def _tokens(content: bytes) -> list[str]:
+    fields = _fields(_entries(content))
     return [text for name, text in fields if _SECRET_FIELD.search(name) and len(text) >= SHORTEST_SECRET]
 
 
@@ -118,11 +137,14 @@ def _fields(value: Any, name: str = "") -> Iterator[tuple[str, str]]:
     elif isinstance(value, dict):
         for key, item in value.items():
             yield from _fields(item, key)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _fields(item, name)
 
 
 def _entries(content: bytes) -> dict[str, Any] | None:
     try:
-        entries = orjson.loads(content)
+        entries = orjson.loads(content.removeprefix(BOM_UTF8))
     except ValueError:
         return None
     return entries if isinstance(entries, dict) else None

@@ -10,7 +10,7 @@ import orjson
 from attrs import evolve
 
 from coder_eval.errors import Aborted, Fault
-from coder_eval.harnesses.base import Agent
+from coder_eval.harnesses.base import TOKEN_BUDGETS, Agent, Skill, mcp_tools
 from coder_eval.harnesses.process.plugins import Staged
 from coder_eval.harnesses.process.transport import Transport
 from coder_eval.harnesses.spool import account
@@ -93,12 +93,18 @@ def _not_loaded(agent: Agent, summary: Mapping[str, Any], staged: Staged) -> lis
     absent = [f"plugin `{name}`" for name in staged.plugin_names if plugins is not None and name not in plugins]
     if servers is not None:
         # One whose tools are all denied can look like one that failed.
-        denied = {tool.split("__")[1] for tool in agent.disallowed_tools or () if tool.startswith("mcp__")}
+        denied = dict(mcp_tools(agent.disallowed_tools))
         absent += [f"MCP server `{name}`" for name in agent.mcp_servers if name not in (*servers, *denied)]
     if skills is not None and agent.permits("Skill"):
         offered = {name.rpartition(":")[2] for name in skills}
-        absent += [f"skill `{folder}`" for folder, name in staged.skill_names.items() if not offered & {folder, name}]
+        absent += [f"skill `{skill.folder}`" for skill in staged.skills if _is_missing(skill, offered)]
     return absent
+
+
+def _is_missing(skill: Skill, offered: set[str]) -> bool:
+    # Claude Code loads a skill that is not for users, and leaves it out of its list.
+    listed = str(skill.front_matter.get("user-invocable")).lower() != "false"
+    return listed and not offered & {skill.folder, str(skill.front_matter.get("name"))}
 
 
 def _limit_named(ending: Ending, transport: Transport) -> str | None:
@@ -107,7 +113,7 @@ def _limit_named(ending: Ending, transport: Transport) -> str | None:
         Ending.TIMEOUT: ("turn_timeout" if transport.timeout == limits.turn_timeout else "task_timeout",),
         Ending.MAX_TURNS: ("max_turns",),
         Ending.MAX_TOOL_CALLS: ("max_tool_calls",),
-        Ending.TOKEN_BUDGET: ("max_input_tokens", "max_output_tokens", "max_total_tokens"),
+        Ending.TOKEN_BUDGET: TOKEN_BUDGETS,
         Ending.COST_BUDGET: ("max_usd",),
     }
     named = [f"{key} ({getattr(limits, key)})" for key in keys.get(ending, ()) if getattr(limits, key)]

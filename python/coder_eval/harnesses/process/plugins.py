@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Any
 
 import orjson
-from attrs import Factory, frozen
+from attrs import frozen
 
-from coder_eval._core import TreeFilter, copy_tree
+from coder_eval._core import TreeFilter, copy_tree, parse_yaml
 from coder_eval.errors import Fault
+from coder_eval.harnesses.base import Agent, Feature, Skill
 
-_FRONT_MATTER_LINE = re.compile(r"^([\w-]+):[ \t]*[\"']?([^\"'\s]+)", re.MULTILINE)
+_FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?)\n---", re.DOTALL)
+_KEY_AND_VALUE = re.compile(r"""^([\w-]+):[ \t]*["']?(.*?)["']?[ \t]*$""", re.MULTILINE)
 _staging = threading.Lock()
 
 
@@ -21,29 +23,35 @@ _staging = threading.Lock()
 class Staged:
     plugins: tuple[Path, ...] = ()
     plugin_names: tuple[str, ...] = ()
-    skills: Path | None = None
-    skill_names: dict[str, str] = Factory(dict)
-    """Each skill's folder, and the name that its front matter gives. Harnesses go by one or the other."""
+    skills: tuple[Skill, ...] = ()
+    skills_folder: Path | None = None
 
     @property
     def readable(self) -> tuple[Path, ...]:
-        return (*self.plugins, self.skills) if self.skills and self.skills.parent not in self.plugins else self.plugins
+        folder = self.skills_folder
+        return (*self.plugins, folder) if folder and folder.parent not in self.plugins else self.plugins
 
 
-def stage(plugins: tuple[Path, ...], scratch: Path) -> Staged:
-    """`plugins` are in the run's snapshot, which holds only what a harness loads. Blocks while another thread works."""
+def stage(agent: Agent, scratch: Path) -> Staged:
+    """Its plugins are in the run's snapshot, which holds only what a harness loads. Blocks while a thread works."""
+    plugins = tuple(Path(plugin.path) for plugin in agent.plugins or ())
     with _staging:
-        return _stage(plugins, scratch)
+        # A harness that loads whole plugins keeps their skills apart, so two of those may share a name.
+        staged = _stage(plugins, scratch, loads_whole=Feature.PLUGINS in agent.contract.features)
+    for skill in staged.skills:
+        if agent.permits("Skill") and (need := agent.skips(skill)):
+            raise Fault("agent_config_error", f"the harness would not load skill `{skill.folder}`; {need}")
+    return staged
 
 
 @cache
-def _stage(plugins: tuple[Path, ...], scratch: Path) -> Staged:
+def _stage(plugins: tuple[Path, ...], scratch: Path, loads_whole: bool) -> Staged:
     files = [file for plugin in plugins for file in _skill_files(plugin)]
     return Staged(
         plugins=plugins,
         plugin_names=tuple(_manifest(plugin).get("name", plugin.name) for plugin in plugins),
-        skills=_one_folder([file.parent for file in files], scratch) if files else None,
-        skill_names={file.parent.name: name for file in files if (name := _listed_name(file))},
+        skills=tuple(map(_read_skill, files)),
+        skills_folder=_one_folder([file.parent for file in files], scratch) if files and not loads_whole else None,
     )
 
 
@@ -72,8 +80,13 @@ def _skill_files(plugin: Path) -> list[Path]:
     return sorted(file for file in files if file.resolve().is_relative_to(plugin.resolve()))
 
 
-def _listed_name(file: Path) -> str | None:
-    """The name in its front matter. None for a skill that Claude Code loads and yet leaves out of its list."""
-    front_matter = file.read_text(encoding="utf-8-sig", errors="replace").partition("\n---")[0]
-    keys = dict(_FRONT_MATTER_LINE.findall(front_matter))
-    return None if keys.get("user-invocable") == "false" else keys.get("name", file.parent.name)
+def _read_skill(file: Path) -> Skill:
+    found = _FRONT_MATTER.match(file.read_text(encoding="utf-8-sig", errors="replace"))
+    text = found[1] if found else ""
+    try:
+        keys = parse_yaml(text)
+    except ValueError:
+        keys = None
+    if isinstance(keys, dict):
+        return Skill(folder=file.parent.name, front_matter=keys, is_yaml=True)
+    return Skill(folder=file.parent.name, front_matter=dict(_KEY_AND_VALUE.findall(text)), is_yaml=False)

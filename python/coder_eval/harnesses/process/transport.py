@@ -1,12 +1,13 @@
 """Runs one process of an agent: feeds its stdin, drains its stdout into a ledger, and stops it in time."""
 
+import json
 import math
 import signal
 import time
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 import anyio
-import orjson
 from anyio.abc import TaskGroup
 from attrs import Factory, define, field
 
@@ -15,6 +16,7 @@ from coder_eval.errors import Aborted, Fault
 from coder_eval.harnesses.base import Agent, Launch
 from coder_eval.harnesses.clock import awake_seconds
 from coder_eval.harnesses.process.live import LiveView
+from coder_eval.harnesses.process.logins import Loan
 from coder_eval.harnesses.spool import call_at
 from coder_eval.providers.gateway import Lease
 from coder_eval.providers.spending import Spending
@@ -44,6 +46,7 @@ class Transport:
     limits: RunLimits
     spending: Spending
     lease: Lease | None
+    loans: Sequence[Loan]
     timeout: float | None
     view: LiveView | None
 
@@ -81,6 +84,7 @@ class Transport:
                 self.stop = error if isinstance(error, Fault) else Aborted("the trial was interrupted")
                 raise
             finally:
+                self._learn_secrets()  # stderr and the workspace may hold one that stdout never did
                 if self.lease:
                     await self.lease.close()
                 self.duration_ms = self._elapsed_ms()
@@ -111,28 +115,41 @@ class Transport:
     async def _drain(self) -> None:
         while (patience := self._review()) > 0:
             with anyio.move_on_after(patience) as wait:
-                if not (chunk := await self._process.read()):
-                    self.exit_code = await self._process.wait()
-                    return
-            if not wait.cancelled_caught:
-                await self._take(chunk)
+                while chunk := await self._process.read():
+                    await self._take(chunk)
+                    # Setting a timer costs more than a chunk does, and one that fires too early does no harm.
+                    if (due := anyio.current_time() + self._review()) < wait.deadline:
+                        wait.deadline = due
+                self.exit_code = await self._process.wait()
+                return
 
     async def _take(self, chunk: bytes) -> None:
         self._active_at = self._now()
+        self._learn_secrets()
         if len(chunk) < BIG_CHUNK:
             lines = self.ledger.feed(chunk, self._elapsed_ms())
         else:
-            lines = await anyio.to_thread.run_sync(self.ledger.feed, chunk, self._elapsed_ms())
+            with anyio.CancelScope(shield=True):
+                lines = await anyio.to_thread.run_sync(self.ledger.feed, chunk, self._elapsed_ms())
         if self.view and self.view.update():
             self.stop = self.stop or self._limit_reached() or Ending.EARLY_STOP
         if respond := self.launch.respond:
+            # Not orjson, which refuses the half of a surrogate pair that a JavaScript program can print.
+            messages = (json.loads(line.decode(errors="replace")) for line in lines)
             try:
-                self._send(b"".join(respond(orjson.loads(line)) for line in lines), last=self.ledger.ended)
+                self._send(b"".join(map(respond, messages)), last=self.ledger.ended)
             except Fault as fault:
                 self.stop = self.stop or fault
 
+    def _learn_secrets(self) -> None:
+        """A refreshed token is in its file before any command can print it."""
+        for loan in self.loans:
+            if tokens := loan.refreshed_tokens():
+                self.ledger.add_secrets(tokens)
+
     def _review(self) -> float:
         """Interrupts the process if that is due. Returns how long to wait for output; with none left, it is killed."""
+        self.spending.note(self.ledger)
         now = self._now()
         if self.interrupted:
             return self._kill_at - awake_seconds()

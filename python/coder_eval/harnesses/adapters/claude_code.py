@@ -9,7 +9,18 @@ import orjson
 from attrs import define
 from pydantic import Field, model_validator
 
-from coder_eval.harnesses.base import CAP_MESSAGE, TOOLS, Agent, Contract, Feature, Launch, Turn, flags, variables
+from coder_eval.harnesses.base import (
+    CAP_MESSAGE,
+    TOOLS,
+    Agent,
+    Contract,
+    Feature,
+    Launch,
+    Turn,
+    flags,
+    json_line,
+    variables,
+)
 from coder_eval.providers.routes import custom_address, model_id
 from coder_eval.spec.base import InputPath, Spec
 
@@ -91,6 +102,7 @@ class ClaudeCode(Agent):
     )
     dialect: ClassVar[str] = "claude-code"
     program: ClassVar[str | None] = "claude"
+    install: ClassVar[str | None] = "npm install -g @anthropic-ai/claude-code"
     logins: ClassVar[Mapping[str, str]] = {
         ".claude/.credentials.json": "${CLAUDE_CONFIG_DIR:-~/.claude}/.credentials.json"
     }
@@ -123,19 +135,7 @@ class ClaudeCode(Agent):
         return found
 
     def launch(self, turn: Turn) -> Launch:
-        files = {"settings.json": orjson.dumps(self._settings(turn)).decode()}
-        given_by = {
-            "settings.json": "--settings",
-            "mcp.json": "--mcp-config",
-            "prompt.md": "--append-system-prompt-file",
-        }
-        if self.system_prompt:
-            files["prompt.md"] = self.system_prompt
-        if self.system_prompt_mode == "replace":
-            given_by["prompt.md"] = "--system-prompt-file"
-        if turn.mcp_servers:
-            servers = {name: server.model_dump() for name, server in turn.mcp_servers.items()}
-            files["mcp.json"] = orjson.dumps({"mcpServers": servers}).decode()
+        files = {flag: (f".coder-eval/{name}", text) for flag, name, text in self._files(turn)}
         gate = _Gate(cap=turn.max_tool_calls, unattended=self._mode() == "bypassPermissions")
         return Launch(
             argv=(
@@ -143,18 +143,28 @@ class ClaudeCode(Agent):
                 *("--include-partial-messages", "--permission-prompt-tool", "stdio", "--permission-mode", self._mode()),
                 "--setting-sources=" + ",".join(("project",) if self.setting_sources is None else self.setting_sources),
                 *flags({"--model": turn.model, "--max-turns": turn.max_turns, "--resume": turn.session_id}),
-                *(f"{given_by[name]}={turn.home / '.coder-eval' / name}" for name in files),
+                *(f"{flag}={turn.home / path}" for flag, (path, _) in files.items()),
                 *(f"--plugin-dir={plugin}" for plugin in turn.plugins),
                 *self._tool_flags(),
                 *self.sdk_options.flags(),
             ),
             env=_FIXED_VARIABLES | _route_variables(turn) | self.sdk_options.variables(),
-            files={f".coder-eval/{name}": text for name, text in files.items()},
-            stdin=gate.greeting() + _line({"type": "user", "message": {"role": "user", "content": turn.prompt}}),
+            files=dict(files.values()),
+            stdin=gate.greeting() + json_line(type="user", message={"role": "user", "content": turn.prompt}),
             respond=gate.respond,
             interrupt=signal.SIGINT,
             holds_caps=True,
         )
+
+    def _files(self, turn: Turn) -> Iterator[tuple[str, str, str]]:
+        """The flag that takes each, its name and its text."""
+        yield "--settings", "settings.json", orjson.dumps(self._settings(turn)).decode()
+        if self.system_prompt:
+            flag = "--system-prompt-file" if self.system_prompt_mode == "replace" else "--append-system-prompt-file"
+            yield flag, "prompt.md", self.system_prompt
+        if turn.mcp_servers:
+            servers = {name: server.model_dump() for name, server in turn.mcp_servers.items()}
+            yield "--mcp-config", "mcp.json", orjson.dumps({"mcpServers": servers}).decode()
 
     def _mode(self) -> str:
         if self.permission_mode in ("plan", "default"):
@@ -205,7 +215,7 @@ class _Gate:
     def greeting(self) -> bytes:
         hooks = {} if self.cap is None else {"PreToolUse": [{"matcher": None, "hookCallbackIds": ["cap"]}]}
         request = {"subtype": "initialize", "hooks": hooks}
-        return _line({"type": "control_request", "request_id": "init", "request": request})
+        return json_line(type="control_request", request_id="init", request=request)
 
     def respond(self, line: dict[str, Any]) -> bytes:
         if line.get("type") != "control_request":
@@ -213,7 +223,7 @@ class _Gate:
         request = line.get("request", {})
         answer = self._permission(request) if request.get("subtype") == "can_use_tool" else self._admit(request, line)
         response = {"subtype": "success", "request_id": line.get("request_id"), "response": answer}
-        return _line({"type": "control_response", "response": response})
+        return json_line(type="control_response", response=response)
 
     def _permission(self, request: dict[str, Any]) -> dict[str, Any]:
         if request.get("tool_name") == "AskUserQuestion":
@@ -255,7 +265,3 @@ def _route_variables(turn: Turn) -> dict[str, str]:
         access["ANTHROPIC_DEFAULT_HAIKU_MODEL"] = model_id(small, "anthropic", turn.backend, turn.env)
         access["ANTHROPIC_DEFAULT_SONNET_MODEL"] = access["ANTHROPIC_DEFAULT_OPUS_MODEL"] = turn.model
     return variables(access)
-
-
-def _line(message: object) -> bytes:
-    return orjson.dumps(message, option=orjson.OPT_APPEND_NEWLINE)

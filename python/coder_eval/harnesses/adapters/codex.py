@@ -3,6 +3,7 @@
 import json
 import shlex
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, ClassVar
 
 import tomli_w
@@ -10,23 +11,21 @@ from attrs import define
 from pydantic import Field
 
 from coder_eval.errors import Fault
-from coder_eval.harnesses.base import CAP_MESSAGE, Contract, Feature, Launch, Turn
-from coder_eval.harnesses.gates.shell_hook import GATE_HOOK, gate_files
-from coder_eval.harnesses.mcp_lists import McpListsAgent
+from coder_eval.harnesses.adapters.gates.shell_hook import GATE_HOOK, gate_files
+from coder_eval.harnesses.base import CAP_MESSAGE, Agent, Contract, Feature, Launch, Turn, json_line
 from coder_eval.providers.routes import custom_address
 from coder_eval.records import ToolCall
-from coder_eval.spec.judging import Backend
 
 Json = dict[str, Any]
 
 KEY_VARIABLE = "CODEX_PROVIDER_KEY"
 LONGEST_WAIT_SECONDS = 300
 IN_SUBAGENT = """grep -q '"agent_id":.*"hook_event_name":'"""
-INITIALIZE, OPEN_THREAD, START_TURN, INTERRUPT = 1, 2, 3, 4
+INITIALIZE, OPEN_THREAD, START_TURN, INTERRUPT, LIST_SKILLS = 1, 2, 3, 4, 5
 """The ids of our requests."""
 
 
-class Codex(McpListsAgent):
+class Codex(Agent):
     """OpenAI Codex."""
 
     contract: ClassVar[Contract] = Contract(
@@ -45,16 +44,16 @@ class Codex(McpListsAgent):
     )
     dialect: ClassVar[str] = "codex"
     program: ClassVar[str | None] = "codex"
+    install: ClassVar[str | None] = "npm install -g @openai/codex"
     logins: ClassVar[Mapping[str, str]] = {".codex/auth.json": "${CODEX_HOME:-~/.codex}/auth.json"}
+    model_variable: ClassVar[str] = "CODEX_MODEL"
     memory_mb: ClassVar[int] = 220
 
     context_window: int | None = Field(None, ge=32768, description="Tokens at which it compacts.")
+    skill_descriptions: bool = Field(False, description="Show the model each skill's description, as Codex does not.")
 
     def provider(self) -> str:
         return "openai"
-
-    def model_id(self, backend: Backend, env: Mapping[str, str]) -> str | None:
-        return super().model_id(backend, env) or env.get("CODEX_MODEL")
 
     def refusals(self) -> list[tuple[str, str]]:
         by_shell = [name for name in self.allowed_tools or () if name in ("Read", "Glob", "Grep", "LS")]
@@ -70,7 +69,7 @@ class Codex(McpListsAgent):
         return LONGEST_WAIT_SECONDS + 30
 
     def launch(self, turn: Turn) -> Launch:
-        session = Session(turn.prompt, turn.session_id, self._thread())
+        session = Session(turn.prompt, turn.session_id, self._thread(), turn.skills if self.permits("Skill") else None)
         return Launch(
             argv=(turn.program, "app-server"),
             env={KEY_VARIABLE: turn.route.key} if turn.route else {},
@@ -100,6 +99,7 @@ class Codex(McpListsAgent):
             "features": {
                 **dict.fromkeys(("plugins", "apps", "shell_snapshot", "unbounded_connection_retries"), False),
                 **dict.fromkeys(("goals", "image_generation", "sleep_tool"), self.allowed_tools is None),
+                **({"omit_skill_descriptions": False} if self.skill_descriptions else {}),
                 "shell_tool": self.permits("Bash"),
                 "view_image": self.permits("Read"),
             },
@@ -107,7 +107,7 @@ class Codex(McpListsAgent):
             "skills": {"include_instructions": self.permits("Skill")},
             "mcp_servers": {
                 name: server | {"required": True}
-                for name, server in self.servers(turn, "enabled_tools", "disabled_tools")
+                for name, server in self.servers_with_lists(turn, "enabled_tools", "disabled_tools")
             },
         }
         if turn.model:
@@ -149,40 +149,49 @@ class Session:
     prompt: str
     thread_id: str | None
     settings: Json
+    skills: Path | None
     turn_id: str | None = None
 
     def hello(self) -> bytes:
         repeats = ["rawResponseItem/completed", "item/commandExecution/outputDelta", "item/agentMessage/delta"]
         capabilities = {"experimentalApi": True, "optOutNotificationMethods": repeats}
         client = {"name": "coder-eval", "version": "1"}
-        return _line(id=INITIALIZE, method="initialize", params={"clientInfo": client, "capabilities": capabilities})
+        return json_line(
+            id=INITIALIZE, method="initialize", params={"clientInfo": client, "capabilities": capabilities}
+        )
 
     def respond(self, message: Json) -> bytes:
         if "method" in message:  # A notification, or a request for an approval or an answer.
             refusal = {"code": -32601, "message": "nobody is here to answer"}
-            return _line(id=message["id"], error=refusal) if "id" in message else b""
+            return json_line(id=message["id"], error=refusal) if "id" in message else b""
         if "error" in message and message["id"] != INTERRUPT:
             raise Fault("agent_config_error", f"Codex did not start: {message['error']['message']}")
         if message["id"] == INITIALIZE:
-            return _line(method="initialized") + self._open_thread()
+            following = json_line(id=LIST_SKILLS, method="skills/list", params={})
+            return json_line(method="initialized") + (following if self.skills else self._open_thread())
+        if message["id"] == LIST_SKILLS:
+            self._check_skills(message["result"]["data"])
+            return self._open_thread()
         if message["id"] == OPEN_THREAD:
             self.thread_id = message["result"]["thread"]["id"]
             turn = {"threadId": self.thread_id, "input": [{"type": "text", "text": self.prompt}]}
-            return _line(id=START_TURN, method="turn/start", params=turn)
+            return json_line(id=START_TURN, method="turn/start", params=turn)
         if message["id"] == START_TURN:
             self.turn_id = message["result"]["turn"]["id"]
         return b""
 
     def interrupt(self) -> bytes:
         turn = {"threadId": self.thread_id, "turnId": self.turn_id}
-        return _line(id=INTERRUPT, method="turn/interrupt", params=turn) if self.turn_id else b""
+        return json_line(id=INTERRUPT, method="turn/interrupt", params=turn) if self.turn_id else b""
+
+    def _check_skills(self, listings: list[Json]) -> None:
+        for error in (error for listing in listings for error in listing["errors"]):
+            if self.skills and (file := Path(error["path"])).is_relative_to(self.skills):
+                reason = f"the harness did not load skill `{file.parent.name}`: {error['message']}"
+                raise Fault("agent_config_error", reason)
 
     def _open_thread(self) -> bytes:
         if self.thread_id:
             resumed = self.settings | {"threadId": self.thread_id, "excludeTurns": True}
-            return _line(id=OPEN_THREAD, method="thread/resume", params=resumed)
-        return _line(id=OPEN_THREAD, method="thread/start", params=self.settings | {"experimentalRawEvents": True})
-
-
-def _line(**message: Any) -> bytes:
-    return json.dumps(message).encode() + b"\n"
+            return json_line(id=OPEN_THREAD, method="thread/resume", params=resumed)
+        return json_line(id=OPEN_THREAD, method="thread/start", params=self.settings | {"experimentalRawEvents": True})

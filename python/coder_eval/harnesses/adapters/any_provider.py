@@ -1,8 +1,6 @@
 """What harnesses that work with many providers have in common."""
 
 from collections.abc import Mapping
-from functools import cache
-from importlib.resources import files
 from typing import ClassVar
 
 from coder_eval.harnesses.base import Agent, Turn, variables
@@ -16,11 +14,15 @@ _IRREGULAR_KEYS = {
     "anthropic": ("ANTHROPIC_OAUTH_TOKEN",),
     "azure": ("AZURE_API_KEY", "AZURE_OPENAI_API_KEY"),
     "azure-openai-responses": ("AZURE_OPENAI_API_KEY",),
+    "cloudflare-ai-gateway": ("CLOUDFLARE_API_KEY",),
+    "cloudflare-workers-ai": ("CLOUDFLARE_API_KEY",),
     "fireworks-ai": ("FIREWORKS_API_KEY",),
     "github-copilot": ("COPILOT_GITHUB_TOKEN",),
+    "google-vertex": ("GOOGLE_CLOUD_API_KEY",),
     "huggingface": ("HF_TOKEN",),
     "kimi-coding": ("KIMI_API_KEY",),
     "moonshotai": ("MOONSHOT_API_KEY",),
+    "moonshotai-cn": ("MOONSHOT_API_KEY",),
     "opencode-go": ("OPENCODE_API_KEY",),
     "togetherai": ("TOGETHER_API_KEY",),
     "vercel": ("AI_GATEWAY_API_KEY",),
@@ -61,13 +63,3 @@ class AnyProvider(Agent):
         if turn.route:
             return turn.route.protocol, turn.route.base_url
         return self.provider() or "", custom_address(self.provider(), turn.env)
-
-
-def caps(turn: Turn) -> dict[str, str]:
-    """How a gate script is told its limits."""
-    return variables({"CODER_EVAL_MAX_TOOL_CALLS": turn.max_tool_calls, "CODER_EVAL_MAX_TURNS": turn.max_turns})
-
-
-@cache
-def gate(harness: str) -> str:
-    return files("coder_eval.harnesses").joinpath(f"gates/{harness}.js").read_text(encoding="utf-8")

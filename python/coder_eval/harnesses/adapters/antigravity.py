@@ -2,7 +2,6 @@
 
 import json
 import sys
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 from uuid import uuid4
@@ -10,14 +9,13 @@ from uuid import uuid4
 from pydantic import Field
 
 from coder_eval.errors import BadInput
-from coder_eval.harnesses.base import CAP_MESSAGE, Contract, Feature, Launch, Turn
-from coder_eval.harnesses.mcp_lists import McpListsAgent
-from coder_eval.spec.judging import Backend
+from coder_eval.harnesses.adapters import gates
+from coder_eval.harnesses.base import CAP_MESSAGE, Agent, Contract, Feature, Launch, Skill, Turn
 
-BRIDGE = Path(__file__).parent / "gates/antigravity_bridge.py"
+BRIDGE = gates.FOLDER / "antigravity_bridge.py"
 
 
-class Antigravity(McpListsAgent):
+class Antigravity(Agent):
     """Google Antigravity. It needs the extra `coder-eval[antigravity]`."""
 
     contract: ClassVar[Contract] = Contract(
@@ -37,6 +35,7 @@ class Antigravity(McpListsAgent):
         },
     )
     dialect: ClassVar[str] = "antigravity"
+    model_variable: ClassVar[str] = "ANTIGRAVITY_MODEL"
     memory_mb: ClassVar[int] = 220
 
     thinking_level: Literal["minimal", "low", "medium", "high"] = Field("medium", description="How much it thinks.")
@@ -44,13 +43,13 @@ class Antigravity(McpListsAgent):
     def provider(self) -> str:
         return "google"
 
-    def model_id(self, backend: Backend, env: Mapping[str, str]) -> str | None:
-        return super().model_id(backend, env) or env.get("ANTIGRAVITY_MODEL")
-
     def refusals(self) -> list[tuple[str, str]]:
         unreadable = self.plugins and not self.permits("Read")
         reason = ("plugins", "harness `antigravity` reads skills as files; allow `Read`")
         return super().refusals() + ([reason] if unreadable else [])
+
+    def skips(self, skill: Skill) -> str | None:
+        return None if skill.is_yaml else "start its file with front matter in valid YAML, quoting any value with `: `"
 
     def library_version(self) -> str:
         from importlib.metadata import PackageNotFoundError, version
@@ -90,7 +89,8 @@ class Antigravity(McpListsAgent):
             "system_instructions": {"text": self.system_prompt} if replace else self.system_prompt,
             "skills_paths": [str(turn.skills)] if turn.skills and self.permits("Skill") else [],
             "mcp_servers": [
-                server | {"name": name} for name, server in self.servers(turn, "enabled_tools", "disabled_tools")
+                server | {"name": name}
+                for name, server in self.servers_with_lists(turn, "enabled_tools", "disabled_tools")
             ],
             "conversation_id": turn.session_id or uuid4().hex,
             "session_continuation_mode": "create_or_resume",

@@ -5,9 +5,11 @@ from typing import ClassVar
 
 from pydantic import Field
 
+from coder_eval.harnesses.adapters import gates
 from coder_eval.harnesses.base import Agent, Contract, Feature, Launch, Turn, variables
+from coder_eval.spec.base import Spec
+from coder_eval.spec.limits import RunLimits
 
-_HANDED_OVER = {"system_prompt": "CODER_EVAL_SYSTEM_PROMPT", "plugins": "CODER_EVAL_SKILLS"}
 _SIMPLE_COMMAND = re.compile(r"""\s*([\w./~+-]+)(?:[ \t](?:[^;&|()`'"\\\n]|\\.|'[^']*'|"[^"\\`]*")*)?\n*""")
 _SHELL_WORDS = re.compile(
     r"\.|alias|cd|command|echo|eval|exec|exit|export|false|kill|printf|read|set|source|test|time|trap|true|type|ulimit"
@@ -37,11 +39,18 @@ class CommandAgent(Agent):
     command: str = Field(pattern=r"\S", description="Runs under `sh -c` in the workspace, once for each prompt.")
 
     def refusals(self) -> list[tuple[str, str]]:
-        # Only the command can apply these, so one that never reads them would make a variant a silent no-op.
-        return super().refusals() + [
+        unread = self._unread(self, system_prompt="CODER_EVAL_SYSTEM_PROMPT", plugins="CODER_EVAL_SKILLS")
+        return super().refusals() + unread
+
+    def limit_refusals(self, limits: RunLimits) -> list[tuple[str, str]]:
+        return self._unread(limits, max_tool_calls="CODER_EVAL_MAX_TOOL_CALLS")
+
+    def _unread(self, block: Spec, **handed_over: str) -> list[tuple[str, str]]:
+        """Only the command can apply these settings, so one that never reads them would ignore them in silence."""
+        return [
             (key, f"a `command` agent gets this only as `${variable}`; use that in `agent.command`, or remove `{key}`")
-            for key, variable in _HANDED_OVER.items()
-            if getattr(self, key) and variable not in self.command
+            for key, variable in handed_over.items()
+            if getattr(block, key) and variable not in self.command
         ]
 
     def _script(self) -> str:
@@ -55,12 +64,10 @@ class CommandAgent(Agent):
             "CODER_EVAL_SYSTEM_PROMPT": self.system_prompt,
             "CODER_EVAL_SKILLS": turn.skills,
             "CODER_EVAL_SESSION_ID": turn.session_id,
-            "CODER_EVAL_MAX_TURNS": turn.max_turns,
-            "CODER_EVAL_MAX_TOOL_CALLS": turn.max_tool_calls,
         }
         return Launch(
             argv=("/bin/sh", "-c", self._script()),
             script=self.command,
-            env=variables(settings),
+            env=variables(settings) | gates.caps(turn),
             stdin=turn.prompt.encode(),
         )

@@ -6,8 +6,9 @@ from typing import ClassVar, Literal
 import orjson
 from pydantic import Field
 
-from coder_eval.harnesses.any_provider import AnyProvider, caps, gate
-from coder_eval.harnesses.base import Contract, Feature, Launch, Turn, flags, variables
+from coder_eval.harnesses.adapters import gates
+from coder_eval.harnesses.adapters.any_provider import AnyProvider
+from coder_eval.harnesses.base import Contract, Feature, Launch, Turn, flags, mcp_tools, variables
 from coder_eval.records import ToolCall
 
 _CONFIG = ".pi/agent"
@@ -33,6 +34,7 @@ class Pi(AnyProvider):
     )
     dialect: ClassVar[str] = "pi"
     program: ClassVar[str | None] = "pi"
+    install: ClassVar[str | None] = "npm install -g @earendil-works/pi-coding-agent"
     logins: ClassVar[Mapping[str, str]] = {f"{_CONFIG}/auth.json": "${PI_CODING_AGENT_DIR:-~/.pi/agent}/auth.json"}
     memory_mb: ClassVar[int] = 170
 
@@ -74,19 +76,19 @@ class Pi(AnyProvider):
         key = {_KEYS[turn.route.protocol]: turn.route.key} if turn.route else {}
         return Launch(
             argv=(
-                *(turn.program, "--mode", "json", "--thinking", self.thinking_level, "-e", f"{config}/gate.js"),
+                *(turn.program, "--mode", "json", "--thinking", self.thinking_level, "-e", f"{config}/gate.mjs"),
                 *("--no-extensions", "--no-skills", "--no-context-files", "--no-prompt-templates"),
                 *flags(options),
                 *self._tool_flags(),
             ),
-            env=variables(settings) | caps(turn) | key,
+            env=variables(settings) | gates.caps(turn) | key,
             files={f"{_CONFIG}/{name}": text for name, text in self._files(turn)},
             stdin=turn.prompt.encode(),
             holds_caps=True,
         )
 
     def _files(self, turn: Turn) -> Iterator[tuple[str, str]]:
-        yield "gate.js", gate("pi")
+        yield "gate.mjs", gates.source("pi.mjs")  # as `.js`, Pi would load a compiler for it
         provider, address = self.endpoint(turn)
         if address:
             address += "/v1beta" if provider == "google" else ""
@@ -109,6 +111,5 @@ class Pi(AnyProvider):
 
 
 def _served(names: tuple[str, ...]) -> list[str]:
-    """The MCP tools among these, as Pi spells them. A bare server stands for all its tools."""
-    tools = [name.replace("-", "_") for name in names if name.startswith("mcp__")]
-    return [tool if tool.count("__") > 1 else f"{tool}__*" for tool in tools]
+    """The MCP tools among these, as Pi spells them."""
+    return [f"mcp__{server}__{tool}".replace("-", "_") for server, tool in mcp_tools(names)]

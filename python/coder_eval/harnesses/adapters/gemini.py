@@ -5,9 +5,9 @@ import re
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from coder_eval.harnesses.base import CAP_MESSAGE, Contract, Feature, Launch, Turn
-from coder_eval.harnesses.gates.shell_hook import GATE_HOOK, gate_files
-from coder_eval.harnesses.mcp_lists import McpListsAgent
+from coder_eval.harnesses.adapters import gates
+from coder_eval.harnesses.adapters.gates.shell_hook import GATE_HOOK, gate_files
+from coder_eval.harnesses.base import CAP_MESSAGE, Agent, Contract, Feature, Launch, Skill, Turn, flags, variables
 
 # A hook is not told whose call it sees. But each reply is written to its thread's transcript before its tools run, and
 # sub-agents' transcripts are in a subfolder. The marker covers main-thread calls that waited for a sub-agent to end.
@@ -24,10 +24,14 @@ REPORT_SUBAGENT = {"type": "command", "command": f"if {IN_SUBAGENT}; then awk 1 
 _FAILED = r"\\nExit Code: -*[0-9]*\(\\nSignal: [^\\]*\)*\(\\nBackground PIDs: [^\\]*\)*\\nProcess Group PGID"
 _SHORTENED = 's/,"tool_response":.*/,"command_failed":true}/p'
 REPORT_FAILURE = {"type": "command", "command": f"sed -n '/{_FAILED}/{_SHORTENED}' | awk 1 >> ~/{SUBAGENT_CALLS}"}
-WITH_SUBAGENT_CALLS = ("sh", "-c", f'tail -n +1 -f ~/{SUBAGENT_CALLS} & exec "$0" "$@"')
+PRELOAD = ".gemini/preload.cjs"
+WRAPPER = f"""tail -n +1 -f ~/{SUBAGENT_CALLS} &
+export NODE_OPTIONS="--require \\"$HOME/{PRELOAD}\\" $NODE_OPTIONS"
+exec "$0" "$@"
+"""
 
 
-class Gemini(McpListsAgent):
+class Gemini(Agent):
     """Google's Gemini CLI."""
 
     contract: ClassVar[Contract] = Contract(
@@ -50,11 +54,16 @@ class Gemini(McpListsAgent):
     )
     dialect: ClassVar[str] = "gemini"
     program: ClassVar[str | None] = "gemini"
+    install: ClassVar[str | None] = "npm install -g @google/gemini-cli"
     logins: ClassVar[Mapping[str, str]] = {".gemini/oauth_creds.json": "${GEMINI_CLI_HOME:-~}/.gemini/oauth_creds.json"}
     memory_mb: ClassVar[int] = 320
 
     def provider(self) -> str:
         return "google"
+
+    def skips(self, skill: Skill) -> str | None:
+        complete = skill.front_matter.get("name") and skill.front_matter.get("description")
+        return None if complete else "start its file with front matter that has `name` and `description`"
 
     def lost_subagents(self, stderr: str) -> list[tuple[str, int | None]]:
         found = re.finditer(r"Subagent '[^']*' failed: (.*)(?:(?:\n\s.*)*?\n\s+status: (\d{3}))?", stderr)
@@ -62,21 +71,9 @@ class Gemini(McpListsAgent):
 
     def launch(self, turn: Turn) -> Launch:
         approval = "default" if self.permission_mode == "default" else "yolo"
-        argv = [
-            *WITH_SUBAGENT_CALLS,
-            turn.program,
-            "--skip-trust",
-            "--approval-mode",
-            approval,
-            "--output-format",
-            "stream-json",
-        ]
-        argv += [f"--model={turn.model}"] if turn.model else []
-        argv += [f"--resume={turn.session_id}"] if turn.session_id else []
-        env = {"GEMINI_CLI_NO_RELAUNCH": "true"}
-        if turn.route:
-            env |= {"GEMINI_API_KEY": turn.route.key, "GOOGLE_GEMINI_BASE_URL": turn.route.base_url}
-        files = {".gemini/settings.json": json.dumps(self._settings(turn)), SUBAGENT_CALLS: ""}
+        env = {"GEMINI_CLI_NO_RELAUNCH": "true"} | _access(turn)
+        settings = json.dumps(self._settings(turn))
+        files = {".gemini/settings.json": settings, SUBAGENT_CALLS: "", PRELOAD: gates.source("gemini.cjs")}
         if turn.max_tool_calls is not None:
             files |= gate_files(turn.max_tool_calls, {"continue": False, "stopReason": CAP_MESSAGE}, IN_SUBAGENT)
         if self.system_prompt and self.system_prompt_mode == "replace":
@@ -85,7 +82,10 @@ class Gemini(McpListsAgent):
         elif self.system_prompt:
             files[".gemini/GEMINI.md"] = self.system_prompt
         return Launch(
-            argv=tuple(argv),
+            argv=(
+                *("sh", "-c", WRAPPER, turn.program, "--skip-trust", "--output-format", "stream-json"),
+                *flags({"--approval-mode": approval, "--model": turn.model, "--resume": turn.session_id}),
+            ),
             env=env,
             files=files,
             links={".gemini/skills": turn.skills} if turn.skills else {},
@@ -109,7 +109,7 @@ class Gemini(McpListsAgent):
             "context": {"memoryBoundaryMarkers": [], "importFormat": "flat"},
             "advanced": {"ignoreLocalEnv": True},
             "tools": tools,
-            "mcpServers": dict(self.servers(turn, "includeTools", "excludeTools")),
+            "mcpServers": dict(self.servers_with_lists(turn, "includeTools", "excludeTools")),
             "hooks": self._hooks(turn),
         }
 
@@ -122,3 +122,10 @@ class Gemini(McpListsAgent):
         report = {"matcher": "^(?!invoke_agent$|complete_task$)", "hooks": [REPORT_SUBAGENT]}
         mark = {"matcher": "^invoke_agent$", "hooks": [MARK_SUBAGENT_END]}
         return {"BeforeTool": [*before, report], "AfterTool": [failure, report, mark]}
+
+
+def _access(turn: Turn) -> dict[str, str]:
+    if turn.route:
+        return {"GEMINI_API_KEY": turn.route.key, "GOOGLE_GEMINI_BASE_URL": turn.route.base_url}
+    # The login of a company's or a school's account works only with its project.
+    return variables({name: turn.env.get(name) for name in ("GOOGLE_CLOUD_PROJECT", "GOOGLE_CLOUD_PROJECT_ID")})

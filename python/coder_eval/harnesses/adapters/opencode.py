@@ -6,8 +6,9 @@ from typing import Any, ClassVar
 import orjson
 from pydantic import Field
 
-from coder_eval.harnesses.any_provider import AnyProvider, caps, gate
-from coder_eval.harnesses.base import Contract, Feature, Launch, Turn, flags, variables
+from coder_eval.harnesses.adapters import gates
+from coder_eval.harnesses.adapters.any_provider import AnyProvider
+from coder_eval.harnesses.base import Contract, Feature, Launch, Turn, flags, mcp_tools, variables
 
 _FILES = ".coder-eval"
 _API_PATHS = {"anthropic": "/v1", "google": "/v1beta"}
@@ -37,6 +38,7 @@ class OpenCode(AnyProvider):
     )
     dialect: ClassVar[str] = "opencode"
     program: ClassVar[str | None] = "opencode"
+    install: ClassVar[str | None] = "npm install -g opencode-ai"
     logins: ClassVar[Mapping[str, str]] = {
         ".local/share/opencode/auth.json": "${XDG_DATA_HOME:-~/.local/share}/opencode/auth.json"
     }
@@ -59,7 +61,7 @@ class OpenCode(AnyProvider):
         return self.require_token_telemetry
 
     def launch(self, turn: Turn) -> Launch:
-        files = {"gate.js": gate("opencode"), "prompt.md": self.system_prompt or ""}
+        files = {"gate.js": gates.source("opencode.js"), "prompt.md": self.system_prompt or ""}
         switches = (*_SWITCHED_OFF, "PROJECT_CONFIG") if self.pure else _SWITCHED_OFF
         return Launch(
             argv=(
@@ -73,7 +75,7 @@ class OpenCode(AnyProvider):
                 "npm_config_offline": "true",  # with any plugin, it would first wait for an install
                 **variables({"CODER_EVAL_VARIANT": self.variant}),
                 **{f"OPENCODE_DISABLE_{name}": "1" for name in switches},
-                **caps(turn),
+                **gates.caps(turn),
             },
             files={f"{_FILES}/{name}": text for name, text in files.items()},
             stdin=turn.prompt.encode(),
@@ -116,8 +118,7 @@ class OpenCode(AnyProvider):
         return {name: rule for name, rule in rules.items() if name not in denied} | denied
 
     def _own_names(self, names: tuple[str, ...]) -> list[str]:
-        served = [name.split("__", 2)[1:] for name in names if name.startswith("mcp__")]
-        return [*self.native_tools(names), *(f"{server}_{tool[0] if tool else '*'}" for server, *tool in served)]
+        return [*self.native_tools(names), *map("_".join, mcp_tools(names))]
 
     def _provider(self, turn: Turn) -> dict[str, Any]:
         provider, address = self.endpoint(turn)

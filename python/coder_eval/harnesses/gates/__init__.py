@@ -1,1 +1,0 @@
-"""What runs beside a CLI in the sandbox, to hold its caps and to print what its stream leaves out."""
