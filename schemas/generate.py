@@ -14,13 +14,12 @@ from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from coder_eval import plan, records
-from coder_eval.compiler.layers import BLOCKS
-from coder_eval.compiler.specs import Choice, ExperimentFile, Header
-from coder_eval.compiler.tasks import RETIRED, TASK_KEYS
+from coder_eval.compiler.layer.merge import BLOCKS
+from coder_eval.compiler.load.specs import Choice, ExperimentFile, Header
+from coder_eval.compiler.load.tasks import RETIRED, TASK_KEYS
 from coder_eval.criteria import CRITERIA
 from coder_eval.harnesses import HARNESSES
-from coder_eval.reports.results import ExperimentSummary, RunSummary, VariantSummary
-from coder_eval.reports.suites import Suite
+from coder_eval.reports import ExperimentSummary, RunSummary, Suite, VariantSummary
 from coder_eval.task import Task
 
 Schema = dict[str, Any]

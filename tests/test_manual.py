@@ -13,7 +13,7 @@ import yaml
 
 from coder_eval.cli import app
 from coder_eval.compiler import Request, compile_plan
-from coder_eval.compiler.specs import ExperimentFile
+from coder_eval.compiler.load.specs import ExperimentFile
 from coder_eval.testing import Call, ModelServer, bash, write
 from tests.agents import agent_path
 from tests.project import CODER_EVAL, REPO, exists, scripted

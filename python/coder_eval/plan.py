@@ -16,6 +16,7 @@ from pydantic import ValidationError
 
 from coder_eval import _core
 from coder_eval.errors import BadInput
+from coder_eval.files import replacing
 from coder_eval.spec.base import Anchors
 from coder_eval.spec.gate import Gate
 
@@ -61,7 +62,7 @@ def fate(before: Fingerprinted, after: Fingerprinted) -> Fate:
 
 @frozen(kw_only=True)
 class Input:
-    """A pinned file or folder. The last four fields are what `_core.TreeFilter` takes."""
+    """A pinned file or folder. `ignore`, `include`, `only` and `links` are what `_core.TreeFilter` takes."""
 
     path: str
     kind: InputKind
@@ -70,6 +71,8 @@ class Input:
     include: tuple[str, ...] = ()
     only: tuple[str, ...] = ()
     links: bool = True
+    implied: bool = False
+    """No command names it, but a helper can reach it."""
 
     def filter(self) -> "_core.TreeFilter":
         return _core.TreeFilter(ignore=self.ignore, include=self.include, only=self.only, links=self.links)
@@ -78,8 +81,11 @@ class Input:
         """The digest of what is at `path`: this input, or a copy. A dataset's ignores how its lines were saved."""
         if self.kind != "dataset":
             return _core.digest_tree(path, self.filter())
-        lines = Path(path).read_bytes().removeprefix(b"\xef\xbb\xbf").splitlines()
-        return hashlib.sha256(b"\n".join(line for line in lines if line.strip())).hexdigest()
+        digest = hashlib.sha256()
+        with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
+            for line in filter(str.strip, file):
+                digest.update(line.removesuffix("\n").encode(errors="surrogateescape") + b"\n")
+        return digest.hexdigest()
 
 
 @frozen(kw_only=True)
@@ -212,10 +218,8 @@ class Plan:
         data = {"format_version": FORMAT_VERSION, **_plain(self)}
         data["root"] = os.path.relpath(self.root, path.parent.resolve())
         data["trials"] = tuple((position[id(t.cell)], t.repeat, t.logging_dir, t.artifacts_dir) for t in self.trials)
-        partial = path.with_name(f".{path.name}.partial")
-        with partial.open("wb", buffering=1 << 16) as file:
+        with replacing(path) as file:
             file.writelines(_pieces(data))
-        partial.replace(path)
 
     @staticmethod
     @no_collections()

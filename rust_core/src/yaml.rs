@@ -3,19 +3,26 @@
 use std::borrow::Cow;
 use std::rc::Rc;
 
+use granit_parser::{Event, Marker, Parser, ScalarStyle, StrInput, Tag};
 use rustc_hash::{FxHashMap, FxHashSet};
-use saphyr_parser::{Event, Parser, ScalarStyle, Span, StrInput, Tag};
 
 pub const MAX_DEPTH: usize = 64;
-/// How much aliases may add to a document, in values; 64 bytes of text count as one.
-pub const MAX_ALIASED: usize = 1_000_000;
+/// The values in a document with its aliases expanded. In an alias, 64 bytes of text count as one more.
+pub const MAX_VALUES: usize = 2_000_000;
+
+/// A line and a column, counted from 1.
+pub type Point = (usize, usize);
+
+#[derive(Debug, Clone, Copy)]
+pub struct Span {
+    pub start: Point,
+    pub end: Point,
+}
 
 #[derive(Debug, PartialEq)]
 pub struct Error {
     pub message: String,
-    /// Counted from 1, as `column` is.
-    pub line: usize,
-    pub column: usize,
+    pub at: Point,
 }
 
 #[derive(Debug)]
@@ -62,12 +69,12 @@ impl<'a> Node<'a> {
 }
 
 pub fn parse(text: &str) -> Result<Rc<Node<'_>>, Error> {
-    let mut reader = Reader { parser: Parser::new_from_str(text), anchors: FxHashMap::default(), aliased: 0 };
+    let mut reader = Reader { parser: Parser::new_from_str(text), anchors: FxHashMap::default(), values: 0 };
     let mut document = None;
     loop {
         match reader.next()? {
-            (Event::StreamEnd, span) => return Ok(document.unwrap_or_else(|| Node::new(Value::Null, span))),
-            (Event::StreamStart | Event::DocumentStart(_) | Event::DocumentEnd, _) => {}
+            (Event::StreamEnd { .. }, span) => return Ok(document.unwrap_or_else(|| Node::new(Value::Null, span))),
+            (Event::StreamStart { .. } | Event::DocumentStart { .. } | Event::DocumentEnd { .. }, _) => {}
             (event, span) => {
                 let node = reader.node(event, span, 0)?;
                 if !matches!(node.value, Value::Null) && document.replace(node).is_some() {
@@ -79,19 +86,33 @@ pub fn parse(text: &str) -> Result<Rc<Node<'_>>, Error> {
 }
 
 fn error(message: impl Into<String>, span: Span) -> Error {
-    Error { message: message.into(), line: span.start.line(), column: span.start.col() + 1 }
+    Error { message: message.into(), at: span.start }
+}
+
+fn point(marker: &Marker) -> Point {
+    (marker.line(), marker.col() + 1)
 }
 
 struct Reader<'a> {
     parser: Parser<'a, StrInput<'a>>,
     anchors: FxHashMap<usize, Rc<Node<'a>>>,
-    aliased: usize,
+    values: usize,
 }
 
 impl<'a> Reader<'a> {
     fn next(&mut self) -> Result<(Event<'a>, Span), Error> {
-        let event = self.parser.next_event().unwrap_or(Ok((Event::StreamEnd, Span::default())));
-        event.map_err(|cause| error(cause.info(), Span::empty(*cause.marker())))
+        match self.parser.next_event().expect("reading stops at the stream's end, or at an error") {
+            Ok((event, span)) => Ok((event, Span { start: point(&span.start), end: point(&span.end) })),
+            Err(cause) => Err(Error { message: cause.info(), at: point(cause.marker()) }),
+        }
+    }
+
+    fn count(&mut self, values: usize, span: Span) -> Result<(), Error> {
+        self.values += values;
+        if self.values > MAX_VALUES {
+            return Err(error(format!("the file has more than {MAX_VALUES} values, with its aliases expanded"), span));
+        }
+        Ok(())
     }
 
     fn node(&mut self, event: Event<'a>, span: Span, depth: usize) -> Result<Rc<Node<'a>>, Error> {
@@ -99,12 +120,15 @@ impl<'a> Reader<'a> {
         if depth > MAX_DEPTH {
             return Err(too_deep());
         }
+        self.count(1, span)?;
         let (value, anchor) = match event {
-            Event::Scalar(text, style, anchor, tag) => (scalar(text, style, tag.as_deref(), span)?, anchor),
-            Event::SequenceStart(anchor, _) => (self.list(depth)?, anchor),
-            Event::MappingStart(anchor, _) => (self.map(depth)?, anchor),
-            Event::Alias(anchor) => {
-                let node = self.alias(anchor, span)?;
+            Event::Scalar { value, style, anchor_id, tag, .. } => {
+                (scalar(value, style, tag.as_deref(), span)?, anchor_id)
+            }
+            Event::SequenceStart { anchor_id, .. } => (self.list(depth)?, anchor_id),
+            Event::MappingStart { anchor_id, .. } => (self.map(depth)?, anchor_id),
+            Event::Alias { anchor_id, .. } => {
+                let node = self.alias(anchor_id, span)?;
                 return if depth + node.height > MAX_DEPTH { Err(too_deep()) } else { Ok(node) };
             }
             _ => return Err(error("a value is missing", span)),
@@ -117,19 +141,17 @@ impl<'a> Reader<'a> {
     }
 
     fn alias(&mut self, anchor: usize, span: Span) -> Result<Rc<Node<'a>>, Error> {
-        let node = self.anchors.get(&anchor).ok_or_else(|| error("this alias is inside its own anchor", span))?;
-        self.aliased += node.size;
-        if self.aliased > MAX_ALIASED {
-            return Err(error(format!("aliases expand to more than {MAX_ALIASED} values"), span));
-        }
-        Ok(node.clone())
+        let node = self.anchors.get(&anchor).cloned();
+        let node = node.ok_or_else(|| error("this alias is inside its own anchor", span))?;
+        self.count(node.size - 1, span)?;
+        Ok(node)
     }
 
     fn list(&mut self, depth: usize) -> Result<Value<'a>, Error> {
         let mut items = Vec::new();
         loop {
             match self.next()? {
-                (Event::SequenceEnd, _) => return Ok(Value::List(items)),
+                (Event::SequenceEnd { .. }, _) => return Ok(Value::List(items)),
                 (event, span) => items.push(self.node(event, span, depth + 1)?),
             }
         }
@@ -140,15 +162,15 @@ impl<'a> Reader<'a> {
         let mut lines = FxHashMap::default();
         loop {
             let (key, style, span) = match self.next()? {
-                (Event::MappingEnd, _) => break,
-                (Event::Scalar(key, style, ..), span) => (key, style, span),
+                (Event::MappingEnd { .. }, _) => break,
+                (Event::Scalar { value, style, .. }, span) => (value, style, span),
                 (_, span) => return Err(error("a key must be text; quote a value that starts with `{` or `[`", span)),
             };
             let (event, value_span) = self.next()?;
             let node = self.node(event, value_span, depth + 1)?;
-            if key == "<<" && style == ScalarStyle::Plain {
+            if key == "<<" && matches!(style, ScalarStyle::Plain { .. }) {
                 merge(&node, &mut merged, span)?;
-            } else if let Some(first) = lines.insert(key.clone(), span.start.line()) {
+            } else if let Some(first) = lines.insert(key.clone(), span.start.0) {
                 return Err(error(format!("duplicate key `{key}`, first written on line {first}"), span));
             } else {
                 entries.push(Entry { key, span, node });
@@ -171,10 +193,10 @@ fn merge<'a>(node: &Node<'a>, into: &mut Vec<Entry<'a>>, span: Span) -> Result<(
 }
 
 fn scalar<'a>(text: Cow<'a, str>, style: ScalarStyle, tag: Option<&Tag>, span: Span) -> Result<Value<'a>, Error> {
-    let typed = match tag {
-        None => style == ScalarStyle::Plain,
-        Some(tag) if tag.is_yaml_core_schema() && tag.suffix == "str" => false,
-        Some(tag) if tag.is_yaml_core_schema() && matches!(&*tag.suffix, "int" | "float" | "bool" | "null") => true,
+    let typed = match tag.map(Tag::core_suffix) {
+        None => matches!(style, ScalarStyle::Plain { .. }),
+        Some(Some("str")) => false,
+        Some(Some("int" | "float" | "bool" | "null")) => true,
         Some(_) => return Err(error("tags are not supported; quote a value that starts with `!`", span)),
     };
     Ok(match &*text {
@@ -219,7 +241,7 @@ mod tests {
     fn an_alias_bomb_is_refused() {
         let levels = (1..12).map(|n| format!("a{n}: &a{n} [{}]\n", vec![format!("*a{}", n - 1); 9].join(", ")));
         let text = format!("a0: &a0 x\n{}", levels.collect::<String>());
-        assert!(parse(&text).unwrap_err().message.starts_with("aliases expand"));
+        assert!(parse(&text).unwrap_err().message.contains("aliases expanded"));
     }
 
     #[test]
@@ -231,7 +253,7 @@ mod tests {
 
     #[test]
     fn a_duplicate_key_names_both_lines() {
-        let expected = Error { message: "duplicate key `a`, first written on line 2".into(), line: 3, column: 3 };
+        let expected = Error { message: "duplicate key `a`, first written on line 2".into(), at: (3, 3) };
         assert_eq!(parse("m:\n  a: 1\n  a: 2\n").unwrap_err(), expected);
     }
 
@@ -239,7 +261,7 @@ mod tests {
         #[test]
         fn any_text_gives_a_tree_or_a_placed_error(text in "[-a0x.:,&*<!|>'\"#\\[\\]{} \né]{0,40}") {
             if let Err(error) = parse(&text) {
-                prop_assert!(error.line >= 1);
+                prop_assert!(error.at.0 >= 1);
             }
         }
     }

@@ -1,7 +1,9 @@
 import pytest
+from typer.testing import CliRunner
 
+from coder_eval.cli import app
 from coder_eval.compiler import CompileError, Request, compile_plan
-from coder_eval.compiler.explain import resolved
+from coder_eval.compiler.views.explain import resolved
 
 
 class Compiler:
@@ -9,11 +11,16 @@ class Compiler:
 
     def __init__(self, project):
         self.project = project
+        self.env = project.env | {"GIT_ALLOW_PROTOCOL": "file"}  # no test asks a remote repository
 
     def compile(self, *tasks, env=None, **flags):
         if (self.project.root / "experiment.yaml").exists():
             flags.setdefault("experiment", "experiment.yaml")
-        return compile_plan(Request(tasks=tasks, env=self.project.env | (env or {}), **flags))
+        return compile_plan(Request(tasks=tasks, env=self.env | (env or {}), **flags))
+
+    def cli(self, *args, env=None):
+        """A `BadInput` is raised, where the installed command would print it."""
+        return CliRunner().invoke(app, list(map(str, args)), env=self.env | (env or {}), catch_exceptions=False)
 
     def plan(self, *tasks, **flags):
         return self.compile(*tasks, **flags).plan

@@ -6,26 +6,26 @@ import re
 from tests.project import exists, scripted
 
 
-def test_the_starter_project_runs_at_once_and_overwrites_nothing(project):
-    commands = re.findall(r"coder-eval (.+)", project.cli("init", "my evals").stdout)
+def test_the_starter_project_runs_at_once_and_overwrites_nothing(project, compiler):
+    commands = re.findall(r"coder-eval (.+)", compiler.cli("init", "my evals").stdout)
     assert commands[0] == "run -e 'my evals/experiments/scripted.yaml'"
 
     run = project.cli("run", "-e", "my evals/experiments/scripted.yaml")
-    real = project.cli("plan", "-e", "my evals/experiments/claude.yaml")
+    real = compiler.cli("plan", "-e", "my evals/experiments/claude.yaml")
 
-    assert (run.code, real.code, real.stderr) == (0, 0, "")
+    assert (run.code, real.exit_code, real.stderr) == (0, 0, "")
     assert project.cli("init", "my evals").code == 2
 
 
-def test_plan_says_what_would_run_and_writes_nothing(project):
+def test_plan_says_what_would_run_and_writes_nothing(project, compiler):
     project.task("a")
     project.task("b", agent={"type": "pi", "model": "$MODEL"}, reference={"directory": "$SOLUTION"})
     project.task("c", skip=True)
     project.write(".env", "SOLUTION=nowhere\n")
     before = sorted(project.root.rglob("*"))
 
-    assert "nowhere` does not exist" in project.cli("plan").stderr
-    shown = project.cli("plan", "--repeats", "2", env={"SOLUTION": str(project.root.parent / "tmp")}).stdout
+    assert "nowhere` does not exist" in compiler.cli("plan").stderr
+    shown = compiler.cli("plan", "--repeats", "2", env={"SOLUTION": str(project.root.parent / "tmp")}).stdout
 
     assert shown.splitlines() == [
         "default  2 trials on command, 2 trials on pi ($MODEL)",
@@ -38,13 +38,13 @@ def test_explain_names_the_layer_behind_each_value(project, compiler):
     project.task("a", run_limits={"max_turns": 7})
     project.task("b")
     compiler.experiment({}, {"run_limits": {"turn_timeout": 20}})
-    project.cli("compile", "-e", "experiment.yaml", "-D", "run_limits.max_tool_calls=3")
+    compiler.cli("compile", "-e", "experiment.yaml", "-D", "run_limits.expected_turns=3")
 
-    text = project.cli("explain", "plan.json", "--task", "a", "--variant", "v1").stdout
-    lines = [json.loads(line) for line in project.cli("explain", "plan.json", "--json").stdout.splitlines()]
+    text = compiler.cli("explain", "plan.json", "--task", "a", "--variant", "v1").stdout
+    lines = [json.loads(line) for line in compiler.cli("explain", "plan.json", "--json").stdout.splitlines()]
 
     assert re.findall(r"run_limits\.(\w+) +(\d+) +(\w+)", text) == [
-        ("max_tool_calls", "3", "cli"),
+        ("expected_turns", "3", "cli"),
         ("max_turns", "7", "task"),
         ("task_timeout", "600", "default"),
         ("turn_timeout", "20", "variant"),
@@ -53,7 +53,7 @@ def test_explain_names_the_layer_behind_each_value(project, compiler):
     assert "did you mean `v1`" in project.cli("explain", "plan.json", "--variant", "v1x").stderr
 
 
-def test_diff_says_what_changed_since_a_run_and_what_would_be_redone(project):
+def test_diff_says_what_changed_since_a_run_and_what_would_be_redone(project, compiler):
     project.write("start/out.txt", "one")
     for name in ("same", "regraded", "gone"):
         project.task(name)
@@ -63,10 +63,10 @@ def test_diff_says_what_changed_since_a_run_and_what_would_be_redone(project):
     project.write("start/out.txt", "two")
     (project.root / "tasks/gone.yaml").unlink()
     project.task("added")
-    project.cli("compile")
+    compiler.cli("compile")
 
-    text = project.cli("diff", run.run_dir, "plan.json").stdout
-    lines = map(json.loads, project.cli("diff", run.run_dir, "plan.json", "--json").stdout.splitlines())
+    text = compiler.cli("diff", run.run_dir, "plan.json").stdout
+    lines = map(json.loads, compiler.cli("diff", run.run_dir, "plan.json", "--json").stdout.splitlines())
 
     assert 'regrade: regraded × default\n  success_criteria.0.path: "out.txt" → "other.txt"\n' in text
     assert "rerun: rerun × default\n  template start: " in text
@@ -84,7 +84,7 @@ def test_a_forecast_scales_an_earlier_runs_cost_and_gives_a_range(project, compi
     run = project.run("-e", "experiment.yaml")
 
     def cost(*flags):
-        shown = project.cli("compile", "-e", "experiment.yaml", "--forecast", run.run_dir, *flags).stdout
+        shown = compiler.cli("compile", "-e", "experiment.yaml", "--forecast", run.run_dir, *flags).stdout
         assert re.search(r"time +\d:\d\d:\d\d \(likely", shown)
         return [float(usd) for usd in re.findall(r"\$([\d.]+)", shown)]
 

@@ -9,7 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 from coder_eval.cli import app
-from coder_eval.compiler.explain import as_json
+from coder_eval.compiler.views.explain import as_json
 from coder_eval.harnesses import HARNESSES
 from coder_eval.plan import Plan
 from coder_eval.spec.limits import RunLimits
@@ -166,6 +166,7 @@ def test_the_corpus_is_whole(corpus):
 def test_a_real_task_resolves_as_it_does_upstream(case, corpus, tmp_path, monkeypatch):
     monkeypatch.chdir(corpus)
     env = dict.fromkeys(("SKILLS_REPO_PATH", "PLUGIN_PATH", "SKILL_SOURCE_PATH"), str(corpus.parent / "plugin"))
+    env["GIT_ALLOW_PROTOCOL"] = "file"  # one case names a remote repository, which is not to be asked
     args = [case["task"], *(["-e", case["experiment"]] if case["experiment"] else []), *case["args"]]
     args += ["-o", str(tmp_path / "plan.json"), "--diagnostics", "json"]
 

@@ -45,8 +45,8 @@ def criteria_for(project, compiler, value, *criteria):
     return compiler.tasks()[0]["success_criteria"]
 
 
-def output(command, folder):
-    return subprocess.run(["sh", "-c", command], cwd=folder, capture_output=True, text=True).stdout
+def output(command, folder, *args):
+    return subprocess.run(["sh", "-c", command, *args], cwd=folder, capture_output=True, text=True).stdout
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=40)
@@ -57,9 +57,12 @@ def output(command, folder):
 @example("x' \"; touch ran #\n`touch ran`$(touch ran)\\")
 def test_a_value_is_one_literal_word_in_any_quoting(project, compiler, value):
     scripts = [script for script in SCRIPTS if not ("<<'" in script and named_in(value))]
-    for script, criterion in zip(scripts, criteria_for(project, compiler, value, *map(succeeds, scripts)), strict=True):
-        assert {*named_in(criterion["command"])} <= {"e", "v", "unset", "row_value_0"}, script
-        assert output(criterion["command"], project.root).removesuffix("\n") == f"[{value}]", script
+    commands = [criterion["command"] for criterion in criteria_for(project, compiler, value, *map(succeeds, scripts))]
+    each = 'for command; do (eval "$command"); printf "\\0"; done'
+    printed = output(each, project.root, "sh", *commands).split("\0")[:-1]
+    for script, command, text in zip(scripts, commands, printed, strict=True):
+        assert {*named_in(command)} <= {"e", "v", "unset", "row_value_0"}, script
+        assert text.removesuffix("\n") == f"[{value}]", script
     assert not (project.root / "ran").exists()
 
 
@@ -177,3 +180,14 @@ def test_a_placeholder_that_no_row_fills_gets_a_warning(project, compiler):
     compiler.experiment({"initial_prompt": "${row.id}"})
 
     assert [warning.code for warning in compiler.compile().warnings] == ["invalid-placeholder"] * 2
+
+
+def test_a_mistake_in_a_later_row_shows_its_line_and_its_fields(project, compiler):
+    rows = [{"id": "a", "word": "x"}, {"id": "b", "word": "y", "unused": [1]}, {"id": "c", "wrod": "z"}]
+    project.write("tasks/rows.jsonl", "\n\n".join(map(json.dumps, rows)))
+    project.task("t", exists("${row.word}"), dataset={"paths": ["rows.jsonl"]})
+    [error] = compiler.errors()
+    assert "`wrod`" in error.help and error.note == "in row `c`, at tasks/rows.jsonl:5:1"
+
+    project.write("tasks/rows.jsonl", b'{"id": 1}\n' * 5000 + b'{"id": "\xe9"}')
+    assert "not UTF-8 text (see its line 5001)" in compiler.errors()[0].message

@@ -10,10 +10,9 @@ import shlex
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
 
-from coder_eval.cli import app
-from coder_eval.compiler import CompileError
+from coder_eval.compiler import CompileError, Request
+from coder_eval.errors import BadInput
 from tests.project import exists
 
 OUTPUT = "=== stderr\n"
@@ -26,7 +25,7 @@ def test_a_diagnostic_reads_as_recorded(project, compiler, case):
     for name, text in zip(files[::2], files[1::2], strict=True):
         project.write(name, text)
 
-    result = CliRunner().invoke(app, shlex.split(command), env=project.env, catch_exceptions=False)
+    result = compiler.cli(*shlex.split(command))
 
     if os.environ.get("UPDATE_SNAPSHOTS"):
         case.write_text(given + OUTPUT + (expected := result.stderr))
@@ -65,13 +64,13 @@ def test_an_invalid_task_stops_the_whole_run(project):
     assert not run.run_dir.exists()
 
 
-def test_diagnostics_as_json_and_as_github_annotations(project):
+def test_diagnostics_as_json_and_as_github_annotations(project, compiler):
     project.write(
         "tasks/a,b.yaml", 'task_id: t\ndescription: d\n"100%\\n::x": 1\nsuccess_criteria: []\nagent: {type: none}'
     )
 
-    [error, _] = map(json.loads, project.cli("plan", "--diagnostics", "json").stdout.splitlines())
-    [annotation, _] = project.cli("plan", "--diagnostics", "github").stdout.splitlines()
+    [error, _] = map(json.loads, compiler.cli("plan", "--diagnostics", "json").stdout.splitlines())
+    [annotation, _] = compiler.cli("plan", "--diagnostics", "github").stdout.splitlines()
 
     assert [error[key] for key in ("code", "file", "line", "column", "layer")] == [
         "unknown-key",
@@ -91,8 +90,9 @@ def test_diagnostics_as_json_and_as_github_annotations(project):
         "a: " + "[" * 100 + "]" * 100,
         "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(30)),
         "#" * (33 << 20),
+        "a: [" + "1," * 2_000_000 + "]",
     ],
-    ids=["nesting", "aliases", "size"],
+    ids=["nesting", "aliases", "size", "values"],
 )
 def test_a_file_beyond_the_limits_is_refused(project, compiler, text):
     project.write("tasks/t.yaml", text)
@@ -109,7 +109,15 @@ def test_a_matrix_beyond_the_limits_is_refused(project, compiler):
     assert [error.code for error in compiler.errors(repeats=99)] == ["too-large"]
 
 
-WRONG = (None, True, 0, -1.5, "", "x", "$UNSET/${row.x}\0", [], [None], [[]], ["x"], [{}], {}, {"x": {}}, {"type": []})
+@pytest.mark.parametrize(
+    "flags", [{"repeats": 0}, {"repeats": 100}, {"repeats": "2"}, {"sample": -1}, {"seed": 2**63}, {"tags": "fast"}]
+)
+def test_the_python_api_refuses_what_the_flags_would(flags):
+    with pytest.raises(BadInput, match=f"`{next(iter(flags))}` must be"):
+        Request(**flags, env={})
+
+
+WRONG = (None, True, -1.5, "", "x", "$UNSET/${row.x}\0", [], [None, [], "x"], [{}], {}, {"x": {}}, {"type": []})
 RICH_TASK = {
     "tags": ["a"],
     "initial_prompt": "${row.id}",

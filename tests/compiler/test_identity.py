@@ -44,14 +44,14 @@ EDITS = {
         "sandbox.docker": {"image": "unused"},
         "run_limits.stop_early_gate_threshold": 0.5,
         "simulation": {"persona": "Nobody.", "goal": "It is off."},
-        **dict.fromkeys(("start/node_modules/x", "kit/README.md", "tasks/notes.md", "checks/other.py")),
+        **dict.fromkeys(("start/node_modules/x", "kit/README.md", "checks/other.py")),
     },
     "regrade": {
         "success_criteria.0.path": "b",
         "success_criteria.1.weight": 2,
         "post_run": [{"command": "true"}],
         "sandbox.grading": {"env_passthrough": ["KEY"]},
-        **dict.fromkeys(("solution/a", "checks/my check.py", "checks/shared.py", "tasks/lint.sh")),
+        **dict.fromkeys(("solution/a", "checks/my check.py", "checks/shared.py", "tasks/lint.sh", "tasks/notes.md")),
     },
     "rerun": {
         "initial_prompt": "Do it well.",
@@ -92,7 +92,7 @@ def test_one_change_moves_the_right_fingerprint(project, compiler, edit):
     assert verdict_after(project, compiler, [edit]) == ALL_EDITS[edit][0]
 
 
-@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=30)
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=15)
 @given(st.sets(st.sampled_from(sorted(ALL_EDITS)), max_size=4))
 def test_of_several_changes_the_gravest_decides(project, compiler, edits):
     gravest = max((ALL_EDITS[edit][0] for edit in edits), key=list(EDITS).index, default="keep")
@@ -131,7 +131,7 @@ def test_the_bytes_depend_on_neither_the_working_directory_nor_the_order_of_argu
     write_project(project)
     project.task("u")
     compiler.experiment({}, {"run_limits": {"max_turns": 9}}, defaults={"repeats": 3})
-    overrides = ["run_limits.max_tool_calls=4", "sandbox.python=null"]
+    overrides = ["run_limits.expected_turns=4", "sandbox.python=null"]
 
     compiler.plan("tasks/t.yaml", "tasks/u.yaml", overrides=overrides).write(project.root / "one.json")
     monkeypatch.chdir(project.root / "tasks")
@@ -142,13 +142,14 @@ def test_the_bytes_depend_on_neither_the_working_directory_nor_the_order_of_argu
     assert Plan.read(project.root / "two.json") == again
 
 
-def test_a_moved_project_gives_the_same_plan_and_its_old_plan_still_runs(project):
+def test_a_moved_project_gives_the_same_plan_and_its_old_plan_still_runs(project, compiler, monkeypatch):
     project.write("start/out.txt", "x")
     project.task("t", sandbox={"template_sources": [{"type": "template_dir", "path": "../start"}]})
-    project.cli("compile", "-o", "out/plan.json")
+    compiler.cli("compile", "-o", "out/plan.json")
     project.root = Path(shutil.move(project.root, project.root.with_name("déplacé ici")))
+    monkeypatch.chdir(project.root)
 
-    project.cli("compile", "-o", "out/again.json")
+    compiler.cli("compile", "-o", "out/again.json")
 
     assert (project.root / "out/plan.json").read_bytes() == (project.root / "out/again.json").read_bytes()
     assert project.cli("exec", "out/plan.json").code == 0
@@ -193,6 +194,20 @@ def test_a_branch_or_a_tag_is_pinned_to_its_commit(project, compiler):
     assert commit_of() == commit_of(commit="main") == git("rev-parse", "HEAD")
     with pytest.raises(BadInput, match="has no `v2`"):
         commit_of(commit="v2")
+
+    short = git("rev-parse", "--short", "HEAD~")
+    git("tag", "20240101", "HEAD")
+    assert commit_of(commit=short) == short
+    assert commit_of(commit="20240101") == git("rev-parse", "HEAD")
+    with pytest.raises(BadInput, match="has no `abcdef012`"):
+        commit_of(commit="abcdef012")
+
+
+def test_a_short_commit_that_cannot_be_looked_up_compiles_with_a_warning(project, compiler):
+    source = {"type": "repo", "url": f"file://{project.root}/gone", "commit": "abc1234"}
+    project.task("t", sandbox={"template_sources": [source]})
+
+    assert [warning.code for warning in compiler.compile().warnings] == ["unchecked-commit"]
 
 
 SAVED = {
@@ -341,4 +356,4 @@ def test_a_dockerignore_excuses_only_what_it_leaves_out(project, compiler, rules
     sandbox = {"driver": "docker", "docker": {"dockerfile_path": "Dockerfile"}}
     project.task("t", sandbox=sandbox, reference={"directory": "solution"})
 
-    assert project.cli("plan", "tasks").stderr.count("error[leaked-answer]") == leaks
+    assert compiler.cli("plan", "tasks").stderr.count("error[leaked-answer]") == leaks

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from coder_eval.compiler.explain import as_json
+from coder_eval.compiler.views.explain import as_json
 from tests.project import exists
 
 CLAUDE = {"type": "claude-code"}

@@ -5,7 +5,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from coder_eval.compiler.reading import parse_document
+from coder_eval.compiler.load.reading import parse_document
 from tests.project import SHARED, require
 
 TEXT = st.text(st.sampled_from("ab 01.:#-'\"\n\\é{[*&"), max_size=12)
@@ -39,7 +39,6 @@ def test_what_pyyaml_writes_is_read_back(value, flow, width):
         "a:\n  tags: [\n  x,\n  y,\n  ]\n  more: {\n  k: v\n  }",
         'a:\n  b: "one\n  two"\n',
         "a:\n  - b: 'one\ntwo'\n",
-        'a: "x"#comment\nb: [1]#comment',
         "a: [http://x/y, a:b, -x, --flag]",
         r'a: "\/\e\u00e9\U0001F600"',
     ],

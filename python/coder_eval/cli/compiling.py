@@ -72,7 +72,7 @@ def plan_from(flags: CompileFlags, *, graded: bool) -> "Plan":
 
 def _compiled(flags: CompileFlags, graded: bool) -> "Plan":
     from coder_eval.compiler import CompileError, Request, compile_plan
-    from coder_eval.compiler.diagnostics import FORMATS
+    from coder_eval.compiler.diagnostics.formats import FORMATS
 
     def names(lists: list[str] | None) -> list[str]:
         return [name.strip() for text in lists or () for name in text.split(",") if name.strip()]
@@ -103,7 +103,7 @@ def compile_(
     ] = None,
 ) -> None:
     """Check tasks and an experiment, and freeze them into a plan for exec."""
-    from coder_eval.compiler.explain import summary
+    from coder_eval.compiler.views.summary import summary
 
     if output.is_dir() or output.suffix.lower() in (".yaml", ".yml"):
         raise BadInput(f"-o names the plan's own file, such as plan.json, and would overwrite {output}")
@@ -115,7 +115,7 @@ def compile_(
 
 
 def _forecast(plan: "Plan", run: Path) -> list[str]:
-    from coder_eval.compiler.forecast import forecast
+    from coder_eval.compiler.views.forecast import forecast
     from coder_eval.rundir import RunDir
 
     return [forecast(plan, RunDir.open(run))]
@@ -130,7 +130,7 @@ def _tell(flags: CompileFlags, *lines: str) -> None:
 @with_flags
 def plan_(flags: CompileFlags) -> None:
     """Check tasks and an experiment, and say what would run. Writes nothing."""
-    from coder_eval.compiler.explain import overview, summary
+    from coder_eval.compiler.views.summary import overview, summary
 
     plan = plan_from(flags, graded=False)
     _tell(flags, overview(plan), summary(plan))
@@ -150,7 +150,7 @@ def explain(
     json: Annotated[bool, Option("--json", help="A JSON line for each task and variant, with defaults.")] = False,
 ) -> None:
     """Show each resolved value, and the layer that wrote it."""
-    from coder_eval.compiler.explain import as_json, as_text, select
+    from coder_eval.compiler.views.explain import as_json, as_text, select
 
     loaded = _read(plan)
     for cell in select(loaded, task, variant):
@@ -164,7 +164,7 @@ def diff(
     json: Annotated[bool, Option("--json", help="A JSON line for each task and variant.")] = False,
 ) -> None:
     """Show what changed, and which results would be kept, regraded or rerun."""
-    from coder_eval.compiler.diff import as_json, as_text, compare
+    from coder_eval.compiler.views.diff import as_json, as_text, compare
 
     print((as_json if json else as_text)(list(compare(_read(before), _read(after)))))
 

@@ -1,6 +1,10 @@
-"""Task and experiment files in, a frozen plan out. Whatever can be known before spending is decided here."""
+"""Task and experiment files in, a frozen plan out. Whatever can be known before spending is decided here.
 
-from coder_eval.compiler.diagnostics import CompileError, Diagnostic
+The folders are the steps: `load`, `layer`, `expand`, `check` and `freeze`. The modules beside them take each task
+through those steps, starting in `pipeline`.
+"""
+
+from coder_eval.compiler.diagnostics.found import CompileError, Diagnostic
 from coder_eval.compiler.pipeline import Compiled, compile_plan
 from coder_eval.compiler.request import Request
 

@@ -1,19 +1,16 @@
-"""What the compiler is asked for, and the layer that the command line adds."""
+"""What the compiler is asked for."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from attrs import Factory, frozen
 
-from coder_eval import _core
-from coder_eval.compiler.diagnostics import Diagnostics, suggest
-from coder_eval.compiler.documents import Flag, Place
-from coder_eval.compiler.layers import Layer
 from coder_eval.environment import load_environment
+from coder_eval.errors import BadInput
 
-_ROOTS = ("agent", "run_limits", "sandbox")
-_WORDS = ("yes", "no", "on", "off")
+MAX_REPEATS = 99
+MAX_SEED = 2**63 - 1
+_RANGES = {"repeats": (1, MAX_REPEATS), "sample": (1, None), "sample_per_stratum": (1, None), "seed": (0, MAX_SEED)}
 
 
 @frozen(kw_only=True)
@@ -40,50 +37,12 @@ class Request:
     """Whether a task without criteria is an error."""
     env: Mapping[str, str] = Factory(load_environment)
 
-
-def command_line(request: Request, diagnostics: Diagnostics) -> list[Layer]:
-    """One layer for each flag, in an order that does not depend on theirs."""
-    shorthands = (
-        ("--model", "agent.model", request.model),
-        ("--type", "agent.type", request.agent_type),
-        ("--driver", "sandbox.driver", request.driver),
-    )
-    settings: list[tuple[str, Any, Place]] = [
-        (path, v, _place(f"{flag} {v}")) for flag, path, v in shorthands if v is not None
-    ]
-    for override in request.overrides:
-        try:
-            settings.append((*_parse(override), _place(f"-D {override}")))
-        except ValueError as error:
-            diagnostics.error("invalid-override", error.args[0], _place(f"-D {override}"), error.args[1])
-    layers: dict[str, Layer] = {}
-    for path, value, place in sorted(settings, key=lambda setting: setting[0]):
-        if path in layers:
-            other = f"it is also set by `{layers[path].place.document.text}`"
-            diagnostics.error("invalid-override", f"`{path}` is set twice", place, "keep one of the two", other)
-        for key in reversed(path.split(".")):
-            value = {key: value}
-        layers[path] = Layer("cli", value, place)
-    return list(layers.values())
-
-
-def _place(text: str) -> Place:
-    return Place(Flag(text), layer="the command line")
-
-
-def _parse(override: str) -> tuple[str, Any]:
-    path, equals, text = (part.strip() for part in override.partition("="))
-    root, *keys = path.split(".")
-    if not equals:
-        raise ValueError("an override needs `=`", "write `PATH=VALUE`, such as `run_limits.max_turns=30`")
-    if root not in _ROOTS:
-        raise ValueError(f"`{root}` cannot be overridden", suggest(root, _ROOTS))
-    if not keys or not all(keys):
-        raise ValueError(f"`{path}` names no setting", f"name a key below `{root}`")
-    try:
-        value = _core.parse_yaml(text)
-    except ValueError as error:
-        raise ValueError(f"the value is not valid YAML: {error.args[0]}", "put text in quotes") from None
-    # Unquoted text is taken whole, so that a `#` in it starts no comment.
-    unquoted = isinstance(value, str) and not text.startswith(("'", '"', "|", ">"))
-    return path, text if unquoted or text.lower() in _WORDS else value
+    def __attrs_post_init__(self) -> None:
+        for name, (low, high) in _RANGES.items():
+            value = getattr(self, name)
+            if value is not None and not (type(value) is int and low <= value <= (high or value)):
+                bounds = f"from {low} to {high}" if high else f"of at least {low}"
+                raise BadInput(f"`{name}` must be a whole number {bounds}, not {value!r}")
+        for name in ("tasks", "overrides", "tags", "exclude_tags"):
+            if isinstance(value := getattr(self, name), str | Path):
+                raise BadInput(f"`{name}` must be a list, such as [{str(value)!r}]")

@@ -2,24 +2,27 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from attrs import frozen
 
-from coder_eval.compiler import checks
-from coder_eval.compiler.blocks import Block, Blocks, bundle_of
-from coder_eval.compiler.checks import IDLE, Problem
-from coder_eval.compiler.diagnostics import Diagnostic
-from coder_eval.compiler.documents import KeyPath, Place
-from coder_eval.compiler.experiments import Arm, Experiment
-from coder_eval.compiler.fingerprints import Bundle, digest_of
-from coder_eval.compiler.layers import BLOCKS, Layer, merge
-from coder_eval.compiler.tasks import TaskFile
+from coder_eval.compiler.check.contracts import IDLE, check_agent, check_limits, check_sandbox
+from coder_eval.compiler.check.problems import Problem, unfilled
+from coder_eval.compiler.diagnostics.found import Diagnostic
+from coder_eval.compiler.diagnostics.places import KeyPath, Place
+from coder_eval.compiler.freeze.blocks import Block, Blocks, bundle_of
+from coder_eval.compiler.freeze.fingerprints import Bundle, digest_of
+from coder_eval.compiler.layer.experiments import BUILT_IN, Arm, Experiment
+from coder_eval.compiler.layer.merge import BLOCKS, Layer, merge
+from coder_eval.compiler.layer.resolving import Resolver
+from coder_eval.compiler.load.tasks import TaskFile
 from coder_eval.providers.prices import Prices
 
 
 @frozen(eq=False)
 class Setup:
+    """The layered blocks of one task under one variant."""
+
     specs: Mapping[str, Any]
     bundle: Bundle
     sources: Mapping[str, str]
@@ -29,18 +32,27 @@ class Setup:
     """Commands that may name helper files."""
 
 
+class _Layered(NamedTuple):
+    block: Block
+    sources: Mapping[str, str]
+
+
 class Setups:
     def __init__(self, experiment: Experiment, cli: list[Layer], repeats: int | None, blocks: Blocks) -> None:
         self._experiment, self._cli, self._repeats, self._blocks = experiment, cli, repeats, blocks
         self._diagnostics = blocks.diagnostics
         self._prices = Prices(experiment.rate_card)
-        self._layered: dict[object, Block | None] = {}
+        self._resolver = Resolver(blocks.pins.project, blocks.diagnostics)
+        self._layered: dict[object, _Layered | None] = {}
         self._setups: dict[object, Setup] = {}
-        self._check_agent = cache(lambda block: list(checks.check_agent(block.spec, blocks.pins)))
+        self._check_agent = cache(lambda block: list(check_agent(block.spec, blocks.pins.project)))
+        for layer in experiment.defaults:
+            if layer.only_for and layer.place.document is not BUILT_IN:
+                self._resolver.check_alone("agent", layer)
 
     def of(self, file: TaskFile) -> dict[Arm, Setup]:
         """Without the variants under which the task has a mistake, which is reported."""
-        written = [repr(file.layer.values.get(name)) for name in BLOCKS]
+        written = [repr(file.values.get(name)) for name in BLOCKS]
         found = {}
         for arm in self._experiment.arms:
             if setup := self._setups.get((arm, *written)) or self._make(file, arm, written):
@@ -63,40 +75,46 @@ class Setups:
         return merged.locate(path[1:]) if merged else file.locate(path)
 
     def _layers(self, file: TaskFile, arm: Arm) -> list[Layer]:
-        return [*self._experiment.defaults, file.layer, *arm.layers, *self._cli]
+        return [*self._experiment.defaults, Layer("task", file.values, file.place), *arm.layers, *self._cli]
 
     def _make(self, file: TaskFile, arm: Arm, written: list[str]) -> Setup | None:
         before = self._diagnostics.failures
         found = {name: self._block(name, text, file, arm) for name, text in zip(BLOCKS, written, strict=True)}
         if self._diagnostics.failures > before:
             return None
-        blocks = {name: block for name, block in found.items() if block}
+        blocks = {name: layered.block for name, layered in found.items() if layered}
         specs = {name: block.spec for name, block in blocks.items()}
         agent, limits = specs["agent"], specs["run_limits"]
-        sources: dict[str, str] = {key: source for block in blocks.values() for key, source in block.sources}
+        sources = {key: source for layered in found.values() if layered for key, source in layered.sources.items()}
         repeats, sources["repeats"] = self._repeats_of(arm, specs, sources)
         problems = [
             *self._check_agent(blocks["agent"]),
-            *checks.check_limits(agent, limits, sources, self._prices),
-            *checks.check_sandbox(agent, specs["sandbox"]),
+            *check_limits(agent, limits, sources, self._prices),
+            *check_sandbox(agent, specs["sandbox"]),
         ]
         scripts = [(path, script) for path, script in _scripts(specs) if "$" in script]
-        problems += [checks.unfilled(path) for path, script in scripts if "${row." in script]
+        problems += [unfilled(path) for path, script in scripts if "${row." in script]
         bundle = bundle_of(blocks)
         if limits.max_usd and agent.type not in IDLE:
             bundle += Bundle(seen=digest_of(self._experiment.rate_card))
         return Setup(specs, bundle, sources, repeats, problems, scripts)
 
-    def _block(self, name: str, written: str, file: TaskFile, arm: Arm) -> Block | None:
+    def _block(self, name: str, written: str, file: TaskFile, arm: Arm) -> _Layered | None:
         """Only what is valid is remembered, so that each file with a mistake is named."""
         key = (name, written, arm if name in arm.writes else None)
         if key not in self._layered:
             before = self._diagnostics.failures
             with self._diagnostics.collecting():
-                block = self._blocks.layered(name, self._layers(file, arm))
+                layered = self._build(name, self._layers(file, arm))
                 if self._diagnostics.failures == before:
-                    self._layered[key] = block
+                    self._layered[key] = layered
         return self._layered.get(key)
+
+    def _build(self, name: str, layers: list[Layer]) -> _Layered | None:
+        if (resolved := self._resolver.resolve(name, layers)) is None:
+            return None
+        block = self._blocks.build(name, resolved.data, resolved.locate, self._blocks.pins.project.root)
+        return _Layered(block, resolved.sources)
 
     def _repeats_of(self, arm: Arm, specs: Mapping[str, Any], sources: Mapping[str, str]) -> tuple[int, str]:
         if self._repeats:
@@ -107,7 +125,7 @@ class Setups:
 
 
 def _scripts(specs: Mapping[str, Any]) -> Iterator[tuple[KeyPath, str]]:
-    if isinstance(command := getattr(specs["agent"], "command", None), str):
+    if isinstance(command := vars(specs["agent"]).get("command"), str):
         yield ("agent", "command"), command
     for name in ("pre_run", "post_run"):
         yield from (((name, index, "command"), step.command) for index, step in enumerate(specs.get(name, ())))

@@ -2,12 +2,11 @@ use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyString};
-use saphyr_parser::Span;
 
-use crate::yaml::{self, Node, Value};
+use crate::yaml::{self, Node, Span, Value};
 
 fn raise(error: yaml::Error) -> PyErr {
-    PyValueError::new_err((error.message, error.line, error.column))
+    PyValueError::new_err((error.message, error.at.0, error.at.1))
 }
 
 /// `child` makes each item of a list or mapping, given the span of its key.
@@ -42,7 +41,7 @@ fn plain<'py>(py: Python<'py>, node: &Node, _key: Span) -> PyResult<Bound<'py, P
 }
 
 fn placed<'py>(py: Python<'py>, node: &Node, key: Span) -> PyResult<Bound<'py, PyAny>> {
-    let place = |span: Span| (span.start.line(), span.start.col() + 1, span.end.line(), span.end.col() + 1);
+    let place = |span: Span| (span.start.0, span.start.1, span.end.0, span.end.1);
     (place(key), place(node.span), convert(py, node, placed)?).into_bound_py_any(py)
 }
 

@@ -1,0 +1,1 @@
+"""Mistakes that show only when valid parts are put together."""

@@ -1,0 +1,1 @@
+"""Turns settings into the plan's values, pinned inputs and fingerprints."""

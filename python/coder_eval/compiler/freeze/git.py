@@ -1,0 +1,78 @@
+"""Pins a git source by commit, which is the compiler's only use of the network."""
+
+import re
+import subprocess
+import tempfile
+from functools import cache
+
+from coder_eval.compiler.load.project import Project
+from coder_eval.spec.base import Mistake
+
+_SECONDS = 120
+_WHOLE_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
+_SHORT_ID = re.compile(r"[0-9a-f]{4,63}")
+_WAY_OUT = "write a branch, a tag or a commit's id"
+
+
+class _Failed(Exception):
+    """With git's own reason."""
+
+
+class Commits:
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self.pin = cache(self._pin)
+        self._refs = cache(self._list_refs)
+
+    def _pin(self, url: str, wanted: str | None) -> tuple[str, str | None]:
+        """The commit, and why it could not be checked, if so. Raises `Mistake`."""
+        name = wanted or "HEAD"
+        if _WHOLE_ID.fullmatch(name):
+            return name, None
+        url = url if ":" in url else self._project.absolute(url)
+        refs = self._refs(url)
+        if isinstance(refs, str):
+            if len(name) >= 7 and _SHORT_ID.fullmatch(name) and ":" in url:
+                return name, f"cannot ask the repository whether it has `{name}`: {refs}"
+            raise Mistake("unpinned-repo", f"cannot ask the repository: {refs}", "correct `url`, or write a `commit`")
+        for ref in (f"{name}^{{}}", name, f"refs/tags/{name}^{{}}", f"refs/tags/{name}", f"refs/heads/{name}"):
+            if ref in refs:
+                return refs[ref], None
+        if not (_SHORT_ID.fullmatch(name) and self._has_commit(url, name)):
+            raise Mistake("unpinned-repo", f"the repository has no `{name}`", _WAY_OUT)
+        # It stays short, so that the plan is the same whether or not the repository could be asked.
+        return name, None
+
+    def _list_refs(self, url: str) -> dict[str, str] | str:
+        """Commits by name, or why there are none."""
+        try:
+            return {ref: commit for commit, ref in map(str.split, self._git("ls-remote", "--", url).splitlines())}
+        except _Failed as failure:
+            return str(failure)
+
+    def _has_commit(self, url: str, short_id: str) -> bool:
+        """No server resolves a short id, so the history is fetched, without its files where the server allows."""
+        with tempfile.TemporaryDirectory() as clone:
+            try:
+                self._git("clone", "--quiet", "--mirror", "--filter=tree:0", "--", url, clone)
+                commits = self._git("--git-dir", clone, "rev-list", "--all").split()
+            except _Failed as failure:
+                raise Mistake(
+                    "unpinned-repo", f"cannot look `{short_id}` up: {failure}", "write the whole id"
+                ) from None
+        if (matches := sum(commit.startswith(short_id) for commit in commits)) > 1:
+            raise Mistake("unpinned-repo", f"{matches} commits start with `{short_id}`", "write the whole id")
+        return matches == 1
+
+    def _git(self, *args: str) -> str:
+        env = {**self._project.env, "GIT_TERMINAL_PROMPT": "0"}
+        try:
+            done = subprocess.run(
+                ("git", *args), env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=_SECONDS
+            )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise _Failed(f"git failed: {getattr(error, 'strerror', f'no answer in {_SECONDS} s')}") from None
+        if done.returncode:
+            reason = done.stderr.decode(errors="replace").strip().partition("\n")[0]
+            raise _Failed(reason.removeprefix("fatal: ").replace("; ", ", "))
+        return done.stdout.decode(errors="replace")

@@ -1,0 +1,1 @@
+"""Finds the files, and reads each on its own."""

@@ -1,0 +1,173 @@
+"""Finds the task files behind files, globs and folders."""
+
+import glob
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from coder_eval.compiler.diagnostics.found import CompileError, Diagnostics, refusal
+from coder_eval.compiler.diagnostics.places import Document, Place, shown
+from coder_eval.compiler.diagnostics.wording import nearest
+from coder_eval.compiler.load.plugins import PARTS
+from coder_eval.compiler.load.project import expand, within
+from coder_eval.compiler.load.reading import read_document
+from coder_eval.compiler.load.slots import GRANTS, PATHS, PLUGIN, map_paths, slot_tree
+from coder_eval.errors import BadInput
+
+_TASK_KEYS = {"task_id", "success_criteria", "initial_prompt", "initial_prompt_file"}
+_VERIFIER = "success_criteria.*.tests.*"
+_CONTENT = slot_tree({*PATHS, _VERIFIER, f"steps.*.{_VERIFIER}", "steps.*.setup.*.files"} - {*GRANTS})
+_HELPER = re.compile(r'TASK_DIR\}?"?/([\w./-]+)')
+_NEVER_SEARCHED = ("node_modules", "__pycache__")
+_GENERATED = ({"pyvenv.cfg"}, {"execution.json", "plan.json"}, {"run.json", "experiment.json"})
+"""What marks a virtual environment or a run directory."""
+
+
+def real(path: str, resolve: Callable[[str], str] = os.path.realpath) -> str:
+    """The folder is resolved and the name is not, so that a linked file's paths start beside the link."""
+    folder, name = os.path.split(path)
+    return os.path.join(resolve(folder or "."), name)
+
+
+def discover(
+    wanted: Sequence[tuple[str, Place | None]],
+    experiment: Document | None,
+    env: Mapping[str, str],
+    diagnostics: Diagnostics,
+) -> list[Document]:
+    """Sorted by path. A file that is named is always a task; one that a search finds may be something else."""
+    searched_from: dict[str, str | None] = {}
+    resolve = cache(os.path.realpath)
+    for pattern, place in wanted:
+        if not (matches := dict(_matches(pattern, resolve))):
+            way_out = "name task files (`.yaml` or `.yml`), a glob, or a folder that holds some"
+            diagnostics.error("no-tasks", f"no task file matches `{shown(pattern)}`", place, way_out)
+        searched_from |= {path: top for path, top in matches.items() if searched_from.get(path, "") is not None}
+    if experiment:
+        searched_from.pop(experiment.path, None)
+    loaded = {path: _load(path) for path in sorted(searched_from)}
+    documents = [found for found in (*loaded.values(), experiment) if isinstance(found, Document)]
+    inputs = _inputs(documents, env) if any(searched_from.values()) else set()
+    tasks = []
+    for path, found in loaded.items():
+        top = searched_from[path]
+        if top and _is_input(path, top, inputs):
+            continue
+        if isinstance(found, CompileError):
+            diagnostics.add(*found.diagnostics)
+        elif _is_task(found, named=top is None, diagnostics=diagnostics):
+            tasks.append(found)
+    return tasks
+
+
+def _matches(pattern: str, resolve: Callable[[str], str]) -> Iterator[tuple[str, str | None]]:
+    """Each candidate, and the folder that the search for it started in."""
+    if os.path.isdir(pattern):
+        top = os.path.realpath(pattern)
+        yield from ((path, top) for path in _walk(top, set()))
+    elif os.path.lexists(pattern):
+        yield real(pattern, resolve), None
+    else:
+        top = os.path.realpath(os.path.dirname(re.split(r"[*?[]", pattern)[0]) or ".")
+        for match in glob.glob(pattern, recursive=True):
+            if os.path.isdir(match):
+                yield from ((path, top) for path in _walk(os.path.realpath(match), set()))
+            elif _is_yaml(match):
+                yield real(match, resolve), top
+
+
+def _is_yaml(name: str) -> bool:
+    return name.lower().endswith((".yaml", ".yml"))
+
+
+def _walk(folder: str, seen: set[str]) -> Iterator[str]:
+    seen.add(folder)
+    entries = {entry.name: entry for entry in os.scandir(folder) if not entry.name.startswith(".")}
+    if "task.toml" in entries:
+        from coder_eval.harbor.tasks import is_task
+
+        if is_task(Path(folder)):
+            yield f"{folder}/task.toml"
+            return
+    if any(marks <= entries.keys() for marks in _GENERATED):
+        return
+    for name, entry in entries.items():
+        if not entry.is_dir():
+            if _is_yaml(name):
+                yield entry.path
+        elif name not in _NEVER_SEARCHED and (inner := _followed(entry)) not in seen:
+            yield from _walk(inner, seen)
+
+
+def _followed(entry: os.DirEntry[str]) -> str:
+    return os.path.realpath(entry) if entry.is_symlink() else entry.path
+
+
+def _load(path: str) -> Document | CompileError:
+    try:
+        if not path.endswith("/task.toml"):
+            return read_document(path)
+        from coder_eval.harbor.tasks import to_task
+
+        return Document(path, data=to_task(Path(path).parent))
+    except CompileError as error:
+        return error
+    except BadInput as error:
+        way_out = "correct the Harbor task, or leave its folder out"
+        return refusal("invalid-harbor-task", str(error), Place(Document(path)), way_out)
+
+
+def _is_task(document: Document, *, named: bool, diagnostics: Diagnostics) -> bool:
+    keys = set(document.data) if isinstance(document.data, dict) else set()
+    if "experiment_id" in keys and not keys & _TASK_KEYS:
+        if named:
+            diagnostics.error("not-a-task", "this is an experiment, not a task", Place(document), "pass it with `-e`")
+        return False
+    if not (named or keys & _TASK_KEYS or nearest("task_id", keys) or "task_id:" in document.text):
+        message = "this file has no `task_id`, prompt or criteria, and is passed over"
+        diagnostics.warn("not-a-task", message, Place(document), "move it into a template, or out of the folder")
+        return False
+    return True
+
+
+def _inputs(documents: Sequence[Document], env: Mapping[str, str]) -> set[str]:
+    """The templates, references, plugins and helpers that these files name: YAML in them is content."""
+    named: set[tuple[str, str, str]] = set()
+    for document in documents:
+        folder = os.path.dirname(document.path)
+
+        def note(slot: str, text: str, folder: str = folder) -> str:
+            named.add((slot, text, folder))
+            return text
+
+        for layer in _layers_in(document.data):
+            map_paths(layer, note, _CONTENT)
+        named.update(("helper", text, folder) for text in _HELPER.findall(document.text))
+    inputs: set[str] = set()
+    for slot, text, folder in named:
+        with suppress(ValueError):
+            path = os.path.realpath(os.path.join(folder, expand(text, env)))
+            path = os.path.dirname(path) if slot.endswith("dockerfile_path") else path
+            parts = [f"{path}/{part}" for part in PARTS] if slot == PLUGIN else [path]
+            inputs.update(part for part in parts if not within(folder, part))
+    return inputs
+
+
+def _layers_in(data: object) -> Iterator[object]:
+    yield data
+    if isinstance(data, dict) and "experiment_id" in data:
+        variants = data.get("variants")
+        for layer in (data.get("defaults"), *(variants if isinstance(variants, list) else ())):
+            if isinstance(layer, dict):
+                yield from (layer, {"sandbox": layer})
+
+
+def _is_input(path: str, top: str, inputs: set[str]) -> bool:
+    while len(path) > len(top):
+        if path in inputs:
+            return True
+        path = os.path.dirname(path)
+    return False

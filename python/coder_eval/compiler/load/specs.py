@@ -1,0 +1,168 @@
+"""The keys of task and experiment files that only the compiler reads."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from coder_eval.compiler.request import MAX_REPEATS, MAX_SEED
+from coder_eval.providers.prices import Rate
+from coder_eval.spec.base import Mistake, Spec
+from coder_eval.spec.gate import Gate
+
+_KEBAB = r"[a-z0-9]+(-[a-z0-9]+)*"
+_TAG = re.compile(f"{_KEBAB}(:{_KEBAB})?")
+_UNSAFE = re.compile(r"^[.\s-]|\s$|[\x00-\x1f\x7f-\x9f/\\$]")
+_RUN_FILE = re.compile(r"(plan|run|execution|experiment|variant|suite|report|junit)\.(json|md|html|log|xml)", re.I)
+
+
+def folder_name(name: str) -> str:
+    if not name or _UNSAFE.search(name) or len(name.encode()) > 200:
+        way_out = "use letters, digits, `-`, `_` and `.`, starting with a letter or digit, 200 bytes at most"
+        raise Mistake("unsafe-id", f"`{name:.80}` cannot be the name of a folder", way_out)
+    if _RUN_FILE.fullmatch(name):
+        raise Mistake("unsafe-id", f"`{name}` is the name of a file in every run directory", "choose another id")
+    return name
+
+
+def _tag(tag: str) -> str:
+    if not _TAG.fullmatch(tag):
+        raise ValueError(f"`{tag}` is not a tag; write `kebab-case` or `key:value`, in lower case")
+    return tag
+
+
+Id = Annotated[str, AfterValidator(folder_name)]
+Repeats = Annotated[int, Field(ge=1, le=MAX_REPEATS)]
+Partial = dict[str, Any] | None
+"""A block that is checked once it is merged."""
+
+
+class Dataset(Spec):
+    """Makes one task of each row. `${row.NAME}` in the prompts and criteria is that row's value."""
+
+    paths: tuple[str, ...] | None = Field(None, min_length=1, description="JSONL, CSV or TSV files, joined in order.")
+    rows: tuple[dict[str, Any], ...] | None = Field(None, min_length=1, description="The rows, in place of `paths`.")
+    id_field: str = Field("id", description="The field that names a row.")
+    sample_per_stratum: int | None = Field(None, ge=1, description="Rows to keep for each value of `stratify_field`.")
+    stratify_field: str = Field("expected_skill", description="The field whose values are the strata.")
+    sample_seed: int | None = Field(None, description="Seeds the draw from each stratum. Null is the plan's seed.")
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.paths is None) == (self.rows is None):
+            raise ValueError("a dataset needs exactly one source; write either `paths` or `rows`")
+        return self
+
+
+class Header(Spec):
+    """The keys of a task file that no layer changes."""
+
+    task_id: Id = Field(description="Unique in a run, even when case is ignored. It names a folder.")
+    description: str = Field(description="Shown in reports and to the simulated user, never to the agent.")
+    tags: tuple[Annotated[str, AfterValidator(_tag)], ...] = Field((), description="`kebab-case` or `key:value`.")
+    skip: bool = Field(False, description="Leave the task out, unless `--include-skipped` is given.")
+    initial_prompt: str | None = Field(None, pattern=r"\S", description="The first thing that the agent is told.")
+    initial_prompt_file: str | None = Field(None, description="A file that holds the prompt.")
+    dataset: Dataset | None = Field(None, description="Makes one task of each row.")
+
+
+class Affix(Spec):
+    """Puts text before or after the prompt."""
+
+    type: Literal["prefix", "suffix"] = Field(description="Which end.")
+    content: str = Field(description="The text.")
+    separator: str = Field("\n\n", description="Goes between the text and the prompt.")
+
+    def apply(self, prompt: str) -> str:
+        return self.separator.join((self.content, prompt) if self.type == "prefix" else (prompt, self.content))
+
+
+class Replace(Spec):
+    """Replaces every occurrence in the prompt."""
+
+    type: Literal["replace"] = Field(description="The kind of change.")
+    pattern: str = Field(min_length=1, description="What to find.")
+    replacement: str = Field(description="What to put there. With `regex`, `\\1` and `\\g<name>` are groups.")
+    regex: bool = Field(False, description="`pattern` is a regular expression.")
+
+    @model_validator(mode="after")
+    def _compiles(self) -> Self:
+        try:
+            self.apply("")
+        except (re.error, IndexError) as error:
+            raise ValueError(f"not a valid regular expression and replacement: {error}") from None
+        return self
+
+    def apply(self, prompt: str) -> str:
+        if self.regex:
+            return re.sub(self.pattern, self.replacement, prompt)
+        return prompt.replace(self.pattern, self.replacement)
+
+
+class Template(Spec):
+    """Fills in each `{name}` in the prompt."""
+
+    type: Literal["template"] = Field(description="The kind of change.")
+    variables: dict[str, str] = Field(description="Names and their text, applied in order.")
+
+    def apply(self, prompt: str) -> str:
+        for name, text in self.variables.items():
+            prompt = prompt.replace(f"{{{name}}}", text)
+        return prompt
+
+
+Mutation = Affix | Replace | Template
+
+
+class Defaults(Spec):
+    """Settings for every variant. A task's own settings beat them."""
+
+    agent: Partial = Field(None, description="As in a task.")
+    run_limits: Partial = Field(None, description="As in a task.")
+    sandbox: Partial = Field(None, description="As in a task.")
+    simulation: Partial = Field(None, description="As in a task.")
+    checker_context: Partial = Field(None, description="As in a task.")
+    pre_run: tuple[Any, ...] | None = Field(None, description="Added to the task's commands.")
+    post_run: tuple[Any, ...] | None = Field(None, description="Run after the task's commands.")
+    driver: str | None = Field(None, description="Short for `sandbox.driver`.")
+    template_sources: tuple[Any, ...] | None = Field(None, description="Applied after the task's.")
+    repeats: Repeats | None = Field(None, description="Trials of each task.")
+    prompt_mutations: tuple[Annotated[Mutation, Field(discriminator="type")], ...] | None = Field(
+        None, description="Changes to the prompt, in order: those in `defaults` first."
+    )
+
+
+class Choice(Defaults):
+    """One value of a matrix's axis: what a variant can set."""
+
+    description: str = Field("", description="Shown in reports.")
+    initial_prompt: str | None = Field(None, pattern=r"\S", description="Replaces each task's prompt, unmutated.")
+    initial_prompt_file: str | None = Field(None, description="Likewise, from a file.")
+
+    @model_validator(mode="after")
+    def _one_prompt(self) -> Self:
+        if sum(map(bool, (self.initial_prompt, self.initial_prompt_file, self.prompt_mutations))) > 1:
+            keys = "`initial_prompt`, `initial_prompt_file` and `prompt_mutations`"
+            raise ValueError(f"the prompt is set in more than one way; keep one of {keys}")
+        return self
+
+
+class ListedVariant(Choice):
+    """One arm of the experiment. Its settings beat a task's."""
+
+    variant_id: Id = Field(description="Unique, even when case is ignored. It names a folder.")
+
+
+class ExperimentFile(Spec):
+    """The variants to compare, and what they share."""
+
+    experiment_id: str = Field(pattern=f"^{_KEBAB}$", description="In kebab case.")
+    description: str = Field("", description="Shown in reports.")
+    tasks: tuple[str, ...] = Field((), description="Files, globs or folders, used when the command line names none.")
+    defaults: Defaults | None = Field(None, description="Settings for every variant.")
+    variants: tuple[ListedVariant, ...] = Field((), description="The arms. `matrix` adds more after them.")
+    matrix: dict[str, Any] = Field({}, description="Named axes whose cross product gives variants, and `exclude`.")
+    baseline: str | None = Field(None, description="The variant that the others are compared with. Null is the first.")
+    gate: Gate | None = Field(None, description="What a run must show for CI to pass.")
+    prices: dict[str, Rate] = Field({}, description="Your own rates by model, which beat the built-in table.")
+    seed: int = Field(0, ge=0, le=MAX_SEED, description="Seeds sampling and the order of trials.")

@@ -1,0 +1,88 @@
+"""`diff`: what changed between two plans, and what that does to the first one's results."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import orjson
+from attrs import asdict, frozen
+
+from coder_eval.compiler.diagnostics.wording import printable
+from coder_eval.compiler.views.explain import brief, leaves, resolved
+from coder_eval.plan import Cell, Plan, fate
+
+FATES = ("keep", "regrade", "rerun", "new", "dropped")
+_NAMED = 5
+_EMPTY: tuple[object, ...] = (None, [], {})
+
+
+@frozen
+class Change:
+    key: str
+    before: Any
+    after: Any
+
+    def __str__(self) -> str:
+        return f"{self.key}: {brief(self.before)} → {brief(self.after)}"
+
+
+@frozen
+class Difference:
+    task_id: str
+    variant_id: str
+    fate: str
+    trials: dict[str, int]
+    """By fate: a change in `repeats` adds or drops some."""
+    changes: list[Change]
+
+
+def compare(before: Plan, after: Plan) -> Iterator[Difference]:
+    earlier = {(cell.task_id, cell.variant_id): cell for cell in before.cells}
+    for cell in after.cells:
+        if (old := earlier.pop((cell.task_id, cell.variant_id), None)) is None:
+            yield Difference(cell.task_id, cell.variant_id, "new", {"new": cell.repeats}, [])
+            continue
+        verdict, more = fate(old, cell), cell.repeats - old.repeats
+        trials = {verdict: min(old.repeats, cell.repeats), "new": more, "dropped": -more}
+        changes = _changes(before, old, after, cell)
+        yield Difference(cell.task_id, cell.variant_id, verdict, {k: n for k, n in trials.items() if n > 0}, changes)
+    for old in earlier.values():
+        yield Difference(old.task_id, old.variant_id, "dropped", {"dropped": old.repeats}, [])
+
+
+def _changes(before: Plan, old: Cell, after: Plan, new: Cell) -> list[Change]:
+    a, b = _beside_the_task(before, old), _beside_the_task(after, new)
+    if before.written(old) != after.written(new):
+        a, b = dict(leaves(resolved(before, old))) | a, dict(leaves(resolved(after, new))) | b
+    return [
+        Change(key, a.get(key), b.get(key))
+        for key in a | b
+        if any(side.get(key) not in _EMPTY for side in (a, b)) and a.get(key) != b.get(key)
+    ]
+
+
+def _beside_the_task(plan: Plan, cell: Cell) -> dict[str, Any]:
+    pins = (plan.inputs[index] for index in cell.inputs)
+    return {"repeats": cell.repeats} | {f"{pin.kind} {pin.path}": pin.digest[:12] for pin in pins}
+
+
+def as_json(differences: list[Difference]) -> str:
+    return "\n".join(orjson.dumps(asdict(difference)).decode() for difference in differences)
+
+
+def as_text(differences: list[Difference]) -> str:
+    """One change is shown once, with the tasks that it touches."""
+    groups: dict[tuple[str, ...], list[str]] = {}
+    totals: Counter[str] = Counter()
+    for found in differences:
+        totals.update(found.trials)
+        if found.fate != "keep" or found.changes:
+            groups.setdefault((found.fate, *map(str, found.changes)), []).append(
+                f"{found.task_id} × {found.variant_id}"
+            )
+    lines = []
+    for (verdict, *changes), names in groups.items():
+        more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
+        lines += [f"{verdict}: {', '.join(names[:_NAMED])}{more}", *(f"  {change}" for change in changes)]
+    counts = ", ".join(f"{totals[name]:,} {name}" for name in FATES)
+    return printable("\n".join([*(lines or ["no change"]), f"trials: {counts}"]))
