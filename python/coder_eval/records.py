@@ -1,6 +1,7 @@
 """What a trial leaves behind: the contents of `task.json`, and of a run's `execution.json`."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
 from enum import StrEnum
 from functools import cached_property
 from typing import Any, Literal
@@ -8,6 +9,10 @@ from typing import Any, Literal
 from attrs import Factory, field, frozen
 
 FORMAT_VERSION = 1
+
+
+def now() -> str:
+    return datetime.now().isoformat(timespec="microseconds")
 
 
 class Status(StrEnum):

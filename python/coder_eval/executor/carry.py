@@ -10,7 +10,7 @@ from typing import Literal
 from attrs import Factory, define, evolve
 
 from coder_eval.errors import BadInput
-from coder_eval.executor.folders import REUSED, attempt_key, streams
+from coder_eval.executor.folders import REUSED, attempt_key, noted_spend, streams
 from coder_eval.executor.job import Earlier, Job, Setting, queue_name, trial_name
 from coder_eval.executor.replay import Recordings
 from coder_eval.executor.station import Station
@@ -108,14 +108,15 @@ def _verdict(
 
 
 def _streamed(job: Job, run: RunDir, station: Station) -> Usage | None:
-    """What an attempt had spent when its executor was killed, as far as its streams tell."""
+    """What an attempt had spent when its executor was killed, as far as its files tell."""
     from coder_eval.harnesses.spool import usage_in_file
 
     cell, logs = job.trial.cell, Path(run.logs(job.trial))
     if station.options.replay or (logs / REUSED).exists():
         return None
     dialect = HARNESSES[cell.agent_type].dialect
-    usage = Usage.total(usage_in_file(file, dialect, cell.model, station.providers.prices) for file in streams(logs))
+    agents = (usage_in_file(file, dialect, cell.model, station.providers.prices) for file in streams(logs))
+    usage = Usage.total((*agents, *noted_spend(logs)))
     return usage and evolve(usage, cost_complete=False)
 
 

@@ -3,13 +3,31 @@
 import itertools
 import os
 import secrets
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+import attrs
+import orjson
+
+from coder_eval.records import Usage
 from coder_eval.rundir import DIFF, RESULT, TRAJECTORY
 
 REUSED = "reused"
 """An empty file that says that another run paid for the streams beside it."""
+SPEND = "spend.jsonl"
+"""What judges and the simulator have cost, until there is a result to say so. The agent's streams tell its own."""
+
+
+def note_spend(logs: Path, usage: Usage) -> None:
+    with suppress(OSError), open(logs / SPEND, "ab") as file:  # a full disk must not lose the verdict that was paid for
+        file.write(orjson.dumps(attrs.asdict(usage, filter=lambda field, _: field.init)) + b"\n")
+
+
+def noted_spend(logs: Path) -> Iterator[Usage]:
+    for line in (logs / SPEND).read_bytes().splitlines() if (logs / SPEND).exists() else ():
+        with suppress(ValueError):  # cut short by the kill
+            yield Usage(**orjson.loads(line))
 
 
 def agent_files(logs: Path) -> list[Path]:
@@ -26,7 +44,7 @@ def streams(logs: Path) -> list[Path]:
 
 def attempt_key(logs: Path) -> str | None:
     """Tells the attempt whose files are in the folder from every other, so that its spend is counted once."""
-    if not streams(logs) and not (logs / RESULT).exists():
+    if not (streams(logs) or (logs / RESULT).exists() or (logs / SPEND).exists()):
         return None
     # The name of an empty file, which needs no space and, unlike a file's time, outlasts a copy of the run.
     mark = next(logs.glob("attempt-*"), None) or logs / f"attempt-{secrets.token_hex(6)}"
@@ -44,7 +62,7 @@ def earlier_folder(logs: Path) -> Path:
 def set_aside(logs: Path, artifacts: Path) -> None:
     """Moves an earlier attempt out of the way, its result first, so that it cannot help or pass for the next one."""
     ours = [logs / "artifacts"] if artifacts.is_relative_to(logs / "artifacts") else []
-    marks = (logs / REUSED, *logs.glob("attempt-*"))  # last, so that they hold wherever this is cut short
+    marks = (logs / SPEND, logs / REUSED, *logs.glob("attempt-*"))  # last, so that they hold wherever this is cut short
     left = [path for path in (logs / RESULT, *ours, *judge_files(logs), *agent_files(logs), *marks) if path.exists()]
     if left:
         folder = earlier_folder(logs)

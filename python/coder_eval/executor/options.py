@@ -1,11 +1,13 @@
 """How a plan is run. Nothing here changes what a trial is."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, get_args
 
-from attrs import Factory, field, frozen
+from attrs import Factory, evolve, field, frozen
 
+from coder_eval.errors import BadInput
+from coder_eval.plan import Cell, Plan
 from coder_eval.spec.judging import Backend
 
 Preservation = Literal["NONE", "MOVE_ON_WRITE", "DIRECT_WRITE"]
@@ -35,3 +37,35 @@ class Options:
     record: bool = False
     replay: Path | None = field(default=None, converter=_path)
     ray: str | None = None
+
+
+def checked(options: Options, plan: Plan, env: Mapping[str, str]) -> Options:
+    backend: Any = options.backend or env.get("API_BACKEND") or "direct"
+    if backend not in get_args(Backend):
+        raise BadInput(f"API_BACKEND is `{backend}`; it can be direct, bedrock or litellm")
+    if problem := next(_conflicts(options, plan), None):
+        raise BadInput(problem)
+    return evolve(options, backend=backend, workspace_dir=options.workspace_dir and options.workspace_dir.resolve())
+
+
+def _conflicts(options: Options, plan: Plan) -> Iterator[str]:
+    for cell in () if options.graded else plan.cells:
+        if _grades_steps(plan, cell):
+            yield f"`{cell.task_id}` is graded between its steps, which cannot be done later; use `run`"
+    if any(limit is not None and limit < 1 for limit in (options.max_parallel, *options.model_limits.values())):
+        yield "a limit on trials at once must be at least 1"
+    if options.workspace_dir and len(plan.trials) != 1:
+        yield "--workspace-dir takes exactly one trial"
+    if options.workspace_dir and options.resume:
+        yield "--workspace-dir cannot be resumed: the folder holds the earlier attempt"
+    if (options.record or options.replay) and not options.gateway:
+        yield "--record and --replay need the gateway"
+    models = {cell.model or cell.agent_type for cell in plan.cells}
+    if options.model_limits.keys() - models:
+        yield f"--model-limit names a model that is not in the plan, which has {', '.join(sorted(models))}"
+    if options.ray and (options.workspace_dir or options.preservation == "DIRECT_WRITE"):
+        yield "--ray takes neither --workspace-dir nor DIRECT_WRITE, as the workers have their own disks"
+
+
+def _grades_steps(plan: Plan, cell: Cell) -> bool:
+    return any(step.get("success_criteria") for step in plan.written(cell).get("steps") or ())

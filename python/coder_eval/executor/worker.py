@@ -7,7 +7,7 @@ import anyio
 from attrs import evolve
 
 from coder_eval.errors import Aborted, Fault, is_disk_full
-from coder_eval.executor.folders import attempt_key, earlier_folder, free_subfolder, judge_files
+from coder_eval.executor.folders import SPEND, attempt_key, earlier_folder, free_subfolder, judge_files
 from coder_eval.executor.job import Earlier, Job
 from coder_eval.executor.replay import Recorded
 from coder_eval.executor.station import Station
@@ -109,3 +109,5 @@ def _write(result: TrialResult, station: Station, logs: Path) -> None:
 
         write_trajectory(result, logs / TRAJECTORY)
     write_record(logs / RESULT, result)
+    if result.judge_usage or result.simulation:
+        (logs / SPEND).unlink(missing_ok=True)

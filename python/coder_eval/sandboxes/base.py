@@ -1,7 +1,7 @@
 """What a driver gives a trial: a workspace, and confined processes that work in it."""
 
 import signal
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any, Literal, Protocol
@@ -17,11 +17,13 @@ Role = Literal["agent", "grader", "host"]
 class Command:
     argv: tuple[str, ...]
     role: Role
-    """Decides its variables, PATH and paths. A grader also gets `TASK_DIR` and `REFERENCE_DIR`."""
+    """Decides its variables, PATH and paths."""
     env: Mapping[str, str] = Factory(dict)
     readable: tuple[Path, ...] = ()
     writable: tuple[Path, ...] = ()
     read_only_workspace: bool = False
+    sealed: bool = False
+    """A grader that runs the agent's code and needs nothing of the task: it reads no more of it than the agent did."""
     stdin: bool = False
     """Give it a pipe; otherwise it reads /dev/null."""
     stdout_to_file: bool = False
@@ -30,6 +32,11 @@ class Command:
     """Authored shell text in `argv`. The command also gets the host variables that this names."""
     gateway_port: int | None = None
     """A loopback port of the host that must be reachable at the same address."""
+
+    @property
+    def informed(self) -> bool:
+        """Whether it may read the project and the reference, and is told where they are."""
+        return self.role == "grader" and not self.sealed
 
 
 def shell(script: str, role: Role, **more: Any) -> Command:
@@ -77,6 +84,8 @@ class Site:
     """Work in this folder, which is never emptied, in place of a temporary one."""
     populate: bool = True
     """Apply templates, stubs and environments. False when the workspace is evidence to grade."""
+    originals: bool = False
+    """Without `populate`: fetch the task's repositories all the same, for `Box.origins`."""
 
 
 class Box(Protocol):
@@ -87,7 +96,7 @@ class Box(Protocol):
     """On the host."""
     cwd: Path
     """The workspace as confined processes see it. Every other path is the same on both sides."""
-    origins: Sequence[tuple[str, str]]
+    origins: list[tuple[str, str]]
     """The folders that were copied into the workspace, each with where it went."""
     opened_ns: int
     """By the file system's clock. What last changed earlier, in a folder that the user named, is the user's."""
@@ -114,7 +123,7 @@ class Host:
     """What a run tells its drivers."""
 
     scratch: Path
-    """A private folder that the executor deletes, after a hard kill too."""
+    """The real path of a private folder that the executor deletes, after a hard kill too."""
     env: Mapping[str, str]
     project: Path
     """Graders may read it, and agents may not."""
@@ -124,6 +133,8 @@ class Host:
     """The plan, run directories and credential files. Neither agents nor graders may read them."""
     private: tuple[Path, ...] = ()
     """Task files, references and datasets, which no grant of a folder around them shows to an agent."""
+    note: Callable[[str], None] = lambda _: None
+    """Tells the user of something slow, such as an image's build."""
 
 
 class Driver(Protocol):

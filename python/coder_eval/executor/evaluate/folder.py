@@ -12,11 +12,11 @@ from coder_eval._core import TreeFilter, copy_tree, remove_tree
 from coder_eval.environment import load_environment
 from coder_eval.errors import BadInput, Fault
 from coder_eval.executor.claim import claim, link_latest
-from coder_eval.executor.evaluate.recorded import UNSURVEYED, grade_jobs
+from coder_eval.executor.evaluate import UNSURVEYED, grade_jobs
+from coder_eval.executor.execution import opening_record
 from coder_eval.executor.job import Job, trial_name
 from coder_eval.executor.observer import Observer
-from coder_eval.executor.options import Options
-from coder_eval.executor.run import checked, opening_record
+from coder_eval.executor.options import Options, checked
 from coder_eval.executor.station import Station
 from coder_eval.executor.trial.attempt import Attempt
 from coder_eval.plan import Plan
@@ -54,14 +54,13 @@ async def _grade_folder(
     try:
         async with AsyncExitStack() as boxes:
             # Even in place, the task's own starting state is what tells which files changed.
-            box = await boxes.enter_async_context(station.driver(sandbox).open(sandbox, attempt.site(None)))
+            box = await boxes.enter_async_context(attempt.open_box())
             attempt.baseline = await Baseline.take(box, sandbox)
             await anyio.to_thread.run_sync(_replace_contents, box.workspace, folder, station.host.hidden)
             await attempt.note_changes()
             attempt.agent_cwd = folder
             if in_place:
-                site = attempt.site(folder, populate=False)
-                box = await boxes.enter_async_context(station.driver(sandbox).open(sandbox, site))
+                box = await boxes.enter_async_context(attempt.open_box(folder, populate=False, originals=True))
             for step in (*range(len(attempt.task.steps)), None):
                 await attempt.grade(box, step)
             if not in_place and station.options.preservation != "NONE":

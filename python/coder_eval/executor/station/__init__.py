@@ -1,6 +1,7 @@
 """What one machine gives the trials that run on it: inputs, drivers and the way to the models."""
 
 import resource
+import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
@@ -35,6 +36,7 @@ class Station:
     snapshot: Snapshot
     providers: Providers
     observer: Observer
+    opened: float = Factory(time.monotonic)
     ramp: Ramp = Factory(Ramp)
     abandoned: dict[str, Usage] = Factory(dict)
     """The spend of attempts that were cut short here."""
@@ -70,7 +72,7 @@ async def open_station(
     """On a `remote` machine there is no project but what is sent to the snapshot."""
     _allow_many_files()
     backend = options.backend or "direct"
-    prices, spending = Prices(plan.prices), Spending(options.max_usd)
+    prices, spending = Prices(plan.prices), Spending(options.max_usd, replaying=options.replay is not None)
     async with AsyncExitStack() as stack:
         scratch = stack.enter_context(scratch_folder())
         snapshot = Snapshot(plan, scratch / "inputs", remote=remote)
@@ -93,6 +95,7 @@ async def open_station(
             snapshot=snapshot.folder,
             hidden=(*hidden, *(path for agent in agents for path in login_files(agent, env))),
             private=_authored(plan),
+            note=observer.note,
         )
         station = Station(options, host, snapshot, providers, observer)
         stack.push_async_callback(station.close)
@@ -102,7 +105,7 @@ async def open_station(
 def _authored(plan: Plan) -> tuple[Path, ...]:
     """What tells how a task is graded. No agent may read it, even inside a folder that it is granted."""
     paths = {cell.task_path for cell in plan.cells} | {plan.experiment_path or plan.cells[0].task_path}
-    paths |= {item.path for item in plan.inputs if item.kind in ("reference", "dataset", "helper")}
+    paths |= {item.path for item in plan.inputs if item.kind in ("reference", "dataset", "helper") and not item.implied}
     return tuple(Path(plan.locate(path)) for path in sorted(paths))
 
 

@@ -3,6 +3,8 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 
+import anyio
+
 from coder_eval.criteria.base import Criterion
 from coder_eval.errors import BadInput, Fault
 from coder_eval.executor.job import Setting
@@ -37,11 +39,20 @@ class Preflight:
 
     async def survey(self, cells: Iterable[Cell], *, agents: bool = True) -> None:
         """Proves each kind of isolation, and asks each agent CLI for its version."""
-        for key, cell in {(cell.task.get("sandbox"), cell.agent_type): cell for cell in cells}.items():
-            task = self._station.snapshot.task(cell)
-            isolation = await self._station.driver(task.sandbox).preflight(task.sandbox)
-            versions = {cell.agent_type: await self._version(task.agent, task.sandbox)} if agents else {}
-            self._settings[key] = Setting(isolation=isolation, versions=versions)
+        distinct = {(cell.task.get("sandbox"), cell.agent_type): cell for cell in cells}
+        tasks = {key: self._station.snapshot.task(cell) for key, cell in distinct.items()}
+
+        async def prove(key: tuple[int | None, str], sandbox: Sandbox) -> None:
+            self._settings[key] = Setting(isolation=await self._station.driver(sandbox).preflight(sandbox))
+
+        try:
+            async with anyio.create_task_group() as group:  # together, since each may build an image
+                for key, task in tasks.items():
+                    group.start_soon(prove, key, task.sandbox)
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+        for key, task in tasks.items() if agents else ():
+            self._settings[key].versions[task.agent.type] = await self._version(task.agent, task.sandbox)
 
     async def check(self, running: Sequence[Cell], grading: Sequence[Cell]) -> None:
         """The credentials and prices that these cells' agents, judges and simulators need."""

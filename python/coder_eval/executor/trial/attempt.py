@@ -2,14 +2,16 @@
 
 import time
 from collections.abc import Sequence
-from datetime import datetime
+from contextlib import AbstractAsyncContextManager
+from functools import cached_property, partial
 from pathlib import Path
 
-from attrs import Factory, define, field
+from attrs import Factory, define, evolve, field
 
 from coder_eval.criteria.base import Criterion, Evidence
 from coder_eval.criteria.grader import gate_holds, grade, not_evaluated, weighted_score
 from coder_eval.errors import Fault
+from coder_eval.executor.folders import note_spend
 from coder_eval.executor.job import Job
 from coder_eval.executor.replay import Recorded
 from coder_eval.executor.station import Station
@@ -26,6 +28,7 @@ from coder_eval.records import (
     Status,
     TrialResult,
     Usage,
+    now,
 )
 from coder_eval.rundir import DIFF
 from coder_eval.sandboxes.base import Box, Site
@@ -41,10 +44,6 @@ CUT_SHORT = {
 
 CAPPED = {Ending.MAX_TURNS: Status.MAX_TURNS_EXHAUSTED, Ending.MAX_TOOL_CALLS: Status.TOOL_CALLS_EXHAUSTED}
 """The work is graded as usual, and a failure gets this name."""
-
-
-def now() -> str:
-    return datetime.now().isoformat(timespec="microseconds")
 
 
 @define
@@ -77,13 +76,17 @@ class Attempt:
     started_at: str = field(factory=now)
     started: float = field(factory=time.monotonic)
 
-    def site(self, workspace: Path | None, *, populate: bool = True) -> Site:
+    def open_box(
+        self, workspace: Path | None = None, *, populate: bool = True, originals: bool = False
+    ) -> AbstractAsyncContextManager[Box]:
+        site = evolve(self.site, workspace=workspace, populate=populate, originals=originals)
+        return self.station.driver(self.task.sandbox).open(self.task.sandbox, site)
+
+    @cached_property
+    def site(self) -> Site:
         snapshot = self.station.snapshot
         return Site(
-            task_dir=snapshot.task_dir(self.job.trial.cell),
-            reference=snapshot.reference_dir(self.task.reference),
-            workspace=workspace,
-            populate=populate,
+            task_dir=snapshot.task_dir(self.job.trial.cell), reference=snapshot.reference_dir(self.task.reference)
         )
 
     @property
@@ -102,6 +105,12 @@ class Attempt:
         return Usage.total(
             [*(turn.token_usage for turn in self.iterations), *self.judge_requests, *self.simulator_requests]
         )
+
+    def paid(self, requests: list[Usage], usage: Usage) -> None:
+        """For a judge's or the simulator's request."""
+        requests.append(usage)
+        if self.job.action == "run":
+            note_spend(self.logs, usage)
 
     def blame(self) -> Fault | None:
         """What, if anything, makes this trial say nothing about the agent."""
@@ -132,7 +141,7 @@ class Attempt:
     async def grade(self, box: Box, step: int | None = None) -> None:
         if not self.station.options.graded:
             return
-        began, settled, site = time.monotonic(), self.interrupted, self.site(None)
+        began, settled, site = time.monotonic(), self.interrupted, self.site
         evidence = Evidence(
             box=box,
             project=self.station.host.project,
@@ -148,7 +157,7 @@ class Attempt:
             log_dir=self.logs,
             open_box=self.station.driver(self.task.sandbox).open,
             harness_version=self.job.setting.versions.get,
-            spent=self.judge_requests.append,
+            spent=partial(self.paid, self.judge_requests),
         )
         judged = self.recorded.verdicts(step) if self.recorded else {}
         grading = await grade(

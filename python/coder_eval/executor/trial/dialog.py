@@ -1,6 +1,7 @@
 """The user's side of a trial: one prompt, scripted steps, or a simulated user."""
 
 from contextlib import nullcontext
+from functools import partial
 from typing import cast
 
 from coder_eval.criteria.base import Inspection
@@ -107,7 +108,10 @@ async def _speak(attempt: Attempt, simulation: Simulation, transcript: list[dict
     )
     try:
         text = await attempt.station.providers.models.chat(
-            model=simulation.model, system=system, messages=transcript, spent=attempt.simulator_requests.append
+            model=simulation.model,
+            system=system,
+            messages=transcript,
+            spent=partial(attempt.paid, attempt.simulator_requests),
         )
     except Fault as fault:
         raise Fault("simulator_error", f"the simulated user failed: {fault}") from fault

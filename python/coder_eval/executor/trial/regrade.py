@@ -11,6 +11,7 @@ import anyio
 from attrs import evolve
 
 from coder_eval._core import TreeFilter, copy_tree, mentioning, remove_tree
+from coder_eval.criteria.commands.runner_hooks import could_be_hook
 from coder_eval.errors import Fault
 from coder_eval.executor.folders import REUSED, agent_files, judge_files
 from coder_eval.executor.job import Earlier
@@ -22,7 +23,6 @@ _LARGEST_SCRIPT = 1 << 20
 
 async def regrade(attempt: Attempt, before: TrialResult, workspace: Path) -> TrialResult:
     """Works on a copy, so the kept artifacts never change. Steps were graded as they happened, and stand."""
-    task = attempt.task
     attempt.iterations, attempt.changes = before.iterations, before.changes
     attempt.early_stop, attempt.dialog = before.early_stop, before.simulation
     attempt.agent_cwd = Path(before.agent_cwd) if before.agent_cwd else None
@@ -38,8 +38,8 @@ async def regrade(attempt: Attempt, before: TrialResult, workspace: Path) -> Tri
     copy = tempfile.mkdtemp(dir=attempt.station.host.scratch)
     try:
         await anyio.to_thread.run_sync(_restore, workspace, Path(copy), before.added_by_grading)
-        site = attempt.site(Path(copy), populate=False)
-        async with attempt.station.driver(task.sandbox).open(task.sandbox, site) as box:
+        originals = any(change.kind != "added" and could_be_hook(change.path) for change in before.changes)
+        async with attempt.open_box(Path(copy), populate=False, originals=originals) as box:
             await anyio.to_thread.run_sync(_relocate, box.workspace, attempt.agent_cwd, box.cwd)
             await attempt.grade(box)
     except Fault as fault:

@@ -72,7 +72,7 @@ async def _stand_in(attempt: Attempt, box: Box, prompt: str, step: Step | None) 
     """`oracle` applies the reference, and `none` does nothing."""
     if attempt.task.agent.type == "none":
         return
-    folder, reference = attempt.site(None).reference, attempt.task.reference
+    folder, reference = attempt.site.reference, attempt.task.reference
     if folder is None or reference is None:
         raise Fault("task_invalid", "the `oracle` agent needs a `reference`")
     if script := (step.solution if step else None) or reference.script:

@@ -2,8 +2,7 @@
 
 import sys
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from errno import EDQUOT, ENOSPC
+from contextlib import asynccontextmanager, suppress
 
 from coder_eval.errors import BadInput, Fault
 from coder_eval.sandboxes.base import Command, Host, Output, Site
@@ -71,15 +70,7 @@ class Docker:
     @asynccontextmanager
     async def open(self, spec: Sandbox, site: Site) -> AsyncIterator[ContainerBox]:
         image = await self._yard.engine.image(spec.docker)
-        async with AsyncExitStack() as stack:
-            try:
-                box = ContainerBox(self._yard, image, spec, site)
-                stack.push_async_callback(box.close)
-                await box.prepare(stack)
-            except OSError as error:
-                if error.errno in (ENOSPC, EDQUOT):
-                    raise  # stops the run
-                raise Fault("sandbox_setup_error", f"could not prepare the workspace: {error}") from error
+        async with ContainerBox(self._yard, image, spec, site).opened() as box:
             yield box
 
     async def close(self) -> None:

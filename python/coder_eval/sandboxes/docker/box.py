@@ -3,9 +3,8 @@
 import os
 import posixpath
 import tempfile
-import time
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,65 +15,47 @@ from coder_eval import _core
 from coder_eval.errors import Fault
 from coder_eval.sandboxes.background import in_background
 from coder_eval.sandboxes.base import Command, Output, Process, Site, shell
+from coder_eval.sandboxes.box import BaseBox
 from coder_eval.sandboxes.docker.container import LINK, Container, Mount
 from coder_eval.sandboxes.docker.engine import Image, fill
 from coder_eval.sandboxes.docker.yard import LENT, Installer, Yard
-from coder_eval.sandboxes.process.launcher import HostCommands, Job
+from coder_eval.sandboxes.process.launcher import Job
 from coder_eval.sandboxes.process.tunnel import forward
-from coder_eval.sandboxes.process.variables import granted, pick, task_places
-from coder_eval.sandboxes.tempdir.box import MARK
-from coder_eval.sandboxes.workspace.environments import Environments, set_up_environments
+from coder_eval.sandboxes.process.variables import granted, pick
 from coder_eval.sandboxes.workspace.sources import EVERYTHING
-from coder_eval.sandboxes.workspace.stubs import Stubs, kept_log, recording
 from coder_eval.spec.docker import Setup
 from coder_eval.spec.sandbox import Sandbox
 
-_CLOCK_TICK_NS = 10_000_000
 # Root works on files that are the host user's, which git would refuse.
 _TRUST_GIT = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "safe.directory", "GIT_CONFIG_VALUE_0": "*"}
 
 
-class ContainerBox:
+class ContainerBox(BaseBox):
     isolation = "container"
 
     def __init__(self, yard: Yard, image: Image, spec: Sandbox, site: Site) -> None:
-        self._yard, self._image, self._spec, self._site = yard, image, spec, site
-        self._folder = Path(tempfile.mkdtemp(prefix="box", dir=yard.scratch))
+        super().__init__(yard.sources, spec, site)
+        self._yard, self._image = yard, image
         self._agents: Container | None = None
         self._graders: dict[tuple[object, ...], Container] = {}
         self._copied: set[Path] = set()
-        self._environments = Environments()
-        self._stubs: Stubs | None = None
-        self._host_commands = HostCommands(yard.launcher)
         self._user = spec.docker.user or image.user
         self.populated = site.populate
-        self.origins: list[tuple[str, str]] = []
-        self.opened_ns = time.time_ns() - _CLOCK_TICK_NS
-        self.home = self._folder / "home"
-        self.workspace = site.workspace.resolve() if site.workspace else self._folder / "work"
         own = image.workdir if image.workdir != "/" else "/root"
         self.cwd = Path(own if spec.docker.working_dir == "auto" else spec.docker.working_dir or self.workspace)
 
-    async def prepare(self, stack: AsyncExitStack) -> None:
+    async def _prepare(self, stack: AsyncExitStack) -> None:
         yard, spec, image = self._yard, self._spec, self._image
-        for folder in (self.workspace, self.home, self._folder / "grader"):
-            folder.mkdir(parents=True, exist_ok=True)
         if self.populated and spec.docker.working_dir:
             self.origins.append((str(await yard.engine.seed(image, str(self.cwd), self.workspace)), ""))
-        if self.populated:
-            self.origins += await yard.sources.lay(spec, self.workspace)
-        if spec.record_cli:
-            stubs = recording(spec, self.workspace, self._folder / "stubs", self.populated)
-            self._stubs = await stack.enter_async_context(stubs)
-        installer = yard.installers.setdefault(image.id, Installer(yard, image))
-        self._environments = await set_up_environments(installer, spec, self.workspace, self.populated)
+        await self._furnish(stack, yard.installers.setdefault(image.id, Installer(yard, image)))
         if self.populated and spec.docker.entrypoint and image.entrypoint:
             argv = ("sh", "-c", 'exec "$@" >/dev/null 2>&1', "sh", *image.entrypoint, "sh", "-c", "sleep 2147483647")
             await self._run(Command(argv=argv, role="agent"), 60, user=image.user, service=True, detach=True)
         for setup in spec.docker.setup if self.populated else ():
             await self.set_up(setup)
 
-    async def close(self) -> None:
+    async def _close(self) -> None:
         with anyio.CancelScope(shield=True):
             for container in self._graders.values():
                 await container.close()
@@ -82,9 +63,7 @@ class ContainerBox:
                 for container in self._graders.values():
                     await container.removed()  # Podman removes no container whose network another still has.
                 await self._agents.close()
-            await self._host_commands.close()
-            with suppress(OSError):  # the run's scratch folder is removed at its end, and that reports what is stuck
-                await run_sync(_core.remove_tree, self._folder)
+        await super()._close()
 
     @asynccontextmanager
     async def spawn(self, command: Command) -> AsyncIterator[Process]:
@@ -96,19 +75,9 @@ class ContainerBox:
             ):
                 yield process
 
-    async def run(self, command: Command, timeout: float, stdin: bytes = b"") -> Output:
-        if command.role != "host":
-            return await self._run(command, timeout, stdin)
-        ours = {"PWD": str(self.workspace), MARK: str(self._yard.scratch), **task_places(self._site)}
-        env = {**self._yard.host.env, **ours, **command.env}
-        return await self._host_commands.run(Job(command.argv, env, self.workspace), timeout, stdin)
-
     def servers_running(self) -> bool:
         docker = self._spec.docker
-        return docker.entrypoint or bool(docker.setup) or self._host_commands.servers_running()
-
-    async def cli_log(self) -> bytes:
-        return self._stubs.log() if self._stubs else await run_sync(kept_log, self.workspace)
+        return docker.entrypoint or bool(docker.setup) or super().servers_running()
 
     # What only a container can do: these act on the agent's.
 
@@ -181,71 +150,55 @@ class ContainerBox:
                 self._copied.add(path)
         job = Job(command.argv, self._variables(command), self.cwd)
         async with AsyncExitStack() as stack:
-            if self._stubs and agent:
-                stack.push_async_callback(self._publish, self._stubs)
+            stack.push_async_callback(self._after, command)
             if port := command.gateway_port:
                 await stack.enter_async_context(in_background(forward, await container.ask("listen", port=port), port))
-            home = self.home if agent else self._folder / "grader"
-            yield container, job, {"user": self._user, "home": str(home), "service": False}
-
-    async def _publish(self, stubs: Stubs) -> None:
-        with anyio.CancelScope(shield=True):
-            await stubs.publish()
+            home = self._folder("home" if agent else "grader")
+            yield container, job, {"user": self._user, "home": home, "service": False}
 
     async def _container(self, command: Command) -> Container:
         if command.role == "grader":
-            key = (command.read_only_workspace, command.readable, command.writable)
+            key = (command.sealed, command.read_only_workspace, command.readable, command.writable)
             if key not in self._graders:
                 # The agent's network has the task's services, and joining it costs half as much as making one.
                 joins = self._spec.network != "model"
                 network = f"container:{self._agents.name}" if self._agents and joins else self._spec.docker.network
-                self._graders[key] = await self._start(command, self._folder / "grader", network)
+                self._graders[key] = await self._start(command, self._folder("grader"), network)
             return self._graders[key]
         if not self._agents:
             network = "none" if self._spec.network == "model" else self._spec.docker.network
-            self._agents = await self._start(command, self.home, network)
+            self._agents = await self._start(command, self._folder("home"), network)
         if command.read_only_workspace and Mount(str(self.cwd), str(self.workspace)) not in self._agents.mounts:
             raise Fault("task_invalid", "`permission_mode: plan` cannot be used with `docker.setup` or `entrypoint`")
         return self._agents
 
-    async def _start(self, command: Command, home: Path, network: str) -> Container:
-        shared = [home, *command.writable, *([self._stubs.spool] if self._stubs else [])]
-        mounts, names = self._mounts(command, shared), list(map(str, (self.cwd, *shared)))
-        return await self._yard.start(self._spec, self._image, mounts, names, self._folder, network)
+    async def _start(self, command: Command, home: str, network: str) -> Container:
+        shared = [home, *self._writable(command)]
+        mounts, links = self._mounts(command, shared), Path(self._folder("links"))
+        return await self._yard.start(self._spec, self._image, mounts, [str(self.cwd), *shared], links, network)
 
-    def _mounts(self, command: Command, shared: Sequence[Path]) -> list[Mount]:
-        yard, host, grader = self._yard, self._yard.host, command.role == "grader"
-        readable: list[str | Path] = [*self._environments.readable, *command.readable]
-        readable += [self._stubs.bin] if self._stubs else []
-        readable += [host.project, host.snapshot.resolve(), *task_places(self._site).values()] if grader else []
+    def _mounts(self, command: Command, shared: Sequence[str]) -> list[Mount]:
+        yard, grader = self._yard, command.role == "grader"
+        readable = [*self._readable(command), *([str(self._host.project)] if command.informed else [])]
         # The project may lie where the task wants its workspace, which wins.
-        covered = {str(path) for path in readable if Path(path).is_relative_to(self.cwd)}
-        outer = {path for path in map(str, readable) if path not in covered or path.startswith(str(yard.scratch))}
+        covered = {path for path in readable if Path(path).is_relative_to(self.cwd)}
+        outer = {path for path in readable if path not in covered or path.startswith(str(yard.scratch))}
         mounts = [*(Mount(path, path) for path in outer), *yard.granted_paths(self._spec, grader=grader)]
         # Environments name the workspace by its host path. With none, a task that empties /tmp must not reach it there.
         places = (self.cwd, self.workspace) if self._environments.agent_path else (self.cwd,)
         own = {Mount(str(at), str(self.workspace), not command.read_only_workspace) for at in places}
-        own |= {Mount(str(path), str(path), writable=True) for path in shared}
+        own |= {Mount(path, path, writable=True) for path in shared}
         own |= set() if grader else yard.lent[self._image.id]
-        by_target = {mount.target: mount for mount in (*sorted(yard.veiled(mounts, grader=grader)), *own)}
+        by_target = {mount.target: mount for mount in (*sorted(yard.veiled(mounts, grader=command.informed)), *own)}
         return list(by_target.values())
 
     def _variables(self, command: Command) -> dict[str, str]:
-        spec, docker, host, environments = self._spec, self._spec.docker, self._yard.host.env, self._environments
-        stubs = [str(self._stubs.bin)] if self._stubs else []
-        mocks = [f"{self.cwd}/{folder}" for folder in spec.mock_path_dirs or ()]
-        ours = {"PWD": str(self.cwd), **environments.variables, **fill(docker.env, host)}
-        system = ours.get("PATH", self._image.env["PATH"])
-        if command.role == "grader":
-            # What the agent can write comes last, so that it adds programs and replaces none.
-            planted = (f"{self.cwd}/node_modules/.bin", f"{self.cwd}/.venv/bin", *mocks)
-            path = (*stubs, *environments.grader_path, system, *planted)
-            ours |= environments.grader_variables | task_places(self._site)
-        else:
-            path = (*stubs, *mocks, *environments.agent_path, system, LENT)
+        spec, docker, host = self._spec, self._spec.docker, self._host.env
+        written = fill(docker.env, host)
+        system = written.pop("PATH", self._image.env["PATH"]) + f":{LENT}" * (command.role == "agent")
         passed = pick(host, (*spec.env_passthrough, *docker.env_passthrough, *docker.env_passthrough_extra))
         # A variable that a command only mentions, such as JAVA_HOME, means the image's where the image has one.
         theirs = {**self._yard.variables, **granted(command, spec, host), **self._image.env, **passed}
         theirs = {name: value for name, value in theirs.items() if name not in ("HOME", "TMPDIR")}
         home = pick(self._image.env, ("HOME", "TMPDIR"))
-        return {**_TRUST_GIT, **theirs, **home, **ours, "PATH": ":".join(path), **command.env}
+        return {**_TRUST_GIT, **theirs, **home, **self._task_variables(command, system), **written, **command.env}

@@ -255,21 +255,3 @@ class Launcher:
             self._idle.append(supervisor)
         else:
             await supervisor.dismiss()
-
-
-class HostCommands:
-    """One trial's unconfined commands. What they leave running lives until `close`."""
-
-    def __init__(self, launcher: Launcher) -> None:
-        self._launcher = launcher
-        self._servers: list[Supervisor] = []
-
-    async def run(self, job: Job, timeout: float, stdin: bytes = b"") -> Output:
-        return await self._launcher.run(job, timeout, stdin, self._servers)
-
-    def servers_running(self) -> bool:
-        return any(server.is_alive() for server in self._servers)
-
-    async def close(self) -> None:
-        while self._servers:
-            await self._servers.pop().dismiss()

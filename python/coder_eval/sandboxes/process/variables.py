@@ -8,6 +8,9 @@ from functools import lru_cache
 from coder_eval.sandboxes.base import Command, Site
 from coder_eval.spec.sandbox import Sandbox
 
+MARK = "CODER_EVAL_SCRATCH"
+"""Every command has this variable, by which those of a killed run can be found."""
+
 CERTIFICATES = (
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"),
     *("GIT_SSL_CAINFO", "PIP_CERT", "CARGO_HTTP_CAINFO", "AWS_CA_BUNDLE"),

@@ -1,18 +1,18 @@
 """The default driver: a temporary workspace, and processes confined on this machine."""
 
-import itertools
 import os
 import signal
 import sys
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import anyio
 
-from coder_eval.errors import BadInput, Fault, is_disk_full
+from coder_eval.errors import BadInput, Fault
 from coder_eval.sandboxes.base import Box, Command, Host, Output, Site
-from coder_eval.sandboxes.tempdir.box import MARK, LocalBox, Machine
+from coder_eval.sandboxes.process.variables import MARK
+from coder_eval.sandboxes.tempdir.box import LocalBox, Machine
 from coder_eval.sandboxes.tempdir.confinement import CONFINEMENTS, Confinement
 from coder_eval.sandboxes.tempdir.resources import groups_named, remove_group
 from coder_eval.spec.sandbox import Sandbox
@@ -34,7 +34,6 @@ exit 0
 class TempDir:
     def __init__(self, host: Host) -> None:
         self._machine = Machine(host)
-        self._numbers = itertools.count()
         self._proven: dict[tuple[object, ...], tuple[str, Confinement]] = {}
         self._proving = anyio.Lock()
 
@@ -50,23 +49,11 @@ class TempDir:
 
     @asynccontextmanager
     async def open(self, spec: Sandbox, site: Site) -> AsyncIterator[Box]:
-        walls = await self._walls(spec)
-        async with AsyncExitStack() as stack:
-            yield await self._prepare(stack, spec, site, *walls)
+        async with LocalBox(self._machine, spec, site, *await self._walls(spec)).opened() as box:
+            yield box
 
     async def close(self) -> None:
         await self._machine.launcher.close()
-
-    async def _prepare(self, stack: AsyncExitStack, spec: Sandbox, site: Site, kind: str, walls: Confinement) -> Box:
-        try:
-            box = LocalBox(self._machine, spec, site, kind, walls, next(self._numbers))
-            stack.push_async_callback(box.close)
-            await box.prepare(stack)
-        except OSError as error:
-            if is_disk_full(error):
-                raise  # stops the run
-            raise Fault("sandbox_setup_error", f"could not prepare the workspace: {error}") from error
-        return box
 
     async def _walls(self, spec: Sandbox) -> tuple[str, Confinement]:
         """The first kind of isolation that passes the canary with these settings."""
@@ -99,8 +86,7 @@ class TempDir:
         canary = Path(self._machine.scratch, "canary")
         canary.write_text("untouched\n")
         command = Command(argv=("sh", "-c", _CANARY, "sh", str(canary), str(os.getpid()), "PATH="), role="agent")
-        async with AsyncExitStack() as stack:
-            box = await self._prepare(stack, spec, Site(), kind, walls)
+        async with LocalBox(self._machine, spec, Site(), kind, walls).opened() as box:
             done = await box.run(command, _PROBE_SECONDS)
         if done.exit_code != 0:
             raise Fault("sandbox_setup_error", done.stderr.strip() or f"a test command ended with {done.exit_code}")

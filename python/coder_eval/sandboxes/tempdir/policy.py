@@ -59,17 +59,16 @@ class Policies:
             folder, name = os.path.split(os.path.realpath(path) if os.path.islink(path) else path)
             self._private[real_folder(folder)].append(name)
 
-    def make(self, grader: bool, readable: tuple[str, ...], writable: tuple[str, ...], workspace: str) -> Policy:
-        """Where two of these layers name the same path, the later wins."""
+    def make(self, informed: bool, readable: tuple[str, ...], writable: tuple[str, ...], workspace: str) -> Policy:
+        """An `informed` command may read the project. Where two layers name the same path, the later wins."""
         host, project = self._host, self._host.project
-        if grader:
-            # A project that is the user's home, or holds it, is much more than a project.
-            readable = (*readable, str(host.snapshot), *(() if self._home.is_relative_to(project) else (str(project),)))
+        if informed and not self._home.is_relative_to(project):  # else it is much more than a project
+            readable = (*readable, str(project))
         inherited = (folder / name for folder in Path(workspace).parents for name in _AGENT_MEMORY + _AGENT_SETTINGS)
         layers = (
             (Access.HIDDEN, _resolve((self._home, project, host.scratch.parent))),
             (Access.READ, self._installed),
-            (Access.HIDDEN, _resolve((*self._secrets, *(() if grader else inherited)))),
+            (Access.HIDDEN, _resolve((*self._secrets, *(() if informed else inherited)))),
             (Access.READ, _resolve(readable)),
             (Access.WRITE, _resolve(writable)),
             (Access.HIDDEN, _resolve((host.scratch, *host.hidden))),
@@ -77,7 +76,7 @@ class Policies:
         paths = {path: access for access, (real, _) in layers for path in real}
         if workspace in paths:  # it may be among the folders that are hidden from other trials
             paths[workspace] = Access.WRITE if workspace in writable else Access.READ
-        if not grader:
+        if not informed:
             paths |= dict.fromkeys(self._exposed(paths), Access.HIDDEN)
         needed: dict[str, Access] = {}
         for path in sorted(paths):

@@ -45,8 +45,8 @@ class Sources:
     """What workspaces are made from. Whatever must be fetched or built is made once a run."""
 
     def __init__(self, host: Host, launcher: Launcher) -> None:
-        self._host = host
-        self._launcher = launcher
+        self.host = host
+        self.launcher = launcher
         self._built: dict[Hashable, Path] = {}
         self._building = defaultdict[Hashable, anyio.Lock](anyio.Lock)
 
@@ -71,20 +71,25 @@ class Sources:
             await run_sync(_enable_mocks, spec, workspace)
         return origins
 
+    async def checkouts(self, spec: Sandbox) -> list[tuple[str, str]]:
+        """What `lay` would return for the task's repositories."""
+        repos = [source for source in spec.template_sources or () if isinstance(source, Repo)]
+        return [(str(await self._check_out(repo) / "repo"), "repo") for repo in repos]
+
     async def once(self, key: Hashable, build: Callable[[Path], Awaitable[None]]) -> Path:
         """A folder that `build` has filled."""
         if key not in self._built:
             async with self._building[key]:
                 if key not in self._built:
-                    folder = Path(tempfile.mkdtemp(prefix="built-", dir=self._host.scratch)).resolve()
+                    folder = Path(tempfile.mkdtemp(prefix="built-", dir=self.host.scratch)).resolve()
                     await build(folder)
                     self._built[key] = folder
         return self._built[key]
 
     async def set_up(self, what: str, category: str, argv: tuple[str, ...], cwd: Path) -> None:
         """Runs a step on the host, where the user's logins to git servers and registries are."""
-        env = {**self._host.env, "GIT_TERMINAL_PROMPT": "0"}
-        done = await self._launcher.run(Job(argv, env, cwd), _BUILD_SECONDS)
+        env = {**self.host.env, "GIT_TERMINAL_PROMPT": "0"}
+        done = await self.launcher.run(Job(argv, env, cwd), _BUILD_SECONDS)
         if done.exit_code != 0:
             cause = "it timed out" if done.exit_code is None else (done.stderr.strip() or done.stdout.strip())[-2000:]
             raise Fault(category, f"could not {what}: {cause}", retryable=True)
@@ -97,7 +102,7 @@ class Sources:
     async def _check_out(self, repo: Repo) -> Path:
         async def fetch(folder: Path) -> None:
             argv = ("sh", "-c", _CHECK_OUT, "sh", str(folder), repo.url, repo.commit or "HEAD")
-            await self.set_up("check the repository out", "git_clone_error", argv, self._host.project)
+            await self.set_up("check the repository out", "git_clone_error", argv, self.host.project)
 
         return await self.once(repo, fetch)
 
