@@ -107,6 +107,12 @@ def test_the_command_names_the_task_that_regressed(project, make):
     assert "t0 fell from 10/10 to 0/10" in outcome.stdout
 
 
+def test_a_run_is_not_its_own_baseline(project, make):
+    (latest := project.root / "latest").symlink_to(run := make({"a": each("F")}))
+    with pytest.raises(BadInput, match="also the baseline"):
+        judged(run, baseline=latest)
+
+
 def test_a_baseline_with_other_tasks_decides_nothing(make):
     assert judged(make({"a": each("P")}), baseline=make({"a": each("P", prefix="other")})).exit_code == 3
 

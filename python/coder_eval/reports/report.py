@@ -176,4 +176,7 @@ def load(paths: Paths, *, gate: Gate | None = None, baseline: Paths | None = Non
         raise BadInput("name at least one run directory")
     runs = sorted(map(RunDir.open, folders), key=lambda run: (run.execution.start_time, run.path))
     merging.check_independent(runs)
-    return report_of(runs, gate=gate, baseline=load(baseline) if baseline else None)
+    earlier = load(baseline) if baseline else None
+    if earlier and (both := [run.path for run in earlier.runs if run.path in folders]):
+        raise BadInput(f"{both[0]} is also the baseline, and no run regresses from itself; name an earlier one")
+    return report_of(runs, gate=gate, baseline=earlier)
