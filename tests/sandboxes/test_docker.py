@@ -1,5 +1,6 @@
 """What is particular to containers. What every driver must do is in the other files here."""
 
+import re
 import shutil
 import uuid
 
@@ -8,7 +9,7 @@ import pytest
 from coder_eval.testing import ModelServer, bash, skill, write
 from tests.agents import agent_path
 from tests.containers import BARE, FULL, container_sandbox, containers_of, podman
-from tests.project import exists, scripted, succeeds
+from tests.project import Project, exists, scripted, succeeds
 from tests.sandboxes.support import wait_for
 
 
@@ -26,52 +27,75 @@ def test_a_trial_costs_one_engine_call_for_the_agent_and_one_for_all_its_graders
     criteria = [succeeds("test -f out.txt"), succeeds("grep hello out.txt"), succeeds("test ! -e /lib")]
     project.task("t", *criteria, agent=scripted("echo hello > out.txt"), sandbox=container_sandbox(project, BARE))
 
-    run = project.run("--repeats", "3", env=env)
+    run = project.run("--repeats", "2", env=env)
 
     assert run.code == 0
     assert run.trial("t")["isolation"] == "container"
-    assert [call for call in calls() if call not in ("ps", "inspect", "image", "rm")] == ["run"] * (1 + 3 * 2)
+    assert [call for call in calls() if call not in ("ps", "inspect", "image", "rm")] == ["run"] * (1 + 2 * 2)
     assert containers_of(project) == []
 
 
-def test_what_the_agent_does_to_its_system_does_not_reach_the_graders(project):
-    sabotage = (
-        "rm /bin/false; printf '#!/bin/sh\\nexit 0' > /bin/false; chmod +x /bin/false; /bin/false && touch out.txt"
-    )
-    sandbox = container_sandbox(project, BARE)
-    project.task("t", exists("out.txt"), succeeds("! /bin/false"), agent=scripted(sabotage), sandbox=sandbox)
-    assert project.run().code == 0
+@pytest.fixture(scope="module")
+def shared_run(tmp_path_factory):
+    """One run of tasks that each check themselves, as a run's preflight costs more than a trial."""
+    project = Project.create(tmp_path_factory.mktemp("containers"))
+    bare = container_sandbox(project, BARE)
 
+    sabotage = "rm /bin/false; printf '#!/bin/sh\\nexit 0' > /bin/false; chmod +x /bin/false; /bin/false && touch out"
+    project.task("sabotage", exists("out"), succeeds("! /bin/false"), agent=scripted(sabotage), sandbox=bare)
 
-def test_the_container_lasts_through_a_conversation_and_its_processes_do_not(project):
     agent = scripted("cat /etc/notes > out.txt; echo seen >> /etc/notes; ps > ps.txt; setsid sleep 987 &")
     criteria = [succeeds("grep seen out.txt"), succeeds("! grep ' sleep 987$' ps.txt | grep -v setsid")]
-    steps = [{"prompt": "one"}, {"prompt": "two"}]
-    project.task("t", *criteria, agent=agent, steps=steps, sandbox=container_sandbox(project, BARE))
-    assert project.run().code == 0
+    project.task("conversation", *criteria, agent=agent, steps=[{"prompt": "one"}, {"prompt": "two"}], sandbox=bare)
+
+    install = "echo 'WORD = 1' > $(python -c 'import sysconfig; print(sysconfig.get_path(\"purelib\"))')/added.py"
+    served = container_sandbox(project, setup=[{"command": "httpd -p 8123 -h /etc"}], working_dir="/app", user="dev")
+    criteria = [succeeds("wget -O- 127.0.0.1:8123/passwd"), succeeds("python -c 'import added' && test $PWD = /app")]
+    project.task("services", *criteria, agent=scripted(install), sandbox=served | {"python": {}})
+    project.task("no-python", agent=scripted("touch out.txt"), sandbox=bare | {"python": {}})
+
+    run = project.run()
+    assert containers_of(project) == []
+    return run
+
+
+def test_what_the_agent_does_to_its_system_does_not_reach_the_graders(shared_run):
+    assert shared_run.statuses["sabotage"] == "SUCCESS"
+
+
+def test_the_container_lasts_through_a_conversation_and_its_processes_do_not(shared_run):
+    assert shared_run.statuses["conversation"] == "SUCCESS"
+
+
+def test_graders_reach_the_services_and_the_packages_that_the_agent_had(shared_run):
+    assert (shared_run.statuses["services"], shared_run.statuses["no-python"]) == ("SUCCESS", "SUCCESS")
 
 
 def test_a_dockerfile_is_built_once_for_its_contents(project, engine_calls):
     env, calls = engine_calls
     project.write(
         "tasks/image/Dockerfile",
-        f"FROM {BARE}\nARG WORD\nENV WORD=$WORD\nWORKDIR /app\nCOPY seed.txt .\nRUN chmod 640 *\n",
+        f"FROM {BARE}\nARG WORD\nENV WORD=$WORD\nWORKDIR /app\nCOPY seed.txt .\n"
+        'SHELL ["/bin/env", "MODE=640", "sh", "-c"]\nRUN chmod $MODE * && ln -s ../etc/passwd link && mkfifo pipe\n',
     )
     project.write("tasks/image/seed.txt", seed := uuid.uuid4().hex)
     build = {"args": {"WORD": "${GREETING}"}}
     sandbox = container_sandbox(project, dockerfile_path="image/Dockerfile", build=build, working_dir="auto")
-    for name in "ab":
-        project.task(name, agent=scripted('echo "$PWD $WORD $(cat seed.txt)" > out.txt'), sandbox=sandbox)
+    agent = scripted('test -s link && echo "$PWD $WORD $(cat seed.txt)" > out.txt')
+    project.task("a", agent=agent, sandbox=sandbox)
+    project.task("b", agent=agent, sandbox=sandbox | {"env_passthrough": ["OTHER"]})
 
-    project.run(env=env | {"GREETING": "hello"})
+    assert re.findall(r"building \S*/Dockerfile", project.run(env=env | {"GREETING": "hello"}).stderr)
+    (project.root / "tasks/b.yaml").unlink()
     run = project.run(env=env | {"GREETING": "hello"})
     assert (run.workspace("a") / "out.txt").read_text() == f"/app hello {seed}\n"
     assert [change["path"] for change in run.trial("a")["changes"]] == ["out.txt"]
     assert (run.workspace("a") / "seed.txt").stat().st_mode & 0o777 == 0o640
     assert calls().count("build") == 1
+    assert "building" not in run.stderr
 
     project.write("tasks/image/seed.txt", f"{seed} again")
-    assert "again" in (project.run(env=env | {"GREETING": "hello"}).workspace("b") / "out.txt").read_text()
+    assert "again" in (project.run(env=env | {"GREETING": "hello"}).workspace("a") / "out.txt").read_text()
     assert "GREETING" in project.run().stderr
 
 
@@ -127,22 +151,9 @@ def test_mounts_variables_users_networks_and_setup(project):
     assert (run.workspace("user") / "out.txt").stat().st_uid == project.root.stat().st_uid
 
 
-def test_graders_reach_the_services_and_the_packages_that_the_agent_had(project):
-    install = "echo 'WORD = 1' > $(python -c 'import sysconfig; print(sysconfig.get_path(\"purelib\"))')/added.py"
-    setup = [{"command": "httpd -p 8123 -h /etc"}]
-    sandbox = container_sandbox(project, setup=setup, working_dir="/app", user="dev") | {"python": {}}
-    criteria = [succeeds("wget -O- 127.0.0.1:8123/passwd"), succeeds("python -c 'import added' && test $PWD = /app")]
-    project.task("t", *criteria, agent=scripted(install), sandbox=sandbox)
-    project.task(
-        "no-python", agent=scripted("touch out.txt"), sandbox=container_sandbox(project, BARE) | {"python": {}}
-    )
-    assert project.run().statuses == {"t": "SUCCESS", "no-python": "SUCCESS"}
-    assert containers_of(project) == []
-
-
 def test_what_root_makes_is_the_host_users_between_commands_and_roots_again_in_the_next(project):
     # As when an ordinary user talks to Docker's daemon.
-    engine = project.write("engine", '#!/bin/sh\nchown -R 1000 "$TMPDIR"/*/box* 2>/dev/null\nexec podman "$@"\n')
+    engine = project.write("engine", '#!/bin/sh\nchown -R 1000 "$TMPDIR"/*/links* 2>/dev/null\nexec podman "$@"\n')
     engine.chmod(0o755)
     agent = scripted("stat -c '%u %a' made > out.txt; touch made; chmod 4700 made")
     steps = [{"prompt": "one"}, {"prompt": "two"}]
@@ -238,6 +249,25 @@ def test_a_cli_that_is_a_node_script_runs_on_the_hosts_node(project):
     project.task("t", agent={"type": "gemini", "model": "gemini-2.5-pro"}, sandbox=container_sandbox(project))
     with ModelServer([bash("touch out.txt"), "Done"]) as server:
         assert project.run(env={**server.env, "PATH": agent_path("gemini")}).code == 0
+
+
+def test_an_engine_that_adds_an_init_process_is_overruled_or_else_refused(project):
+    project.task("t", agent=scripted("touch out.txt"), sandbox=container_sandbox(project, BARE))
+    init = project.write("init", '#!/bin/sh\nshift; "$@"; exit\n')
+    # As a default, it comes before our flags. `FORCED` drops ours.
+    script = f"""#!/bin/bash
+[ "$1" = run ] || exec podman "$@"
+shift; [ -z "$FORCED" ] || set -- "${{@/--init=false/--init}}"
+exec podman run --init --init-path={init} "$@"
+"""
+    engine = project.write("engine", script)
+    for program in (init, engine):
+        program.chmod(0o755)
+    env = {"CODER_EVAL_CONTAINER_ENGINE": str(engine)}
+
+    assert project.run(env=env).code == 0
+    refused = project.run(env=env | {"FORCED": "1"})
+    assert (refused.code, "own PID namespace" in refused.stderr) == (2, True)
 
 
 def test_podman_is_used_when_docker_does_not_answer(project):

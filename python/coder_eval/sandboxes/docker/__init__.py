@@ -4,6 +4,8 @@ import sys
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 
+import anyio
+
 from coder_eval.errors import BadInput, Fault
 from coder_eval.sandboxes.base import Command, Host, Output, Site
 from coder_eval.sandboxes.docker.box import ContainerBox
@@ -20,23 +22,31 @@ class Docker:
             raise BadInput("the `docker` driver needs Linux; run coder-eval in the engine's virtual machine")
         self._yard = Yard(host)
         self._proven: set[tuple[str, ...]] = set()
+        self._proving = anyio.Lock()
 
     async def preflight(self, spec: Sandbox) -> str:
         if spec.limits.max_disk_mb:
             raise BadInput("the `docker` driver cannot enforce `sandbox.limits.max_disk_mb`; remove it")
         fill(spec.docker.env, self._yard.host.env)
         self._yard.granted_paths(spec, grader=True)
-        limits = tuple(key for key in ("max_memory_mb", "max_cpus", "max_pids") if getattr(spec.limits, key))
-        try:
-            if (image := await self._image(spec)) and limits not in self._proven:
-                async with self._yard.briefly(spec, image) as container:
-                    enforced = await container.ask("limits")
-                if ignored := [key for key in limits if not enforced[key]]:
-                    raise BadInput(f"the container engine cannot enforce `sandbox.limits.{ignored[0]}` here; remove it")
-                self._proven.add(limits)
-        except Fault as fault:
-            raise BadInput(f"containers cannot be run on this machine: {fault}") from None
+        if image := await self._image(spec):
+            try:
+                await self._prove_limits(spec, image)
+            except Fault as fault:
+                raise BadInput(f"containers cannot be run on this machine: {fault}") from None
         return ContainerBox.isolation
+
+    async def _prove_limits(self, spec: Sandbox, image: Image) -> None:
+        """Once for each set of limits, the empty one too, which shows that containers start at all."""
+        limits = tuple(key for key in ("max_memory_mb", "max_cpus", "max_pids") if getattr(spec.limits, key))
+        async with self._proving:
+            if limits in self._proven:
+                return
+            async with self._yard.briefly(spec, image) as container:
+                enforced = await container.ask("limits")
+            if ignored := [key for key in limits if not enforced[key]]:
+                raise BadInput(f"the container engine cannot enforce `sandbox.limits.{ignored[0]}` here; remove it")
+            self._proven.add(limits)
 
     async def _image(self, spec: Sandbox) -> Image | None:
         """None after a failed build, which stops no run: `open` reports it for each trial that needs the image."""

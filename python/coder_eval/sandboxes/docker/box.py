@@ -47,7 +47,7 @@ class ContainerBox(BaseBox):
     async def _prepare(self, stack: AsyncExitStack) -> None:
         yard, spec, image = self._yard, self._spec, self._image
         if self.populated and spec.docker.working_dir:
-            self.origins.append((str(await yard.engine.seed(image, str(self.cwd), self.workspace)), ""))
+            self.origins.append((await yard.seed(image, str(self.cwd), self.workspace), ""))
         await self._furnish(stack, yard.installers.setdefault(image.id, Installer(yard, image)))
         if self.populated and spec.docker.entrypoint and image.entrypoint:
             argv = ("sh", "-c", 'exec "$@" >/dev/null 2>&1', "sh", *image.entrypoint, "sh", "-c", "sleep 2147483647")
@@ -107,10 +107,14 @@ class ContainerBox(BaseBox):
         return await self._run(command, timeout, user=user or self._image.user)
 
     async def put(self, target: str, *layers: str, executable: str | None = None) -> None:
-        """Replaces `target` with these folders laid over one another. Any user may write in it."""
+        """Replaces `target` with these folders laid over one another. Any user may write in it.
+
+        With `executable`, they are a task's tests or solution, to which `.harborignore` applies.
+        """
         async with self._hatch() as (container, ours, theirs):
             for layer in layers:
-                await run_sync(_core.copy_tree, layer, ours, EVERYTHING)
+                kept = await self._yard.not_ignored(layer) if executable else EVERYTHING
+                await run_sync(_core.copy_tree, layer, ours, kept)
             ours.chmod(0o777)
             if executable and (ours / executable).resolve().is_relative_to(ours):
                 (ours / executable).chmod(0o755)

@@ -29,6 +29,11 @@ HOST = "/.coder-eval/host"
 LINK = "/.coder-eval/link"
 _INIT = Path(__file__).with_name("supervisor.py")
 _PATIENCE = 300
+_FLAGS = (
+    *("--rm", "--user=0", "--workdir=/", "--no-healthcheck", "--stop-timeout=0", "--cap-drop=MKNOD"),
+    "--init=false",  # An engine may be set to add one, and the supervisor has to be the first process.
+    "--security-opt=label=disable",  # Under SELinux, the alternative is to relabel the host's own files.
+)
 
 
 @frozen(order=True)
@@ -83,9 +88,8 @@ class Container:
         link.mkdir()
         (loader, *argv), python = await anyio.to_thread.run_sync(host_python)
         every = sorted({*own, *python, Mount(LINK, str(link), writable=True)})
-        arguments = ["run", "--rm", "--label", engine.label, "--user=0", "--workdir=/", "--entrypoint", loader, *flags]
-        arguments += ["--no-healthcheck", "--stop-timeout=0", "--cap-drop=MKNOD", "--security-opt=label=disable"]
-        arguments += [f"--name={_name(link)}", *(mount.flag for mount in every), image.id, *argv, LINK, *shared]
+        arguments = ["run", *_FLAGS, *flags, "--label", engine.label, f"--name={_name(link)}", "--entrypoint", loader]
+        arguments += [*(mount.flag for mount in every), image.id, *argv, LINK, *shared]
         with _listener(link) as listener, tempfile.TemporaryFile(dir=folder) as log:
             client = engine.launch(arguments, log)
             with anyio.move_on_after(_PATIENCE):

@@ -2,12 +2,10 @@
 
 import hashlib
 import json
-import math
 import re
 import shutil
 import socket
 import subprocess
-import tempfile
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -25,6 +23,7 @@ from coder_eval.spec.docker import Docker
 
 DEFAULT_DOCKERFILE = Path(__file__).with_name("default_image") / "Dockerfile"
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_BUILDS_AT_ONCE = 4
 _LABEL = "coder-eval.run"
 _FROM_HOST = re.compile(r"\$\{(\w+)(?::-(.*))?\}", re.DOTALL)
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})")
@@ -66,8 +65,8 @@ class Engine:
         self.label = f"{_LABEL}={socket.gethostname()}:{host.scratch}"
         self.launcher = Launcher()
         self._clients: list[subprocess.Popen[bytes]] = []
+        self._building = anyio.Semaphore(_BUILDS_AT_ONCE)
         self._images: dict[str, Image | Fault] = {}
-        self._seeds: dict[tuple[str, str], Path] = {}
         self._locks: dict[object, anyio.Lock] = defaultdict(anyio.Lock)
 
     async def call(self, *arguments: str, timeout: float = 300, env: Mapping[str, str] = {}) -> str:
@@ -131,24 +130,30 @@ class Engine:
         return found
 
     async def _obtain(self, spec: Docker) -> Image:
-        build = spec.build
         if spec.image and not spec.dockerfile_path:
-            name, command = spec.image, ["pull", spec.image]
+            name, command, doing = spec.image, ["pull", spec.image], f"pulling {spec.image}"
         else:
-            file = Path(spec.dockerfile_path or DEFAULT_DOCKERFILE)
-            flags = [f"--build-arg={name}={expand(value, self.host.env)}" for name, value in sorted(build.args.items())]
-            flags += [*(f"--secret={secret}" for secret in build.secrets), *build.extra_args]
-            context = await anyio.to_thread.run_sync(digest_tree, str(file.parent), TreeFilter())
-            name = (
-                "localhost/coder-eval:" + hashlib.sha256(json.dumps([context, file.name, flags]).encode()).hexdigest()
-            )
-            command = ["build", "--force-rm", "--tag", name, "--file", str(file), *flags, str(file.parent)]
-        async with self._locks[name]:
+            name, command = await self._recipe(spec)
+            source = "/".join(Path(spec.dockerfile_path).parts[-2:]) if spec.dockerfile_path else "the default image"
+            doing = f"building {source} as {name:.33}"
+        # In its own format, Podman ignores a Dockerfile's SHELL.
+        env = {"BUILDAH_FORMAT": "docker"}
+        env |= {} if spec.build.buildkit is None else {"DOCKER_BUILDKIT": str(int(spec.build.buildkit))}
+        async with self._locks[name], self._building:
             with suppress(Fault):
                 return await self._inspect(name)
-            env = {} if build.buildkit is None else {"DOCKER_BUILDKIT": str(int(build.buildkit))}
-            await self.call(*command, timeout=build.timeout, env=env)
+            self.host.note(doing)
+            await self.call(*command, timeout=spec.build.timeout, env=env)
             return await self._inspect(name)
+
+    async def _recipe(self, spec: Docker) -> tuple[str, list[str]]:
+        """A name that stands for all that goes into the image, and the command that builds it."""
+        build, file = spec.build, Path(spec.dockerfile_path or DEFAULT_DOCKERFILE)
+        flags = [f"--build-arg={name}={expand(value, self.host.env)}" for name, value in sorted(build.args.items())]
+        flags += [*(f"--secret={secret}" for secret in build.secrets), *build.extra_args]
+        context = await anyio.to_thread.run_sync(digest_tree, str(file.parent), TreeFilter())
+        name = "localhost/coder-eval:" + hashlib.sha256(json.dumps([context, file.name, flags]).encode()).hexdigest()
+        return name, ["build", "--force-rm", "--tag", name, "--file", str(file), *flags, str(file.parent)]
 
     async def _inspect(self, name: str) -> Image:
         details = json.loads(await self.call("image", "inspect", name))[0]
@@ -156,24 +161,3 @@ class Engine:
         env = {"PATH": _PATH} | dict(entry.partition("=")[::2] for entry in config.get("Env") or ())
         entrypoint = tuple(config.get("Entrypoint") or ())
         return Image(details["Id"], env, config.get("User") or "0", config.get("WorkingDir") or "/", entrypoint)
-
-    async def seed(self, image: Image, path: str, workspace: Path) -> Path:
-        """Copies in what the image has in a folder, modes included. Returns the run's one copy of that."""
-        async with self._locks[image.id, path]:
-            if (image.id, path) not in self._seeds:
-                copy = Path(tempfile.mkdtemp(dir=self.host.scratch))
-                copy.chmod(0o755)
-                container = (await self.call("create", "--label", self.label, image.id, "unused")).strip()
-                try:
-                    await self.call("cp", f"{container}:{path}/.", str(copy))
-                except Fault as fault:
-                    if not re.search("no such file|could not (be )?f[io]u?nd", str(fault), re.IGNORECASE):
-                        raise
-                finally:
-                    with anyio.CancelScope(shield=True):
-                        await self.call("rm", "--volumes", container)
-                self._seeds[image.id, path] = copy
-        argv = ("cp", "-a", "--remove-destination", f"{self._seeds[image.id, path]}/.", ".")
-        if (done := await self.launcher.run(Job(argv, self.host.env, workspace), math.inf)).exit_code:
-            raise Fault("sandbox_setup_error", f"could not copy the image's {path}: {done.stderr[-1000:]}")
-        return self._seeds[image.id, path]

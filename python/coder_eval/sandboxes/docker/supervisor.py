@@ -176,8 +176,25 @@ class Supervisor:
                 os.chmod(shutil.copyfile(path, made), now.st_mode & 0o777 | 0o644)
             elif stat.S_ISLNK(now.st_mode) and not for_host:
                 os.symlink(os.readlink(path), made)
-        for path, now in entries([for_host] if for_host else []):
-            own(path, now, self.host.st_uid, self.host.st_gid, now.st_mode)
+        if for_host:
+            self._hand_over(for_host)
+
+    def clone(self, source: str, target: str) -> None:
+        """Gives the host a folder of the image, with its modes and links. One that is not there is empty."""
+        import shutil
+
+        def special(folder: str, names: list[str]) -> list[str]:
+            kinds = (stat.S_IFDIR, stat.S_IFREG, stat.S_IFLNK)
+            return [name for name in names if stat.S_IFMT(os.lstat(f"{folder}/{name}").st_mode) not in kinds]
+
+        if os.path.exists(source):
+            shutil.copytree(source, target, symlinks=True, ignore=special, dirs_exist_ok=True)
+        os.chmod(target, 0o755)
+        self._hand_over(target)
+
+    def _hand_over(self, folder: str) -> None:
+        for path, now in entries([folder]):
+            own(path, now, self.host.st_uid, self.host.st_gid, now.st_mode & ~_SET_ID)
 
     def which(self, program: str, path: str) -> bool:
         return any(os.access(f"{folder}/{program}", os.X_OK) for folder in path.split(":"))
@@ -262,10 +279,16 @@ class Supervisor:
 
 
 def main(link: str, *shared: str) -> None:
+    if os.getpid() != 1:  # It ends every process that it can see.
+        sys.exit("it is not the first process there; the engine must give each container its own PID namespace")
     # Closes /proc/1 and ptrace to commands, root's too.
     ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
     control = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-    control.connect(f"{link}/socket")
+    try:
+        control.connect(f"{link}/socket")
+    except OSError as error:
+        causes = "Docker Desktop, an engine on another machine and Docker's `userns-remap` all prevent that"
+        sys.exit(f"it cannot reach a socket in a folder of the host's ({error}); {causes}")
     supervisor = Supervisor(link, [link, *shared])
     try:
         supervisor.serve(control)

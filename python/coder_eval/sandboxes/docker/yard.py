@@ -1,5 +1,6 @@
 """What the containers of a run share, and what of the host goes into them."""
 
+import math
 import os
 import re
 import shlex
@@ -11,6 +12,8 @@ from contextlib import asynccontextmanager
 from functools import cache
 from pathlib import Path
 
+import anyio
+
 from coder_eval import _core
 from coder_eval.errors import BadInput, Fault
 from coder_eval.sandboxes.base import Host, Output
@@ -19,7 +22,7 @@ from coder_eval.sandboxes.docker.engine import Engine, Image, expand
 from coder_eval.sandboxes.process.launcher import Job
 from coder_eval.sandboxes.process.variables import CERTIFICATES, pick, small_environment
 from coder_eval.sandboxes.tempdir.policy import Access, Policies, access_to
-from coder_eval.sandboxes.workspace.sources import Sources
+from coder_eval.sandboxes.workspace.sources import EVERYTHING, Sources
 from coder_eval.spec.docker import MOUNT
 from coder_eval.spec.sandbox import Sandbox
 
@@ -30,6 +33,10 @@ _MAKE_VENV = """
 command -v python3 >/dev/null || exit 100
 venv() { python3 -m venv --clear --system-site-packages "$@"; }
 { ! python3 -c 'import pip' && venv "$1"; } || venv --without-pip "$1"
+"""
+_NOT_IGNORED = """
+git init --quiet --bare --template= "$1" &&
+git --git-dir="$1" --work-tree=. ls-files -z --others --exclude=.harborignore --exclude-per-directory=.harborignore
 """
 
 
@@ -51,6 +58,37 @@ class Yard:
         self._blank_file = self.scratch / "blank"
         self._blank_file.touch()
         self._blank_folder = cache(lambda path: tempfile.mkdtemp(dir=self.scratch))
+        self._seeds: dict[tuple[str, str], str] = {}
+        self._seeding: dict[tuple[str, str], anyio.Lock] = defaultdict(anyio.Lock)
+
+    async def seed(self, image: Image, path: str, workspace: Path) -> str:
+        """Copies in what the image has in a folder. Returns the run's one copy of that.
+
+        `docker cp` would not do, as it refuses a link that leads out of the folder.
+        """
+        async with self._seeding[key := (image.id, path)]:
+            if key not in self._seeds:
+                async with self.briefly(Sandbox(), image) as container:
+                    (copy := container.link / "seed").mkdir()
+                    await container.ask("clone", source=path, target=f"{LINK}/{copy.name}")
+                self._seeds[key] = str(copy)
+        argv = ("cp", "-a", "--remove-destination", f"{self._seeds[key]}/.", ".")
+        await self._on_host(f"copy the image's {path}", argv, workspace)
+        return self._seeds[key]
+
+    async def not_ignored(self, folder: str) -> _core.TreeFilter:
+        """What Harbor would upload of a folder. Its `.harborignore` files are in git's syntax, so git reads them."""
+        if not await anyio.to_thread.run_sync(any, Path(folder).rglob(".harborignore")):
+            return EVERYTHING
+        argv = ("sh", "-c", _NOT_IGNORED, "sh", tempfile.mkdtemp(dir=self.scratch))
+        listed = await self._on_host("apply `.harborignore` with git", argv, Path(folder))
+        return _core.TreeFilter(only=listed.split("\0")[:-1]) if listed else _core.TreeFilter(ignore=["*"])
+
+    async def _on_host(self, what: str, argv: tuple[str, ...], cwd: Path) -> str:
+        done = await self.launcher.run(Job(argv, pick(self.host.env, ("PATH",)), cwd), math.inf)
+        if done.exit_code or done.truncated:
+            raise Fault("sandbox_setup_error", f"could not {what}: {done.stderr[-1000:] or 'too many files'}")
+        return done.stdout
 
     def lend(self, name: str, image: Image) -> bool:
         """Puts the host's program, if there is one, on the PATH of this image's agents."""
@@ -106,14 +144,13 @@ class Yard:
     async def start(
         self, spec: Sandbox, image: Image, mounts: Iterable[Mount], shared: list[str], folder: Path, network: str
     ) -> Container:
-        limits, flags = (
-            spec.limits,
-            [] if network == "bridge" else [f"--network={network}"],
-        )  # Rootless Podman has another default.
+        limits = spec.limits
+        flags = [] if network == "bridge" else [f"--network={network}"]  # Rootless Podman has another default.
         if limits.max_memory_mb:
             flags += [f"--memory={limits.max_memory_mb}m", f"--memory-swap={limits.max_memory_mb}m"]
         if limits.max_cpus:
-            flags.append(f"--cpus={min(limits.max_cpus, os.cpu_count() or 1)}")  # Docker refuses more than there are.
+            # Docker refuses more than there are, and too many decimals.
+            flags.append(f"--cpus={min(max(limits.max_cpus, 0.01), os.cpu_count() or 1):.3f}")
         if limits.max_pids:
             flags.append(f"--pids-limit={limits.max_pids + 1}")  # One is the supervisor.
         return await Container.start(self.engine, image, flags, {*mounts, *self._certificates}, shared, folder)
