@@ -20,6 +20,7 @@ REFUSED = {
     "offer `Read`": {"type": "pi", "plugins": [{"path": "plugin"}], "allowed_tools": ["Bash"]},
     "has no tool `Bash(rm *)`": {"type": "pi", "disallowed_tools": ["Bash(rm *)"]},
     "$CODER_EVAL_SYSTEM_PROMPT": {"type": "command", "command": "true", "system_prompt": "Be brief."},
+    "holds 131,000 bytes": {"type": "command", "command": "true", "system_prompt": "x" * 131_001},
 }
 
 

@@ -41,6 +41,7 @@ def test_a_plugins_harness_and_criterion_run_like_built_in_ones(project, install
 def test_a_plugins_own_tests_can_run_the_conformance_suite(installed, tmp_path):
     shutil.copytree(EXAMPLE / "tests", tmp_path / "tests")
     argv = [sys.executable, "-m", "pytest", "-q", "--basetemp", tmp_path / "tmp", "tests"]
+    argv += ["-k", "not timeout and not lasting"]  # These mostly wait, for what coder-eval itself does.
     done = subprocess.run(argv, cwd=tmp_path, env=os.environ | installed, capture_output=True, text=True)
     assert done.returncode == 0 and " passed" in done.stdout, done.stdout
 

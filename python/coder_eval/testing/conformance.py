@@ -123,7 +123,7 @@ class Conformance:
         """Telemetry and update checks go by HTTPS, so they would have asked the proxy."""
         if not runs:
             pytest.skip("no scenario was run")
-        assert not bench.server.tunnels
+        assert not bench.server.tunnels, f"the proxy was asked for {bench.server.tunnels}"
 
     def _check_refusal(self, scenario: Scenario, bench: Bench) -> None:
         if Feature.SUBAGENTS in scenario.needs:

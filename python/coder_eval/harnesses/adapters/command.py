@@ -10,6 +10,7 @@ from coder_eval.harnesses.base import Agent, Contract, Feature, Launch, Turn, va
 from coder_eval.spec.base import Spec
 from coder_eval.spec.limits import RunLimits
 
+_LONGEST_VARIABLE = 131_000  # Linux takes 128 KiB, with the name
 _SIMPLE_COMMAND = re.compile(r"""\s*([\w./~+-]+)(?:[ \t](?:[^;&|()`'"\\\n]|\\.|'[^']*'|"[^"\\`]*")*)?\n*""")
 _SHELL_WORDS = re.compile(
     r"\.|alias|cd|command|echo|eval|exec|exit|export|false|kill|printf|read|set|source|test|time|trap|true|type|ulimit"
@@ -39,8 +40,11 @@ class CommandAgent(Agent):
     command: str = Field(pattern=r"\S", description="Runs under `sh -c` in the workspace, once for each prompt.")
 
     def refusals(self) -> list[tuple[str, str]]:
-        unread = self._unread(self, system_prompt="CODER_EVAL_SYSTEM_PROMPT", plugins="CODER_EVAL_SKILLS")
-        return super().refusals() + unread
+        found = self._unread(self, system_prompt="CODER_EVAL_SYSTEM_PROMPT", plugins="CODER_EVAL_SKILLS")
+        if len((self.system_prompt or "").encode(errors="replace")) > _LONGEST_VARIABLE:
+            reason = f"a `command` agent gets this in a variable, which holds {_LONGEST_VARIABLE:,} bytes"
+            found.append(("system_prompt", f"{reason}; shorten it, or put it in the workspace as a file"))
+        return super().refusals() + found
 
     def limit_refusals(self, limits: RunLimits) -> list[tuple[str, str]]:
         return self._unread(limits, max_tool_calls="CODER_EVAL_MAX_TOOL_CALLS")

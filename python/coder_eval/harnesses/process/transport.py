@@ -97,13 +97,16 @@ class Transport:
         async with box.spawn(command) as self._process:
             self._active_at = self._now()
             self._deadline = math.inf if self.timeout is None else self._active_at + self.timeout
+            failure = None
             try:
                 async with anyio.create_task_group() as self._tasks:
                     self._send(self.launch.stdin, last=not self.launch.respond)
                     await self._drain()
                     self._tasks.cancel_scope.cancel()
             except ExceptionGroup as group:
-                raise group.exceptions[0] from None
+                failure = group.exceptions[0]
+            if failure:
+                raise failure  # In the handler, it would get as its context the group that holds it.
         self.stderr = self._process.stderr
 
     def _elapsed_ms(self) -> float:

@@ -5,6 +5,7 @@ It runs confined, as a script, so it imports nothing from coder-eval. Its orders
 
 import asyncio
 import json
+import os
 import sys
 import time
 from typing import Any
@@ -116,5 +117,13 @@ def counts(usage: Any) -> Json:
     return {name: count for name, count in usage if name.endswith("_count") and count is not None}
 
 
+def keep_loopback_from_the_proxy() -> None:
+    """The SDK reaches its own binary over a WebSocket to `localhost`, and would ask the user's proxy for that."""
+    direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
+    if direct != "*":
+        os.environ["no_proxy"] = f"{direct},localhost".lstrip(",")
+
+
 if __name__ == "__main__":
+    keep_loopback_from_the_proxy()
     sys.exit(asyncio.run(Bridge(json.load(sys.stdin)).run()))
