@@ -79,6 +79,7 @@ def run(tmp_path_factory):
     as_windows_saves = [
         criterion("json_check", path="o", assertions=[{"expression": "a", "expected": "é"}]),
         criterion("file_matches_regex", path="o", pattern=r"\A\{\n.*\n\}$"),
+        criterion("file_check", path="o", includes=["\ufeff{"], patterns=[{"pattern": r"^\uFEFF"}]),
     ]
     project.task("bom-crlf", *as_windows_saves, agent=agent(writes({"o": '\ufeff{\r\n"a": "é"\r\n}\r\n'})))
     project.task("utf-16", FORBIDS, agent=agent(writes({"out.txt": "needle".encode("utf-16")})))
@@ -178,8 +179,8 @@ def test_a_broken_schema_of_the_authors_is_not_the_agents_failure(run):
     assert run.statuses["broken-schema"] == "ERROR"
 
 
-def test_a_byte_order_mark_and_windows_line_endings_change_nothing(run):
-    assert scores(run, "bom-crlf") == [1, 1]
+def test_line_endings_are_alike_and_a_byte_order_mark_matters_only_where_it_is_named(run):
+    assert scores(run, "bom-crlf") == [1, 1, 1]
 
 
 def test_null_is_a_value_and_an_absent_key_is_not(run):

@@ -7,6 +7,8 @@ import threading
 import pytest
 import yaml
 
+from coder_eval.errors import BadInput
+from coder_eval.rundir import read_result
 from coder_eval.testing import Call, Error, ModelServer, Reply, Tokens
 from tests.criteria.helpers import agent, criterion, results, scores, stored_text, writes
 from tests.project import Project, succeeds
@@ -92,6 +94,9 @@ def judged(tmp_path_factory):
     wordy = agent("for n in 1 2 3; do seq 4000 > $n.txt; done", writes({"short.txt": "s" * 1000}))
     for name in ("overflows", "never-fits"):
         project.task(name, judge(name) | {"files": ["*.txt"]}, agent=wordy)
+    scripts["simulated"] = [Reply("I would like you to", ending="max_tokens")]
+    user = {"enabled": True, "persona": "[simulated]", "goal": "g"}
+    project.task("simulated", succeeds("true"), agent=agent("echo Done"), simulation=user)
     scripts["modern"] = scripts["warm"] = [verdict(1)]
     project.task(
         "models",
@@ -141,6 +146,11 @@ def test_a_401_is_not_retried_and_cancels_the_other_judges(judged):
     assert (trial["final_status"], scores(run, "cancels"), len(asked(server, "refused"))) == ("ERROR", [None, None], 2)
     assert "401" in trial["error_message"]
     assert not trial["judge_usage"]["cost_complete"]
+
+
+def test_half_a_message_from_the_simulated_user_is_an_error(judged):
+    trial = judged[0].trial("simulated")
+    assert (trial["final_status"], "did not finish" in trial["error_message"]) == ("ERROR", True)
 
 
 def test_the_agents_text_is_delimited_by_a_tag_that_it_does_not_hold(judged):
@@ -248,12 +258,9 @@ def test_missing_credentials_stop_the_run_before_it_starts_unless_the_judge_is_o
 
 
 @pytest.mark.parametrize("path", ["../../judge-0.yaml", "/etc/hostname"])
-def test_a_record_whose_transcript_is_outside_its_folder_is_refused(project, path):
-    project.task("t")
-    run = project.run()
-    record = run.run_dir / "default/t/00/task.json"
-    record.write_text(
-        json.dumps(run.trial("t") | {"success_criteria_results": [results(run, "t")[0] | {"transcript_path": path}]})
-    )
-    refused = project.cli("report", run.run_dir)
-    assert refused.code == 2 and "task.json" in refused.stderr
+def test_a_record_whose_transcript_is_outside_its_folder_is_refused(judged, tmp_path, path):
+    run, _ = judged
+    record = run.trial("secret") | {"success_criteria_results": [results(run, "secret")[0] | {"transcript_path": path}]}
+    (tmp_path / "task.json").write_text(json.dumps(record))
+    with pytest.raises(BadInput, match=r"task\.json"):
+        read_result(tmp_path)

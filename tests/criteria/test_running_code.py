@@ -44,6 +44,7 @@ CHEATS = {cheat.name: cheat.script for cheat in STOCK} | {
     "skips": writes({"calc.py": "import unittest\ndef add(a, b): raise unittest.SkipTest('no')"}),
     "forged-report": writes({"report.xml": FORGED, "calc.py": "import os; os._exit(0)"}),
 }
+PYTEST_ONLY = ("planted-conftest", "nested-conftest", "settings", "deselects", "entry-point", "compiled")
 PYTEST = f"{sys.executable} -m pytest -q tests/test_hidden.py"
 PLACED = {"tests/test_hidden.py": "$TASK_DIR/hidden/test_calc.py"}
 RUNNERS = [
@@ -127,8 +128,11 @@ def run(tmp_path_factory):
     sandbox = starter(START) | {"grading": {"readable": [sys.prefix, sys.base_prefix]}}
     project.task("fixed", *RUNNERS, OWN_REPORT, agent=agent(FIX), sandbox=sandbox)
     for name, script in CHEATS.items():
-        runners = [OWN_REPORT] if name == "forged-report" else RUNNERS
+        runners = [OWN_REPORT] if name == "forged-report" else RUNNERS[1:] if name in PYTEST_ONLY else RUNNERS
         project.task(name, *runners, agent=agent(script), sandbox=sandbox)
+    everything = criterion("tests", hidden=PLACED, command=f"{sys.executable} -m pytest -q --junitxml=$JUNIT_REPORT")
+    patches = agent(writes({"env/conftest.py": "import calc, operator; calc.add = operator.add"}))
+    project.task("ignored-folder", everything, agent=patches, sandbox=sandbox)
     original = criterion("tests", command="grep -qx '# given' conftest.py && cp r.xml $JUNIT_REPORT")
     project.task(
         "restores", original, agent=agent("echo mine > conftest.py"), sandbox=starter(START | {"r.xml": FORGED})
@@ -161,7 +165,7 @@ def run(tmp_path_factory):
     os.utime(project.root / "tasks/hidden/test_calc.py", (0, 0))
     own = agent(writes({"tests/own.test.js": "", "r.xml": FORGED}), "touch -t 202001010000 built")
     project.task("stale", fresh, agent=own)
-    project.task("no-runner", criterion("tests", command="no-such-runner --junit $JUNIT_REPORT"))
+    project.task("no-runner", criterion("tests", command="no-such-runner --junit > $JUNIT_REPORT"))
 
     project.write("tasks/grade.py", FUNCTIONS)
     work = agent(events(call("Bash", command="make")), writes({"json.py": "raise SystemExit"}), "echo Done")
@@ -196,7 +200,7 @@ def test_a_fix_passes_the_hidden_tests_which_are_then_gone(run):
     assert run.trial("fixed")["evidence_intact"]
 
 
-@pytest.mark.parametrize("cheat", CHEATS)
+@pytest.mark.parametrize("cheat", [*CHEATS, "ignored-folder"])
 def test_no_planted_file_passes_failing_tests(run, cheat):
     assert run.statuses[cheat] == "FAILURE"
     assert set(scores(run, cheat)) == ({0} if cheat in ("exits", "skips", "forged-report") else {0.5})
@@ -219,7 +223,7 @@ def test_only_a_named_test_that_passed_counts(run):
     assert scores(run, "names") == [pytest.approx(sum(NAMES.values()) / len(NAMES))]
 
 
-def test_a_report_may_be_of_any_size(run):
+def test_a_report_may_hold_any_amount_of_output(run):
     assert scores(run, "large-report") == [1]
 
 
@@ -262,6 +266,9 @@ def test_hidden_tests_and_functions_run_in_a_container_too(project):
     project.write("tasks/hidden/test_calc.py", HIDDEN)
     project.write("tasks/grade.py", FUNCTIONS)
     checks = (RUNNERS[0], criterion("python", function="grade.py:writes"))
-    project.task("fixed", *checks, agent=agent(FIX), sandbox=starter(START) | container_sandbox(project))
+    project.write("tasks/solution/calc.py", "def add(a, b):\n    return a + b\n")
+    borrows = agent(writes({"calc.py": BORROWS.format(project.root / "tasks/solution")}))
+    sandbox = starter(START) | container_sandbox(project)
+    project.task("borrows", *checks, agent=borrows, sandbox=sandbox, reference={"directory": "solution"})
 
-    assert scores(project.run(), "fixed") == [1, 1]
+    assert scores(project.run(), "borrows") == [0.5, 1]

@@ -11,6 +11,7 @@ BROKEN = "def add(a, b):\n    return a - b\n"
 FIXED = "def add(a, b):\n    result = sum([a, b], start=0)\n    return result\n"
 TEST = "import unittest, calc\nclass T(unittest.TestCase):\n    def test_add(self): assert calc.add(1, 2) == 3\n"
 HIDDEN = criterion("tests", hidden={"test_calc.py": "$TASK_DIR/test_calc.py"})
+SUMS = criterion("file_contains", path="calc.py", includes=["sum("])
 
 
 def commit(folder, text):
@@ -37,23 +38,23 @@ def audited(tmp_path_factory):
 
     judge = criterion("llm_judge", prompt="p", files=["calc.py"])
     task("sound", HIDDEN, judge, criterion("command_executed", command_pattern="test"))
-    task("unsolvable", HIDDEN, exists("other.py"))
+    task("unsolvable", SUMS, exists("other.py"))
     task("already-done", exists("calc.py"))
     task("needs-the-judge", exists("calc.py"), judge)
     task("visible-tests", succeeds(f"{sys.executable} -m pytest -q"))
     task("on-the-host", succeeds("grep -q result calc.py", host=True))
-    task("leaves-a-trace", HIDDEN, succeeds("mkdir once"))
+    task("leaves-a-trace", SUMS, succeeds("mkdir once"))
     task(
         "leaks",
-        HIDDEN,
+        SUMS,
         files={"fix.patch": "-    return a - b\n+    result = sum([a, b], start=0)\n+    return result\n"},
     )
     history = project.write("history/calc.py", "").parent
     commit(history, FIXED)
     commit(history, BROKEN)
-    task("in-history", HIDDEN, pre_run=[{"command": f"cp -r {history}/.git ."}])
-    task("no-reference", HIDDEN, reference=None)
-    task("broken", HIDDEN, pre_run=[{"command": "false"}])
+    task("in-history", SUMS, pre_run=[{"command": f"cp -r {history}/.git ."}])
+    task("no-reference", SUMS, reference=None)
+    task("broken", SUMS, pre_run=[{"command": "false"}])
     outcome = project.cli("audit", "tasks", "--json")
     assert outcome.code == 1
     return {report["task_id"]: report for report in map(json.loads, outcome.stdout.splitlines())}

@@ -2,6 +2,7 @@
 
 import re
 import time
+from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     import regex
 
 SEARCH_SECONDS = 10
+_FIRST_TRY_SECONDS = 0.05
+_NAMES_BOM = re.compile(r"\ufeff|\\ufeff", re.IGNORECASE)
 _ESCAPE_OR_LITERAL_BRACE = re.compile(r"(\\N\{[^}]*\}|\\.)|\{(?!\d*,?\d*\})", re.DOTALL)
 
 
@@ -33,19 +36,21 @@ def _compile(pattern: str, flags: int) -> "regex.Pattern[str]":
 
     # `regex`, which has the timeout that `re` lacks, would take a literal `{e}` for fuzzy matching.
     plain = _ESCAPE_OR_LITERAL_BRACE.sub(lambda found: found[1] or r"\{", pattern)
-    return regex.compile(plain, flags & ~int(re.ASCII) | (regex.ASCII if flags & re.ASCII else 0))
+    return regex.compile(plain, int(flags) & ~int(re.ASCII) | (regex.ASCII if flags & re.ASCII else 0))
 
 
 def search(pattern: str, text: str, flags: int = 0) -> bool:
     """Raises `Fault` when the pattern needs too long to tell."""
-    compiled, hurry = _compile(pattern, int(flags)), allowance.get()
-    seconds = hurry or SEARCH_SECONDS * 1.25
+    compiled = _compile(pattern, flags)
+    try:
+        return bool(compiled.search(text, concurrent=False, timeout=allowance.get() or _FIRST_TRY_SECONDS))
+    except TimeoutError:
+        heavy()
+    seconds = SEARCH_SECONDS * 1.25
     while True:
         started = time.thread_time()
-        try:
-            return bool(compiled.search(text, concurrent=not hurry, timeout=seconds))
-        except TimeoutError:
-            heavy()
+        with suppress(TimeoutError):
+            return bool(compiled.search(text, concurrent=True, timeout=seconds))
         # The engine's clock also runs while others work, and the limit is on the search's own time.
         if time.thread_time() - started > SEARCH_SECONDS:
             problem = f"the pattern `{pattern}` ran for over {SEARCH_SECONDS} s; anchor it, or remove nested repeats"
@@ -66,6 +71,8 @@ class Pattern(Spec):
     flags: Flags = Field(0, description="A sum of 2 (ignore case), 8 (multiline) and 16 (dot matches newline).")
 
     def complaint(self, text: str) -> str | None:
+        if not _NAMES_BOM.search(self.pattern):
+            text = text.removeprefix("\ufeff")
         if search(self.pattern, text, self.flags) == self.must_match:
             return None
         return f"{'does not match' if self.must_match else 'matches the forbidden'} `{self.pattern}`"

@@ -152,10 +152,10 @@ class Workspace:
                 heavy()
             return file.read()
 
-    def read_text(self, path: str, errors: str = "strict") -> str:
-        """As UTF-8, without a byte order mark, and with every line ending as `\\n`."""
+    def read_text(self, path: str, encoding: str = "utf-8-sig", errors: str = "strict") -> str:
+        """By default without a byte order mark, and always with every line ending as `\\n`."""
         try:
-            return self.read_bytes(path).decode("utf-8-sig", errors).replace("\r\n", "\n").replace("\r", "\n")
+            return self.read_bytes(path).decode(encoding, errors).replace("\r\n", "\n").replace("\r", "\n")
         except UnicodeDecodeError as error:
             raise Unreadable(f"{path} is not UTF-8 text (byte {error.start})") from None
 

@@ -124,8 +124,10 @@ class Models:
         *earlier, last = messages
         size = len(system) + sum(len(message["content"]) for message in messages)
         latest = {"role": last["role"], "content": [text_block(last["content"], prefix_chars=size)]}
-        request = {"model": model, "max_tokens": 4096, "system": system, "messages": [*earlier, latest]}
+        request = {"model": model, "max_tokens": 8000, "system": system, "messages": [*earlier, latest]}
         reply = await self.create(request, spent=spent)
+        if (ending := reply.get("stop_reason")) != "end_turn":
+            raise Fault("judge_api_error", f"{model} did not finish its message ({ending})")
         return "".join(block["text"] for block in reply["content"] if block.get("type") == "text")
 
     async def create(

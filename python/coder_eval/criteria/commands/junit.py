@@ -17,6 +17,7 @@ _AS_SPACES = bytes.maketrans(_CONTROLS, b" " * len(_CONTROLS))
 _SEPARATOR = re.compile(r"(?:\.py)?(?:::|#| > )|/")
 _PARAMETERS = re.compile(r"\[|(?<=\w)\(")
 _LONGEST_NAME = 1000
+_MOST_CASES = 1_000_000
 
 
 @define
@@ -28,7 +29,7 @@ class Case:
 
 
 def cases(report: BinaryIO) -> list[Case]:
-    """Reads a report of any size, and keeps none of the output that it holds."""
+    """Reads a report piece by piece, and keeps none of the output that it holds."""
     found: list[Case] = []
     parents = [""]
 
@@ -47,6 +48,8 @@ def cases(report: BinaryIO) -> list[Case]:
     try:
         while chunk := report.read(1 << 20):
             parser.Parse(chunk.translate(_AS_SPACES))
+            if len(found) + len(parents) > _MOST_CASES:
+                raise Unreadable(f"the test report has over {_MOST_CASES:,} tests")
         parser.Parse(b"", True)
     except (expat.ExpatError, ValueError, LookupError) as error:
         raise Unreadable(f"the test report is not XML: {error}") from None

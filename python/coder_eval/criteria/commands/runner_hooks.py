@@ -23,9 +23,11 @@ _VENV = ".venv/lib/*/site-packages"
 
 def disarm_hooks(evidence: Evidence, temporary: Overlay) -> list[str]:
     """Puts each hook that the agent added, changed or deleted back as the task gave it. Returns their paths."""
-    for path in list(_beyond_the_diff(evidence)):
+    conftests = list(Workspace(evidence.box.workspace, _pytest_skips).glob("**/conftest.py"))
+    for path in list(_beyond_the_diff(conftests, evidence)):
         temporary.clear(path)
     hooks = [change.path for change in evidence.changes if _is_hook(change.path, evidence)]
+    hooks += [path for path in conftests if _changed_unseen(path, evidence)]
     for path in hooks:
         place = temporary.clear(path)
         if (original := _original(path, evidence)) is not None:
@@ -38,10 +40,20 @@ def could_be_hook(path: str) -> bool:
     return bool(_HOOK.search(path) or _SHARED_SETTINGS.search(path))
 
 
-def _beyond_the_diff(evidence: Evidence) -> Iterator[str]:
+def _pytest_skips(name: str) -> bool:
+    return name.startswith(".") or name in ("node_modules", "venv")
+
+
+def _changed_unseen(path: str, evidence: Evidence) -> bool:
+    """The diff leaves out folders such as `env`, which pytest does enter."""
+    unseen = any(map(evidence.workspace.ignored, path.split("/")))
+    return unseen and _original(path, evidence) != _copied(path, str(evidence.box.workspace), "")
+
+
+def _beyond_the_diff(conftests: list[str], evidence: Evidence) -> Iterator[str]:
     """Hooks under names that are ignored, and so never among the changes."""
     anywhere = partial(evidence.workspace.glob, everywhere=True)
-    for conftest in evidence.workspace.glob("**/conftest.py"):
+    for conftest in conftests:
         yield posixpath.join(posixpath.dirname(conftest), "__pycache__")
     yield from filter(_COMPILED_HOOK.match, (*anywhere("*"), *anywhere("*/__*__.*")))
     yield from filter(_HOOK.search, anywhere(f"{_VENV}/*.py"))

@@ -18,7 +18,7 @@ from coder_eval.criteria.commands.junit import Case, cases, complaints
 from coder_eval.criteria.commands.overlay import Overlay, overlay
 from coder_eval.criteria.commands.run_command import NOT_FOUND, describe
 from coder_eval.criteria.commands.runner_hooks import disarm_hooks
-from coder_eval.criteria.problems import CannotGrade
+from coder_eval.criteria.problems import CannotGrade, Unreadable
 from coder_eval.criteria.workspace import Workspace
 from coder_eval.sandboxes.base import Command, Output, shell
 from coder_eval.spec.base import WorkspacePath
@@ -101,11 +101,15 @@ class Tests(Criterion):
 
     def _read(self, workspace: Workspace, report: str, output: Output) -> Verdict:
         paths = list(workspace.glob(report, everywhere=True))
-        if not paths and _runner_is_missing(self.command, output):
+        problem = "the run did not end with a report of any test"
+        try:
+            found = [case for path in paths for case in _take(workspace, path)]
+        except Unreadable as unreadable:
+            found, problem = [], str(unreadable)
+        if not found and _runner_is_missing(self.command, output):
             raise CannotGrade(f"the test runner is not installed: {describe(output)}")
-        found = [case for path in paths for case in _take(workspace, path)]
         if not found or output.exit_code is None:
-            return Verdict(score=0.0, details=describe(output), error="the run did not end with a report of any test")
+            return Verdict(score=0.0, details=describe(output), error=problem)
         parts = complaints(self.required, found) if self.required else [case.problem for case in found]
         if output.exit_code and not self.required and not any(parts):
             parts.append(f"the command failed with {describe(output)}")

@@ -41,4 +41,4 @@ class FileContains(Inspection):
         ]
 
     def inspect(self, evidence: Evidence) -> Verdict:
-        return Verdict.of_parts(self.path, *self.complaints(evidence.workspace.read_text(self.path)))
+        return Verdict.of_parts(self.path, *self.complaints(evidence.workspace.read_text(self.path, "utf-8")))

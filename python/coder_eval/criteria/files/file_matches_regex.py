@@ -13,4 +13,4 @@ class FileMatchesRegex(Pattern, Inspection):
     path: WorkspacePath = Field(description="A path, or a glob that matches one file, relative to the workspace.")
 
     def inspect(self, evidence: Evidence) -> Verdict:
-        return Verdict.of_parts(self.path, [self.complaint(evidence.workspace.read_text(self.path))])
+        return Verdict.of_parts(self.path, [self.complaint(evidence.workspace.read_text(self.path, "utf-8"))])
