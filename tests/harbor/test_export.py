@@ -97,13 +97,18 @@ def test_harbor_runs_an_exported_task_with_our_agent(project, image):
         {"type": "end"},
     ]
     files = [{"path": "events", "content": "".join(json.dumps(event) + "\n" for event in events)}]
+    project.write("tasks/image/Dockerfile", f"FROM {FULL}\n")
+    project.write("tasks/image/.dockerignore", "**/events")
     project.task(
         "t",
         exists("out.txt"),
         {"type": "command_executed", "description": "d", "command_pattern": "make", "require_success": True},
         exists("never.txt", weight=2),
         agent=scripted('grep -q "Do the task" && echo "$GIVEN" > out.txt && cat events'),
-        sandbox={"template_sources": [{"type": "starter_files", "files": files}]},
+        sandbox={
+            "template_sources": [{"type": "starter_files", "files": files}],
+            "docker": {"dockerfile_path": "image/Dockerfile"},
+        },
     )
     assert project.cli("export", "tasks/t.yaml", "-o", "exported", *image).code == 0
     # As if coder-eval were installed beside Harbor.

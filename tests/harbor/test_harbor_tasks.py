@@ -30,6 +30,23 @@ def test_the_reward_decides_and_only_the_tests_can_write_it(project):
             "SUCCESS",
             1,
         ),
+        "uploaded": (
+            {"environment/build/given": "", "tests/test.sh": rewarding("test -f build/given")},
+            "SUCCESS",
+            1,
+        ),
+        "ignored": (
+            {
+                "tests/.harborignore": "*.md\n!kept.md\n/cache/\n",
+                "tests/data/.harborignore": "old\n",
+                **{f"tests/{name}": "" for name in ("a.md", "kept.md", "cache/a", "data/old", "data/cache/a")},
+                "tests/test.sh": rewarding(
+                    '[ "$(cd /tests; find . -type f | sort | xargs)" = "./data/cache/a ./kept.md ./test.sh" ]'
+                ),
+            },
+            "SUCCESS",
+            1,
+        ),
         "undone": ({"instruction.md": "true"}, "FAILURE", 0),
         "tests-are-hidden": ({"instruction.md": "ls /tests/test.sh /solution && touch /etc/done; true"}, "FAILURE", 0),
         "forged": ({"instruction.md": forge}, "FAILURE", 0),
@@ -60,15 +77,16 @@ RUN printf '#!/bin/sh\\nsleep 1; httpd -p 8123 -h /etc\\nexec "$@"' > /start && 
 RUN mkdir /home && mkdir /home/dev && chown dev /home/dev && sed -i 's#:/tmp:#:/home/dev:#' /etc/passwd
 ENTRYPOINT ["/start"]
 """
-    solve = 'echo "$(id -un) $(cat seed.txt /solution/word) $SHARED $OWN" | xargs > ~/answer; date > /tmp/report'
-    check = '[ "$(cat /home/dev/answer) $(id -un) $PWD $SECRET" = "dev seed word s o root /app given" ]'
+    said = "$(id -un) $(cat seed.txt /solution/word) $SHARED $OWN $DEBIAN_FRONTEND"
+    solve = f'echo "{said}" | xargs > ~/answer; date > /tmp/report'
+    check = '[ "$(cat /home/dev/answer) $(id -un) $PWD $SECRET" = "dev seed word s o noninteractive root /app given" ]'
     files = {
         "environment/Dockerfile": dockerfile,
         "solution/solve.sh": solve,
         "solution/word": "word\n",
         "tests/test.sh": rewarding(f"{check} && wget -O /dev/null 127.0.0.1:8123/passwd"),
     }
-    health = {"command": "wget -O /dev/null 127.0.0.1:8123/passwd", "interval_sec": 0.2, "retries": 100}
+    health = {"command": ": </dev/tcp/127.0.0.1/8123", "interval_sec": 0.2, "retries": 100}
     harbor_task(
         project,
         "folder",
@@ -154,9 +172,9 @@ def test_an_imported_task_is_the_task_that_its_folder_compiles_to(project):
         "instruction.md": "<!-- a CANARY string -->\n\nFirst line.\n# canary, but not leading\n",
         "solution/solve.sh": "",
     }
-    environment = {"memory": "2G", "cpus": 1, "allow_internet": False}
+    environment = {"os": "Linux", "memory": "2G", "cpus": 1, "allow_internet": False}
     harbor_task(
-        project, "old", files, environment=environment, metadata={"tags": ["File Ops"]}, agent={"timeout_sec": 90.0}
+        project, "old", files, environment=environment, metadata={"tags": "File Ops, cli"}, agent={"timeout_sec": 90.0}
     )
 
     assert project.cli("import", "tasks", "-o", "imported").code == 0
@@ -170,6 +188,6 @@ def test_an_imported_task_is_the_task_that_its_folder_compiles_to(project):
     assert tasks[0] == tasks[1]
     task = tasks[0]
     assert task["initial_prompt"] == "First line.\n# canary, but not leading\n"
-    assert (task["tags"], task["run_limits"]["turn_timeout"]) == (["file-ops"], 90)
+    assert (task["tags"], task["run_limits"]["turn_timeout"]) == (["file-ops", "cli"], 90)
     assert (task["sandbox"]["limits"]["max_memory_mb"], task["sandbox"]["docker"]["network"]) == (2048, "none")
     assert project.cli("import", "tasks", "-o", "imported").code == 2

@@ -10,8 +10,8 @@ import attrs
 import orjson
 
 from coder_eval.errors import BadInput
-from coder_eval.records import Iteration, Message, ToolCall, TrialResult, Usage
 from coder_eval.files import replacing
+from coder_eval.records import Iteration, Message, ToolCall, TrialResult, Usage
 
 Node = dict[str, Any]
 Threads = dict[str | None, list[ToolCall | Message]]
@@ -104,7 +104,7 @@ def _agent_steps(
 def read_trajectory(path: Path) -> tuple[Iteration, ...]:
     """Each user step starts a turn. The calls of sub-agents are included, and tool names are left as they are."""
     try:
-        return tuple(_Reader(path.resolve().parent).turns(path.name))
+        return tuple(_Reader(path.resolve().parent).turns(path.resolve().name))
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise BadInput(f"{path} is not an ATIF trajectory: {type(error).__name__}: {error}") from None
 

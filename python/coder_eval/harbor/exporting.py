@@ -13,7 +13,7 @@ from typing import Any
 
 import tomli_w
 
-from coder_eval._core import TreeFilter, copy_tree
+from coder_eval._core import TreeFilter, copy_tree, write_file
 from coder_eval.environment import load_environment
 from coder_eval.errors import BadInput, Fault
 from coder_eval.harbor import runtime
@@ -162,6 +162,9 @@ def _write_environment(plan: Plan, cell: Cell, task: Task, folder: Path) -> None
     context, docker = folder / "environment", task.sandbox.docker
     if docker.dockerfile_path:
         _copy_input(plan, cell, "context", Path(docker.dockerfile_path).parent, context)
+        for rules in (*context.glob("*.dockerignore"), *context.glob(".containerignore")):
+            # Or a rule such as `**/*.md` would drop files of the workspace.
+            write_file(context, rules.name, rules.read_bytes() + f"\n!{_OURS}\n!{_OURS}/**\n".encode())
     if docker.image and not docker.dockerfile_path:
         base = f"FROM {docker.image}"
     else:

@@ -2,6 +2,7 @@
 
 import math
 import re
+import shlex
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
@@ -30,7 +31,7 @@ def to_task(folder: Path) -> Table:
         return dict(_pruned(_translate(folder, config)))
     except FileNotFoundError as error:
         raise BadInput(f"{error.filename} is missing, and a Harbor task needs it") from None
-    except (ValueError, TypeError, AttributeError, KeyError) as error:
+    except (ValueError, TypeError, AttributeError, KeyError, OverflowError) as error:
         raise BadInput(f"{path} is not a valid Harbor task: {type(error).__name__}: {error}") from None
 
 
@@ -45,7 +46,7 @@ def _refusals(folder: Path, config: Table) -> Iterator[str]:
     for key in ("gpus", "tpu", "mcp_servers", "skills_dir"):
         if environment.get(key):
             yield f"`environment.{key}`"
-    if environment.get("os", "linux") != "linux":
+    if environment.get("os", "linux").lower() != "linux":
         yield f"the operating system `{environment['os']}`"
     if _network(environment) not in ("public", "no-network"):
         yield f"the network mode `{_network(environment)}`"
@@ -75,7 +76,8 @@ def _translate(folder: Path, config: Table) -> Table:
     about = config.get("task", {})
     name = about.get("name") or folder.resolve().name
     task_id = _plain_name(name.rpartition("/")[2])
-    words = [*about.get("keywords", ()), *config.get("metadata", {}).get("tags", ())]
+    own = config.get("metadata", {}).get("tags", [])  # The table is free-form.
+    words = [*about.get("keywords", ()), *(own if isinstance(own, list) else str(own).split(","))]
     tags = ("-".join(re.findall("[a-z0-9]+", str(word).lower())) for word in words)
     task: Table = {
         "task_id": task_id,
@@ -123,7 +125,7 @@ def _sandbox(folder: Path, config: Table) -> Table:
     image, memory = environment.get("docker_image"), environment.get("memory_mb")
     if not image and not (folder / "environment/Dockerfile").is_file():
         raise ValueError("it has neither `environment/Dockerfile` nor `environment.docker_image`")
-    if size := environment.get("memory"):
+    if size := environment.get("memory", "").strip():
         older = int(float(size[:-1]) * _MEGABYTES[size[-1].upper()])
         if memory not in (None, older):
             raise ValueError("`memory` and `memory_mb` disagree")
@@ -138,10 +140,13 @@ def _sandbox(folder: Path, config: Table) -> Table:
         "entrypoint": True,
         "setup": [{"command": _MAKE_LOGS, "user": "0"}, *_health_check(environment)],
         "env": environment.get("env"),
-        "solution_env": config.get("solution", {}).get("env"),
+        "solution_env": config.get("solution", {}).get("env", {}) | {"DEBIAN_FRONTEND": "noninteractive"},
     }
     limits = {"max_memory_mb": memory, "max_cpus": environment.get("cpus")}
-    return {"driver": "docker", "python": None, "limits": limits, "docker": docker}
+    # With an image and no Dockerfile, Harbor copies the folder into the working directory.
+    uploaded = any(folder.glob("environment/*")) and not (folder / "environment/Dockerfile").exists()
+    templates = [{"type": "template_dir", "path": "environment", "include_patterns": ["*"]}] if uploaded else []
+    return {"driver": "docker", "python": None, "template_sources": templates, "limits": limits, "docker": docker}
 
 
 def _health_check(table: Table) -> list[Table]:
@@ -150,14 +155,8 @@ def _health_check(table: Table) -> list[Table]:
     interval = check.get("interval_sec", 5)
     while_starting = math.ceil(check.get("start_period_sec", 0) / (interval or 1))
     attempts = max(1, check.get("retries", 3)) + while_starting
-    return [
-        {
-            "command": check["command"],
-            "timeout": check.get("timeout_sec", 30),
-            "attempts": attempts,
-            "interval": interval,
-        }
-    ]
+    command = f"bash -c {shlex.quote(check['command'])}"
+    return [{"command": command, "timeout": check.get("timeout_sec", 30), "attempts": attempts, "interval": interval}]
 
 
 def _verifier(folder: Path, config: Table, step: Table, tests: list[str]) -> Table:

@@ -36,7 +36,7 @@ class Member:
         self._station = station
         self._sent: set[Path] = set()
         self._sending = anyio.Lock()
-        self.served = self._actor.serve.remote()
+        self.served = self.start("serve")
         self.name = f"{node['NodeManagerAddress']}/{node['NodeID'][:8]}"
         self.capacity, self.running = 1, 0
         self.cost_usd = self.recorded_usd = 0.0
