@@ -4,9 +4,9 @@ from typing import Any, Literal, TypeAlias
 
 from _typeshed import StrPath
 
-Rates = Sequence[tuple[int, float, float, float, float, float]]
+Rates = Sequence[tuple[int, float, float, float, float, float, float]]
 """A model's tiers, lowest first: the prompt size above which each applies, then dollars per million tokens of
-input, output, cache reads, cache writes and one-hour cache writes."""
+input, output, cache reads, cache writes and one-hour cache writes, then dollars per thousand web searches."""
 
 DIALECTS: list[str]
 
@@ -44,6 +44,8 @@ class Ledger:
         """
     def feed(self, chunk: bytes, now_ms: float | None = None) -> list[bytes]:
         """Returns the control lines that the chunk completes. `now_ms` counts from the process's start."""
+    def add_secrets(self, secrets: Sequence[str]) -> None:
+        """These are redacted too, from the next `feed` on."""
     def feed_file(self, path: str) -> None:
         """Feeds a whole recorded stream, and finishes."""
     def finish(self, now_ms: float | None = None) -> None: ...

@@ -1,7 +1,7 @@
 """How fast the Rust core accounts for a long stream of each dialect, beside `orjson.loads` on the same lines.
 
-python tests/benchmarks/streams.py [--calls N]        builds a stream for each dialect
-python tests/benchmarks/streams.py --file pi FILE     times a stream that you have
+python -m tests.benchmarks.streams                   builds a stream of each shape for each dialect
+python -m tests.benchmarks.streams --file pi FILE    times a stream that you have
 """
 
 import argparse
@@ -20,6 +20,8 @@ SESSION = "01a2d5c0-fa49-7f40-ba2a-567e699bc8d0"
 STAMP = "2027-01-02T09:34:29.229Z"
 TEXT = "Checking the parser."
 CHUNK = 1 << 16
+SHAPES = {"100 bytes": (20_000, 100), "2 KB": (20_000, 2048), "4 MB": (10, 4 << 20)}
+"""By the size of a tool's result: the number of calls, and that size."""
 
 
 def canonical(n, command, output):
@@ -131,7 +133,7 @@ ROUNDS = {
 }
 
 
-def build(dialect, calls, result_size=2048):
+def build(dialect, calls, result_size):
     """Each round is a reply with some text and one shell call, whose result is code with quotes and newlines."""
     rng = random.Random(0)
     words = ["account", "batch", "cache", "cursor", "header", "ledger", "parser", "record", "schema", "total"]
@@ -140,7 +142,7 @@ def build(dialect, calls, result_size=2048):
         lines = ('    {}_{} = {}.get("{}", 0)\n'.format(*rng.choices(words, k=4)) for _ in range(result_size // 25 + 1))
         return "".join(lines)[:result_size]
 
-    results = [code() for _ in range(64)]
+    results = [code() for _ in range(min(64, calls // 5))]
     rounds = (ROUNDS[dialect](n, f"grep -rn {rng.choice(words)} src", rng.choice(results)) for n in range(calls))
     return b"".join(orjson.dumps(event) + b"\n" for events in rounds for event in events)
 
@@ -168,22 +170,22 @@ def cpu_seconds(work, *arguments):
     return min(times)
 
 
-def report(dialect, data):
+def report(case, dialect, data, goal):
     prices, megabytes = Prices({}), len(data) / 1e6
     chunks = [data[at : at + CHUNK] for at in range(0, len(data), CHUNK)]
     calls = account(dialect, chunks, prices)["tool_calls"]
     core, parser = cpu_seconds(account, dialect, chunks, prices), cpu_seconds(merely_parse, data.splitlines())
-    speeds = f"core {megabytes / core:5.0f} MB/s   orjson {megabytes / parser:5.0f} MB/s   {parser / core:.2f}×"
-    print(f"{dialect:12} {megabytes:4.0f} MB {calls:7} calls   {speeds}")
+    speeds = f"{megabytes / core:,.0f} MB/s | `orjson.loads` {megabytes / parser:,.0f} MB/s | {parser / core:.1f}×"
+    print(f"| The core on `{dialect}`, {calls:,} calls, {case} | {speeds} | {goal} |", flush=True)
 
 
 if __name__ == "__main__":
     flags = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    flags.add_argument("--calls", type=int, default=20_000)
     flags.add_argument("--file", nargs=2, metavar=("DIALECT", "FILE"))
-    chosen = flags.parse_args()
-    if chosen.file:
-        report(chosen.file[0], Path(chosen.file[1]).read_bytes())
+    if chosen := flags.parse_args().file:
+        data = Path(chosen[1]).read_bytes()
+        report(f"{len(data) / 1e6:.0f} MB", chosen[0], data, "1.5×")
     else:
-        for name in ROUNDS:
-            report(name, build(name, chosen.calls))
+        for size, shape in SHAPES.items():
+            for name in ROUNDS:
+                report(f"results of {size}", name, build(name, *shape), "500 MB/s")

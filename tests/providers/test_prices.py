@@ -42,8 +42,8 @@ def test_an_unknown_model_has_no_cost():
 
 def test_the_rate_card_beats_the_table_with_or_without_the_provider():
     prices = Prices({"acme/small": {"input": 1, "output": 2}, "gpt-5": {"input": 0, "output": 0, "cache_read": 7}}, DAY)
-    assert prices.rates("small") == prices.rates("acme/small") == [(0, 1, 2, 1, 1, 1)]
-    assert prices.rates("openai/gpt-5") == [(0, 0, 0, 7, 0, 0)]
+    assert prices.rates("small") == prices.rates("acme/small") == [(0, 1, 2, 1, 1, 1, 0)]
+    assert prices.rates("openai/gpt-5") == [(0, 0, 0, 7, 0, 0, 0)]
     assert prices.info() == {"pricing_date": "2026-06-01"}
     assert not prices.knows("other/small")
     assert genai_prices.__version__ in prices.info()["price_table"]

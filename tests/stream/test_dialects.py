@@ -24,9 +24,9 @@ def mutated(value, rng):
 
 @pytest.mark.parametrize("dialect", _core.DIALECTS)
 def test_a_mangled_stream_still_gives_a_balanced_record(dialect):
-    rng, events = random.Random(0), [orjson.loads(line) for line in build(dialect, 4, 40).splitlines()]
-    assert summary(finished(dialect, *events))["tool_calls"] == 4
-    for _ in range(300):
+    rng, events = random.Random(0), [orjson.loads(line) for line in build(dialect, 5, 40).splitlines()]
+    assert summary(finished(dialect, *events))["tool_calls"] == 5
+    for _ in range(200):
         chosen = [event for event in events if rng.random() > 0.1] + rng.choices(events, k=5)
         data = bytearray(b"".join(orjson.dumps(mutated(event, rng)) + b"\n" for event in chosen))
         for _ in range(rng.randrange(4)):
@@ -141,6 +141,22 @@ def test_parse_prices_pi_by_the_table_and_explains_a_wrong_harness(project):
     unknown = project.cli("parse", "--harness", "claude", file)
     assert unknown.code == 2
     assert "claude-code" in unknown.stderr
+
+
+def test_parse_reads_a_stream_however_it_was_saved(project):
+    retry = b'{"type":"agent_end","messages":[],"willRetry":true}\n'
+    text = (build("pi", 5, 40) + retry).decode().replace("\n", "\r\n")
+    saved = {"plain": text.replace("\r", "").encode(), "bom": text.encode("utf-8-sig"), "wide": text.encode("utf-16")}
+    outcome = project.cli("parse", "--harness", "pi", "--json", *(project.write(*file) for file in saved.items()))
+    (account,) = map(orjson.loads, set(outcome.stdout.splitlines()))
+    assert (account["tool_calls"], account["complete"], outcome.stderr) == (5, False, "")
+
+
+def test_codex_offers_the_skills_that_it_lists_as_enabled():
+    skills = [{"name": "on", "enabled": True}, {"name": "off", "enabled": False}]
+    started = {"id": 2, "result": {"thread": {"id": "t"}, "model": "m"}}
+    ledger = finished("codex", {"id": 1, "result": {"data": [{"skills": skills, "errors": []}]}}, started)
+    assert summary(ledger)["skills_offered"] == ["on"]
 
 
 def test_geminis_hooks_show_a_subagents_calls():

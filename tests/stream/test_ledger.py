@@ -39,14 +39,20 @@ def test_bad_lines_are_survived_and_counted():
     def tool(kind, **fields):
         return {"type": f"tool_execution_{kind}", "toolCallId": "a", **fields}
 
-    huge = tool("end", result={"content": [{"type": "text", "text": "x\u2028" * 4_000_000}]})
+    huge = tool("end", result={"content": [{"type": "text", "text": "x\u2028" * 2_500_000}]})
     bad_utf8 = lines(tool("start", toolName="bash", args={"command": "é"})).replace(b"\\u00e9", b"\xff")
     ledger = finished("pi", b"warning: slow\n\n[1]\n", bad_utf8, {"type": "novel"}, huge, b'{"type":"turn_end","mess')
     counted = {"non_json_lines": 1, "unknown_events": 2, "bad_utf8_lines": 1, "long_lines": 1, "cut_lines": 1}
     assert summary(ledger)["stream_anomalies"] == counted
     assert not summary(ledger)["complete"]
     [kept] = calls(ledger)
-    assert (kept["parameters"], len(kept["result_summary"])) == ({"command": "\ufffd"}, 8_000_000)
+    assert (kept["parameters"], len(kept["result_summary"])) == ({"command": "\ufffd"}, 5_000_000)
+
+
+def test_an_event_past_the_limit_is_counted_and_is_no_part_of_the_reply():
+    ledger = finished("canonical", call("a"), b'{"type":"tool_result","id":"a","output":"%s"}\n' % (b"x" * (64 << 20)))
+    assert (summary(ledger)["agent_output"], summary(ledger)["stream_anomalies"]["long_lines"]) == ("", 1)
+    assert calls(ledger)[0]["result_status"] == "unknown"
 
 
 def test_calls_are_counted_once_and_keep_their_first_result():
@@ -194,6 +200,15 @@ def test_secrets_reach_neither_the_saved_stream_nor_the_record(tmp_path):
     assert (tmp_path / "raw").read_bytes() == lines(
         {**use, "parameters": {"key": "[redacted]"}}, *masked, b"[redacted] sk-"
     )
+
+
+def test_a_secret_that_is_added_midway_is_masked_from_then_on(tmp_path):
+    ledger = _core.Ledger("canonical", raw_path=str(tmp_path / "raw"))
+    ledger.feed(b"before\n")
+    ledger.add_secrets([SECRET])
+    ledger.feed(SECRET.encode())
+    ledger.finish()
+    assert (tmp_path / "raw").read_text() == summary(ledger)["agent_output"] == "before\n[redacted]"
 
 
 PIECES = {

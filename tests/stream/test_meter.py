@@ -11,6 +11,7 @@ from tests.stream.ledgers import buckets, summary
 
 SSE, FRAMES = "text/event-stream", "application/vnd.amazon.eventstream"
 MODEL = "claude-sonnet-4-6"
+PRICES = Prices({})
 
 
 def events(*documents):
@@ -32,12 +33,12 @@ def gemini(output, **candidate):
     return {"candidates": [candidate], "usageMetadata": usage}
 
 
-def metered(content_type, body):
-    ledger = _core.Ledger("canonical", rates=Prices({}).rates)
+def metered(content_type, body, part="token_usage"):
+    ledger = _core.Ledger("canonical", rates=PRICES.rates)
     meter = ledger.meter(content_type, MODEL, has_tools=True, replayed=False)
     for byte in body:
         meter.feed(bytes([byte]))
-    return meter.finish(), summary(ledger)["token_usage"]
+    return meter.finish(), summary(ledger)[part]
 
 
 OPENING = {"input_tokens": 10, "output_tokens": 1, "cache_creation_input_tokens": 30, "cache_read_input_tokens": 40}
@@ -71,7 +72,7 @@ def test_the_last_snapshot_counts_with_its_cache_lifetime(content_type, body, wr
     [
         (SSE, events(START, {"type": "error", "error": {"message": "Overloaded"}})),
         (SSE, events({"type": "response.failed", "response": {"error": {"message": "Overloaded"}}})),
-        (FRAMES, frame({"message": "Overloaded"}, b":exception-type") + bytes(40)),
+        (FRAMES, frame({"message": "Overloaded"}, b":exception-type\x07\x00\x13throttlingException") + bytes(40)),
     ],
     ids=["messages", "responses", "bedrock"],
 )
@@ -79,3 +80,65 @@ def test_an_error_inside_a_successful_response_is_reported(content_type, body):
     failure, usage = metered(content_type, body)
     assert "Overloaded" in failure
     assert not (usage and usage["cost_complete"])
+
+
+def step(kind, input, output, **model):
+    return {"type": kind, "input_tokens": input, "output_tokens": output, **model}
+
+
+OTHER = "claude-opus-4-6"
+
+
+@pytest.mark.parametrize(
+    ("steps", "billed"),
+    [
+        ([step("message", 4, 15), step("message", 6, 5)], {MODEL: (10, 20)}),
+        ([step("compaction", 900, 80), step("message", 10, 20)], {MODEL: (910, 100)}),
+        ([step("message", 10, 20), step("advisor_message", 7, 8, model=OTHER)], {MODEL: (10, 20), OTHER: (7, 8)}),
+        (
+            [step("message", 9, 3, model=MODEL), step("fallback_message", 10, 20, model=OTHER)],
+            {MODEL: (9, 3), OTHER: (10, 20)},
+        ),
+        ([step("message", 9, 0, model=MODEL), step("fallback_message", 10, 20, model=OTHER)], {OTHER: (10, 20)}),
+    ],
+    ids=["hosted tool", "compaction", "advisor", "declined midway", "declined at once"],
+)
+def test_steps_that_anthropics_totals_leave_out_are_billed_once_to_their_own_model(steps, billed):
+    start = {"type": "message_start", "message": {"usage": {"input_tokens": 9, "output_tokens": 1}}}
+    end = {"type": "message_delta", "usage": {"input_tokens": 10, "output_tokens": 20, "iterations": steps}}
+    _, by_model = metered(SSE, events(start, end, end), "usage_by_model")
+    assert {model: buckets(usage)[:2] for model, usage in by_model.items()} == billed
+
+
+def search(action):
+    return {"type": "web_search_call", "action": {"type": action}}
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        {"usage": {"input_tokens": 1000, "server_tool_use": {"web_search_requests": 2}, "service_tier": "standard"}},
+        {"usage": {"input_tokens": 1000}, "output": [search("search"), search("open_page"), search("search")]},
+    ],
+    ids=["messages", "responses"],
+)
+def test_the_providers_web_searches_are_paid_for(reply):
+    _, usage = metered("application/json", json.dumps(reply).encode())
+    assert (usage["total_cost_usd"], usage["cost_complete"]) == (pytest.approx(0.003 + 2 * 0.01), True)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        events(
+            {"type": "message_start", "message": {"usage": {"input_tokens": 10, "speed": "fast"}}},
+            {"type": "message_delta", "usage": {"output_tokens": 20}},
+        ),
+        events({"type": "response.incomplete", "response": {"service_tier": "priority", "usage": OPENING}}),
+        events(gemini(15, finishReason="STOP", groundingMetadata={"webSearchQueries": ["a"]})),
+    ],
+    ids=["fast mode", "priority", "grounding"],
+)
+def test_a_charge_that_the_list_prices_do_not_cover_leaves_the_cost_incomplete(body):
+    _, usage = metered(SSE, body)
+    assert (usage["total_cost_usd"] > 0, usage["cost_complete"]) == (True, False)

@@ -1,10 +1,17 @@
+import codecs
+import json
 import sys
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from coder_eval.errors import BadInput
+
+if TYPE_CHECKING:
+    from coder_eval._core import Ledger
 
 commands = typer.Typer()
 
@@ -24,8 +31,6 @@ def parse(
     as_json: Annotated[bool, typer.Option("--json", help="Print a line of JSON for each file.")] = False,
 ) -> None:
     """Account for an agent's raw stream: calls, turns, tokens and cost."""
-    import json
-
     from coder_eval import _core
     from coder_eval.providers.prices import Prices
 
@@ -36,12 +41,22 @@ def parse(
     for file in files:
         # Pi gives a model that it does not know another's price, and says so only on stderr.
         ledger = _core.Ledger(dialect, model=model, rates=prices.rates, ignore_reported_costs=dialect == "pi")
-        ledger.feed_file(str(file))
+        _feed(ledger, file)
         summary = json.loads(ledger.summary())
         account = _account(summary)
         print(json.dumps(account) if as_json else _describe(file, account))
         for remark in _remarks(summary, harness):
             print(f"{file}: {remark}", file=sys.stderr)
+
+
+def _feed(ledger: "Ledger", file: Path) -> None:
+    with file.open("rb") as stream:
+        chunks: Iterator[bytes] = iter(partial(stream.read, 1 << 18), b"")
+        if stream.peek().startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # as PowerShell saves it
+            chunks = map(str.encode, codecs.iterdecode(chunks, "utf-16", errors="replace"))
+        for chunk in chunks:
+            ledger.feed(chunk)
+    ledger.finish()
 
 
 def _account(summary: dict[str, Any]) -> dict[str, Any]:
@@ -75,6 +90,6 @@ def _remarks(summary: dict[str, Any], harness: str) -> list[str]:
     remarks = [f"{kind.replace('_', ' ')}: {count}" for kind, count in summary["stream_anomalies"].items()]
     if error := summary["error"]:
         remarks.append(f"ended with an error: {error['message']!r}")
-    if remarks and not summary["events"]:
-        remarks.append(f"no line is an event of `{harness}`; check --harness")
+    if not summary["events"] and not summary["complete"]:
+        remarks.append(f"no line is an event of `{harness}`" + ("; check --harness" if remarks else ""))
     return remarks

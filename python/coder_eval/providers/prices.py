@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from genai_prices.data_snapshot import DataSnapshot
     from genai_prices.types import ModelInfo
 
-Tiers = list[tuple[int, float, float, float, float, float]]
+Tier = tuple[int, float, float, float, float, float, float]
+Tiers = list[Tier]
 Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
@@ -28,12 +29,13 @@ class Rate(Spec):
     cache_read: Dollars | None = Field(None, description="Input read from the cache. Null is the price of input.")
     cache_write: Dollars | None = Field(None, description="Input written to the cache. Null is the price of input.")
     cache_write_1h: Dollars | None = Field(None, description="The same, for an hour. Null is `cache_write`.")
+    web_search: Dollars = Field(0, description="A thousand, not a million, of the provider's own web searches.")
 
-    def tier(self, above: int) -> tuple[int, float, float, float, float, float]:
+    def tier(self, above: int) -> Tier:
         read = self.input if self.cache_read is None else self.cache_read
         write = self.input if self.cache_write is None else self.cache_write
         lasting = write if self.cache_write_1h is None else self.cache_write_1h
-        return above, self.input, self.output, read, write, lasting
+        return above, self.input, self.output, read, write, lasting, self.web_search
 
 
 @cache
@@ -86,7 +88,8 @@ class Prices:
         if not (entry := _find(model)):
             return None
         listed = entry.get_prices(dt.datetime.combine(self._date, dt.time(12), dt.UTC))
-        prices = {key: price for key in Rate.model_fields if (price := getattr(listed, f"{key}_mtok")) is not None}
+        names = {key: f"{key}_mtok" for key in Rate.model_fields} | {"web_search": "web_searches_kcount"}
+        prices = {key: price for key, name in names.items() if (price := getattr(listed, name)) is not None}
         if not {"input", "output"} <= prices.keys():
             return None
         starts = {tier.start for price in prices.values() for tier in getattr(price, "tiers", ())}

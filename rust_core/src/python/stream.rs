@@ -29,7 +29,7 @@ fn redact(py: Python<'_>, data: &[u8], secrets: Vec<String>) -> Vec<u8> {
 
 #[pyfunction]
 fn cost(rates: Vec<Tier>, input: u64, output: u64, cache_write: u64, cache_read: u64) -> f64 {
-    usage::cost(&rates, Tokens { input, output, cache_write, cache_read, cache_write_1h: 0 }).unwrap_or_default()
+    usage::cost(&rates, Tokens { input, output, cache_write, cache_read, cache_write_1h: 0 }.into()).unwrap_or_default()
 }
 
 fn rates_from(function: Py<PyAny>) -> Rates {
@@ -137,6 +137,10 @@ impl Ledger {
     fn feed(&self, py: Python<'_>, chunk: &[u8], now_ms: Option<f64>) -> io::Result<Vec<Vec<u8>>> {
         let controls = self.detached(py, |reader| reader.feed(chunk, now_ms))?;
         Ok(controls.into_iter().map(String::into_bytes).collect())
+    }
+
+    fn add_secrets(&self, py: Python<'_>, secrets: Vec<String>) {
+        self.lock(py).add_secrets(&secrets);
     }
 
     fn feed_file(&self, py: Python<'_>, path: PathBuf) -> io::Result<()> {

@@ -1,8 +1,10 @@
 //! Cuts chunks into lines, at `\n` only.
 
+pub const LONGEST_EVENT: usize = 64 << 20;
+
 /// The most of one line that is kept. Only an event, which starts with `{`, can be worth more than a little.
 fn limit(line: &[u8]) -> usize {
-    if line.starts_with(b"{") || line.starts_with(b"data:") { 64 << 20 } else { 1 << 20 }
+    if line.starts_with(b"{") || line.starts_with(b"data:") { LONGEST_EVENT } else { 1 << 20 }
 }
 
 /// A line of this size is counted, whether or not all of it is kept.
@@ -22,7 +24,12 @@ impl Framer {
                 each(self.bounded(&chunk[start..end]))?;
             } else {
                 self.hold(&chunk[start..end]);
-                each(&self.take())?;
+                let mut line = self.take();
+                each(&line)?;
+                // Memory that is used again spares the kernel's clearing it.
+                line.clear();
+                line.shrink_to(LONG / 2);
+                self.pending = line;
             }
             start = end + 1;
         }

@@ -29,7 +29,8 @@ struct Reading {
     models: [String; 2],
     aside: bool,
     replayed: bool,
-    place: Option<usize>,
+    /// Where in the ledger the reply is, and then each step of it that is billed apart.
+    places: Vec<usize>,
     failure: Option<String>,
 }
 
@@ -72,9 +73,9 @@ impl Meter {
             Body::EventStream(_) => {}
             Body::Whole(bytes) => self.reading.document(&std::mem::take(bytes), ledger),
         }
-        if self.reading.place.is_none() {
+        if self.reading.places.is_empty() {
             // The reply never gave its usage, so the cost is not complete.
-            self.reading.enter(Tokens::default(), true, ledger);
+            self.reading.enter(0, None, Usage { provisional: true, ..Usage::default() }, ledger);
         }
         self.reading.failure.take()
     }
@@ -87,11 +88,18 @@ fn take_frame<'a>(bytes: &mut &'a [u8]) -> Option<(&'a [u8], &'a [u8])> {
     bytes.split_off(..total)?.get(12..total.checked_sub(4)?)?.split_at_checked(headers)
 }
 
+/// The header's name is followed by a byte for its type, its value's length, and the value.
+fn exception_type(headers: &[u8]) -> Option<&[u8]> {
+    const NAME: &[u8] = b":exception-type\x07";
+    let (&length, value) = headers[memmem::find(headers, NAME)? + NAME.len()..].split_first_chunk()?;
+    value.get(..u16::from_be_bytes(length).into())
+}
+
 impl Reading {
     fn frame(&mut self, headers: &[u8], payload: &[u8], ledger: &mut Ledger) {
         let text = String::from_utf8_lossy(payload);
-        if memmem::find(headers, b":exception-type").is_some() {
-            self.failure = Some(text.into_owned());
+        if let Some(kind) = exception_type(headers) {
+            self.failure = Some(format!("{}: {text}", String::from_utf8_lossy(kind)));
             return;
         }
         // InvokeModel wraps the model's own event, and Converse does not.
@@ -123,15 +131,55 @@ impl Reading {
         let Some(tokens) = tokens(reply) else { return };
         let writing =
             reply.get("candidates").items().any(|candidate| candidate.get("finishReason").present().is_none());
-        self.enter(tokens, kind == "message_start" || writing, ledger);
+        let provisional = kind == "message_start" || writing;
+        let usage = Usage { provisional, searches: searches(reply), off_list: is_off_list(reply), ..tokens.into() };
+
+        // Anthropic's totals leave out compaction, advisors, and the models that declined before a fallback answered.
+        let steps = || reply.get("usage").get("iterations").items();
+        let fallback = steps().find(|step| step.get("type").str() == "fallback_message");
+        let fallback = fallback.and_then(|step| step.get("model").nonempty());
+        let apart = steps().filter(|step| match step.get("type").str() {
+            "message" => {
+                let declined = fallback.is_some_and(|answering| answering != step.get("model").str());
+                declined && step.get("output_tokens").count() > 0
+            }
+            kind => kind != "fallback_message",
+        });
+        self.enter(0, fallback, usage, ledger);
+        for (index, step) in apart.enumerate() {
+            self.enter(1 + index, step.get("model").nonempty(), Tokens::anthropic(step).into(), ledger);
+        }
     }
 
-    fn enter(&mut self, tokens: Tokens, provisional: bool, ledger: &mut Ledger) {
-        let usage = Usage { tokens, provisional, aside: self.aside, reported_usd: None };
-        let [asked, named] = &self.models;
+    fn enter(&mut self, step: usize, model: Option<&str>, usage: Usage, ledger: &mut Ledger) {
+        let [asked, named] = self.models.each_ref().map(String::as_str);
         let names = [if asked.is_empty() { named } else { asked }, if named.is_empty() { asked } else { named }];
-        self.place = Some(ledger.meter(self.place, names.map(String::as_str), usage, self.replayed));
+        let (names, usage) = (model.map_or(names, |model| [model; 2]), Usage { aside: self.aside, ..usage });
+        let place = ledger.meter(self.places.get(step).copied(), names, usage, self.replayed);
+        if step == self.places.len() {
+            self.places.push(place);
+        }
     }
+}
+
+/// As Anthropic counts them, and as OpenAI lists them. Opening a page that was found is free.
+fn searches(reply: Json) -> u32 {
+    let is_search = |item: &Json| {
+        item.get("type").str() == "web_search_call" && matches!(item.get("action").get("type").str(), "search" | "")
+    };
+    let counted = reply.get("usage").get("server_tool_use").get("web_search_requests").count();
+    counted.max(reply.get("output").items().filter(is_search).count() as u64) as u32
+}
+
+/// Another tier of service, Anthropic's fast mode or its choice of country, or Gemini's grounding, which has a free quota.
+fn is_off_list(reply: Json) -> bool {
+    let usage = reply.get("usage");
+    let tier = usage.get("service_tier").or(reply.get("service_tier")).str();
+    let searched = |candidate: Json| candidate.get("groundingMetadata").get("webSearchQueries").items().count() > 0;
+    matches!(tier, "priority" | "flex" | "scale" | "fast")
+        || usage.get("speed").str() == "fast"
+        || usage.get("inference_geo").str() == "us"
+        || reply.get("candidates").items().any(searched)
 }
 
 /// Each API has a key of its own, which tells its shape.

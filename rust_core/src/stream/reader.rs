@@ -4,8 +4,10 @@ use std::borrow::Cow;
 use std::fs::File;
 use std::io;
 
+use wide::u8x16;
+
 use super::dialects::{Dialect, canonical};
-use super::framing::Framer;
+use super::framing::{Framer, LONGEST_EVENT};
 use super::json::Parser;
 use super::ledger::Ledger;
 use super::recording::Recording;
@@ -24,8 +26,12 @@ pub struct Reader {
 impl Reader {
     pub fn new(dialect: Box<dyn Dialect>, mut ledger: Ledger, raw: Option<File>) -> Self {
         ledger.gated = !dialect.is_plain();
-        let raw = raw.map(|file| Recording::new(file, &ledger.redactor));
+        let raw = raw.map(Recording::new);
         Self { ledger, dialect, raw, framer: Framer::default(), parser: Parser::default() }
+    }
+
+    pub fn add_secrets(&mut self, secrets: &[String]) {
+        self.ledger.redactor.add(secrets);
     }
 
     /// Gives the control lines that the chunk completes.
@@ -66,7 +72,7 @@ impl Reader {
             ledger.events += 1;
             return Ok(());
         }
-        let text = str::from_utf8(line).map_or_else(|_| String::from_utf8_lossy(line), Cow::from);
+        let text = decoded(line);
         ledger.count("bad_utf8_lines", u64::from(matches!(text, Cow::Owned(_))));
         let is_event = parser
             .parse(text.strip_prefix('\u{feff}').unwrap_or(&text))
@@ -80,7 +86,7 @@ impl Reader {
             });
         if is_event {
             ledger.events += 1;
-        } else if dialect.is_plain() {
+        } else if dialect.is_plain() && line.len() < LONGEST_EVENT {
             canonical::plain_text(&text, ledger);
         } else if !text.trim().is_empty() {
             let unparsed = if unterminated { "cut_lines" } else { "non_json_lines" };
@@ -88,4 +94,19 @@ impl Reader {
         }
         ledger.trajectory.store.spill()
     }
+}
+
+/// Borrowed if the line is valid UTF-8.
+fn decoded(line: &[u8]) -> Cow<'_, str> {
+    // The lanes overlap at the end, where `is_ascii` would go on a byte at a time.
+    let lanes = line.as_chunks::<16>().0.iter().chain(line.last_chunk());
+    if lanes
+        .map(|&lane| u8x16::from_array(lane))
+        .reduce(|all, lane| all | lane)
+        .is_some_and(|all| all.to_bitmask() == 0)
+    {
+        // SAFETY: every byte is ASCII. On a short line, finding that is several times as quick as `from_utf8`.
+        return unsafe { str::from_utf8_unchecked(line) }.into();
+    }
+    str::from_utf8(line).map_or_else(|_| String::from_utf8_lossy(line), Cow::from)
 }

@@ -26,13 +26,15 @@ pub struct Recording {
 }
 
 impl Recording {
-    pub fn new(file: File, redactor: &Redactor) -> Self {
-        let opening = |secret: &[u8]| Finder::new(&secret[..OPENING.min(secret.len() * 3 / 4)]).into_owned();
-        let openings = redactor.secrets().map(|secret| (opening(secret), secret.to_vec())).collect();
-        Self { file, openings, unfinished_line: Vec::new(), tails: FxHashMap::default(), parser: Parser::default() }
+    pub fn new(file: File) -> Self {
+        let (openings, unfinished_line, tails, parser) = Default::default();
+        Self { file, openings, unfinished_line, tails, parser }
     }
 
     pub fn write(&mut self, mut bytes: &[u8], redactor: &Redactor) -> io::Result<()> {
+        let opening = |secret: &[u8]| Finder::new(&secret[..OPENING.min(secret.len() * 3 / 4)]).into_owned();
+        let added = redactor.secrets().skip(self.openings.len());
+        self.openings.extend(added.map(|secret| (opening(secret), secret.to_vec())));
         if self.openings.is_empty() {
             return self.file.write_all(bytes);
         }

@@ -22,10 +22,19 @@ pub struct Redactor {
 
 impl Redactor {
     pub fn new(secrets: &[String]) -> Self {
-        let long = secrets.iter().filter(|secret| secret.len() >= SHORTEST);
-        let mut forms: Vec<String> = long.flat_map(|secret| [secret.clone(), escape(secret).into_owned()]).collect();
-        forms.dedup();
-        Self { secrets: forms.iter().map(|form| Finder::new(form).into_owned()).collect(), ..Self::default() }
+        let mut redactor = Self::default();
+        redactor.add(secrets);
+        redactor
+    }
+
+    pub fn add(&mut self, secrets: &[String]) {
+        for secret in secrets.iter().filter(|secret| secret.len() >= SHORTEST) {
+            for form in [secret, &*escape(secret)].map(str::as_bytes) {
+                if self.secrets().all(|known| known != form) {
+                    self.secrets.push(Finder::new(form).into_owned());
+                }
+            }
+        }
     }
 
     /// Redacts a complete text, which is borrowed back if it holds no secret.

@@ -156,6 +156,15 @@ fn half_an_emoji_becomes_a_replacement_character() {
 }
 
 #[test]
+fn a_vast_list_is_kept_as_text_and_hides_nothing_around_it() {
+    let (mut parser, list) = (Parser::default(), format!("[{}0]", "0,".repeat(3 << 20)));
+    let line = format!(r#"{{"list": {list}, "after": "12"}}"#);
+    let json = parser.parse(&line).unwrap();
+    assert_eq!((json.get("list").items().count(), json.get("after").count()), (0, 12));
+    assert!(json.get("list").content() == list);
+}
+
+#[test]
 fn endless_nesting_is_refused() {
     assert!(Parser::default().parse(&"[".repeat(1 << 20)).is_none());
 }

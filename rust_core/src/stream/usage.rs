@@ -15,9 +15,15 @@ pub struct Tokens {
 
 impl Tokens {
     /// Reads the buckets from keys named in the order input, output, cache write, cache read.
-    pub fn read(usage: Json, keys: [&str; 4]) -> Self {
-        let [input, output, cache_write, cache_read] = keys.map(|key| usage.get(key).count());
-        Self { input, output, cache_write, cache_read, cache_write_1h: 0 }
+    #[inline(always)]
+    pub fn read(usage: Json, [input, output, cache_write, cache_read]: [&str; 4]) -> Self {
+        Self {
+            input: usage.get(input).count(),
+            output: usage.get(output).count(),
+            cache_write: usage.get(cache_write).count(),
+            cache_read: usage.get(cache_read).count(),
+            cache_write_1h: 0,
+        }
     }
 
     pub fn anthropic(usage: Json) -> Self {
@@ -68,6 +74,10 @@ pub struct Usage {
     pub provisional: bool,
     /// A request that is no part of the conversation, such as one for a title.
     pub aside: bool,
+    /// Web searches that the provider made for the model, and charges for.
+    pub searches: u32,
+    /// The provider bills it otherwise than by the model's list prices, as it does a faster tier of service.
+    pub off_list: bool,
 }
 
 impl From<Tokens> for Usage {
@@ -77,13 +87,13 @@ impl From<Tokens> for Usage {
 }
 
 /// The prompt size above which the tier applies, then dollars per million tokens of input, output, cache reads,
-/// cache writes and one-hour cache writes.
-pub type Tier = (u64, f64, f64, f64, f64, f64);
+/// cache writes and one-hour cache writes, then dollars per thousand web searches.
+pub type Tier = (u64, f64, f64, f64, f64, f64, f64);
 
 /// The price of one request, all of which is charged at the tier that its prompt reaches.
-pub fn cost(tiers: &[Tier], tokens: Tokens) -> Option<f64> {
+pub fn cost(tiers: &[Tier], Usage { tokens, searches, .. }: Usage) -> Option<f64> {
     let tier = tiers.iter().rfind(|tier| tokens.prompt() > tier.0).or(tiers.first())?;
-    let &(_, input, output, cache_read, cache_write, cache_write_1h) = tier;
+    let &(_, input, output, cache_read, cache_write, cache_write_1h, search) = tier;
     let lasting = tokens.cache_write_1h.min(tokens.cache_write);
     let parts = [
         (tokens.input, input),
@@ -91,6 +101,7 @@ pub fn cost(tiers: &[Tier], tokens: Tokens) -> Option<f64> {
         (tokens.cache_read, cache_read),
         (tokens.cache_write - lasting, cache_write),
         (lasting, cache_write_1h),
+        (searches.into(), search * 1e3),
     ];
     Some(parts.iter().map(|&(count, rate)| count as f64 * rate).sum::<f64>() / 1e6)
 }

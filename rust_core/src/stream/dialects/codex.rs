@@ -47,12 +47,13 @@ impl Dialect for Codex {
     }
 
     fn decode(&mut self, line: Json, ledger: &mut Ledger) -> bool {
-        let (method, params) = (line.get("method").str(), line.get("params"));
-        if line.get("id").present().is_some() {
+        let (method, params, has_id) =
+            (line.get("method").str(), line.get("params"), line.get("id").present().is_some());
+        if has_id {
             ledger.apply(Event::Control(line.raw().into()));
         }
         match method {
-            "" if line.get("id").present().is_some() => self.response(line, ledger),
+            "" if has_id => self.response(line, ledger),
             "" => return self.exec(line, ledger),
             "thread/started" if self.main.is_empty() => self.start(params.get("thread"), params.get("thread"), ledger),
             _ => self.notification(method, params, ledger),
@@ -71,6 +72,10 @@ impl Codex {
         let result = line.get("result");
         if result.get("thread").is_object() && result.get("model").present().is_some() {
             self.start(result.get("thread"), result, ledger);
+        } else if result.get("data").items().any(|folder| folder.get("skills").present().is_some()) {
+            let skills = result.get("data").items().flat_map(|folder| folder.get("skills").items());
+            let enabled = skills.filter(|skill| skill.get("enabled").is_true());
+            ledger.apply(Event::Loaded("skills", enabled.map(|skill| skill.get("name").str()).collect()));
         } else if line.get("error").is_object() && self.threads.values().all(|thread| thread.turn.is_empty()) {
             ledger.apply(Event::End(Some(failure(line.get("error")))));
         }
@@ -291,7 +296,9 @@ fn script(command: &str) -> Cow<'_, str> {
         return script.into();
     }
     match shlex::split(&unescape(command)).as_deref() {
-        Some([shell, flag, script]) if shell.ends_with("sh") && matches!(flag.as_str(), "-c" | "-lc") => escape(script),
+        Some([shell, flag, script]) if shell.ends_with("sh") && matches!(flag.as_str(), "-c" | "-lc") => {
+            escape(script).into_owned().into()
+        }
         _ => command.into(),
     }
 }

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Dialect, tools};
 use crate::stream::event::{Event, Failure, Outcome, Stop};
-use crate::stream::json::{Json, unescape};
+use crate::stream::json::Json;
 use crate::stream::ledger::Ledger;
 use crate::stream::usage::{Tokens, Usage};
 
@@ -27,7 +27,7 @@ impl Dialect for Gemini {
     fn decode(&mut self, line: Json, ledger: &mut Ledger) -> bool {
         match line.get("type").str() {
             "message" if line.get("role").str() != "assistant" => {}
-            "message" => ledger.apply(Event::Piece(&unescape(line.get("content").str()))),
+            "message" => ledger.apply(Event::Piece(&line.get("content").text())),
             "tool_use" => {
                 let (id, name) = (line.get("tool_id").str(), line.get("tool_name").str());
                 if std::mem::take(&mut self.batch_ended) {

@@ -43,6 +43,7 @@ pub fn named(name: &str) -> Option<Box<dyn Dialect>> {
     })
 }
 
+#[inline(always)]
 fn starts_with_any(line: &[u8], prefixes: &[&str]) -> bool {
     prefixes.iter().any(|prefix| line.starts_with(prefix.as_bytes()))
 }

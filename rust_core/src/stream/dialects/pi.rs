@@ -25,7 +25,7 @@ impl Dialect for Pi {
     fn skim(&mut self, line: &[u8], ledger: &mut Ledger) -> bool {
         // This one repeats the whole conversation, so it can be longer than any line that is kept.
         let ends = starts_with_any(line, &[r#"{"type":"agent_end","#]);
-        if ends && !line.ends_with(br#""willRetry":true}"#) {
+        if ends && !line.trim_ascii_end().ends_with(br#""willRetry":true}"#) {
             ledger.apply(Event::End(self.failure.clone()));
         }
         ends || starts_with_any(line, REPEATS)

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use crate::stream::event::Event;
-use crate::stream::json::{Json, escape, unescape};
+use crate::stream::json::{Json, escape};
 
 const FILE: &[(&str, &str)] = &[
     ("path", "file_path"),
@@ -56,14 +56,14 @@ pub fn call_without<'a>(
 ) -> Event<'a> {
     let (name, renames) = canonical(name);
     let renamed = |key: &'a str| renames.iter().find(|(from, _)| *from == key).map_or(key, |(_, to)| to);
-    let envelope = arguments.get("patchText").nonempty();
+    let envelope = arguments.get("patchText").present();
     if envelope.is_none() && arguments.entries().all(|(key, _)| renamed(key) == key && !results.contains(&key)) {
         return Event::Call { id, name, parameters: arguments.raw().into(), parent };
     }
     let fields =
         arguments.entries().filter(|(key, _)| !results.contains(key)).map(|(key, value)| (renamed(key), value.raw()));
     let parameters = match envelope {
-        Some(envelope) => patch(&files_in(&unescape(envelope)), fields),
+        Some(envelope) => patch(&files_in(&envelope.text()), fields),
         None => object(fields),
     };
     Event::Call { id, name, parameters, parent }
@@ -92,5 +92,5 @@ pub fn patch<'a>(paths: &[Cow<str>], others: impl IntoIterator<Item = (&'a str, 
 fn files_in(envelope: &str) -> Vec<Cow<'static, str>> {
     let headers = ["*** Add File:", "*** Update File:", "*** Delete File:", "*** Move to:"];
     let paths = envelope.lines().filter_map(|line| headers.iter().find_map(|header| line.strip_prefix(header)));
-    paths.map(|path| escape(path.trim())).collect()
+    paths.map(|path| escape(path.trim()).into_owned().into()).collect()
 }

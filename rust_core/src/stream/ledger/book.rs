@@ -1,5 +1,6 @@
 //! Usage and its cost, request by request.
 
+use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
 use crate::stream::json::unescape;
@@ -19,11 +20,13 @@ pub struct Pricer {
     pub rates: Option<Rates>,
     pub ignores_reports: bool,
     models: Vec<Model>,
+    by_name: FxHashMap<String, usize>,
 }
 
 impl Pricer {
     pub fn model(&mut self, name: &str) -> usize {
-        self.models.iter().rposition(|model| model.name == name).unwrap_or_else(|| {
+        self.by_name.get(name).copied().unwrap_or_else(|| {
+            self.by_name.insert(name.into(), self.models.len());
             self.models.push(Model { name: name.into(), tiers: [None, None] });
             self.models.len() - 1
         })
@@ -47,7 +50,7 @@ impl Pricer {
         let reported = charge.usage.reported_usd.filter(|&usd| usd > 0.0 && !self.ignores_reports);
         let tiers = self.tiers(charge.model, reported.is_none());
         // A sum of requests says nothing about the size of any one prompt.
-        cost(&tiers[..if charge.summed { tiers.len().min(1) } else { tiers.len() }], charge.usage.tokens).or(reported)
+        cost(&tiers[..if charge.summed { tiers.len().min(1) } else { tiers.len() }], charge.usage).or(reported)
     }
 }
 
@@ -76,7 +79,7 @@ impl Sum {
         Self {
             tokens: self.tokens.plus(charge.usage.tokens),
             usd: charge.usd.map(|usd| usd + self.usd.unwrap_or(0.0)).or(self.usd),
-            incomplete: self.incomplete || unpriced || charge.usage.provisional,
+            incomplete: self.incomplete || unpriced || charge.usage.provisional || charge.usage.off_list,
         }
     }
 
@@ -115,6 +118,7 @@ impl Book {
         if place >= self.closed && (old.usage.provisional || !usage.provisional) {
             // A closing snapshot may leave out what the opening one said.
             charge.usage.tokens = usage.tokens.zip(old.usage.tokens, |new, old| if new > 0 { new } else { old });
+            charge.usage.off_list |= old.usage.off_list;
             charge.usd = pricer.price(&charge);
             self.tokens = self.tokens.minus(old.usage.tokens).plus(charge.usage.tokens);
             self.usd += charge.usd.unwrap_or(0.0) - old.usd.unwrap_or(0.0);

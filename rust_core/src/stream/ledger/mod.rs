@@ -205,7 +205,7 @@ impl Ledger {
         if parent.is_empty() && !self.marks_replies && !self.mid_reply {
             self.begin_turn();
         }
-        Place { parent, turn: self.turns.checked_sub(1).filter(|_| parent.is_empty()), now: self.clock.now }
+        Place { parent, turn: if parent.is_empty() { self.turns as u32 } else { 0 }, now: self.clock.now }
     }
 
     fn piece(&mut self, piece: &str) {
@@ -215,27 +215,30 @@ impl Ledger {
         }
         self.pieces.push_str(piece);
         if self.pieces.len() > 2 * LONGEST_TEXT {
-            self.pieces = self.redacted_pieces();
+            self.redact_pieces();
             let dropped = self.pieces.floor_char_boundary(self.pieces.len().saturating_sub(LONGEST_TEXT));
             self.pieces.drain(..dropped);
             self.count("dropped_text_bytes", dropped as u64);
         }
     }
 
-    /// A secret can be whole only once its pieces are joined.
-    fn redacted_pieces(&self) -> String {
-        match self.redactor.whole(self.pieces.as_bytes()) {
-            Cow::Borrowed(_) => self.pieces.clone(),
-            Cow::Owned(clean) => String::from_utf8_lossy(&clean).into_owned(),
-        }
-    }
-
     fn flush_pieces(&mut self) {
+        if self.pieces.is_empty() {
+            return;
+        }
         if !self.pieces.trim().is_empty() {
-            let place = Place { parent: "", turn: self.turns.checked_sub(1), now: self.clock.now };
-            self.trajectory.say(&escape(self.redacted_pieces().trim_end_matches(['\r', '\n'])), false, place);
+            self.redact_pieces();
+            let place = Place { parent: "", turn: self.turns as u32, now: self.clock.now };
+            self.trajectory.say(&escape(self.pieces.trim_end_matches(['\r', '\n'])), false, place);
         }
         self.pieces.clear();
+    }
+
+    /// A secret can be whole only once its pieces are joined.
+    fn redact_pieces(&mut self) {
+        if let Cow::Owned(clean) = self.redactor.whole(self.pieces.as_bytes()) {
+            self.pieces = String::from_utf8_lossy(&clean).into_owned();
+        }
     }
 
     fn call(&mut self, id: &str, name: &str, parameters: &str, parent: &str) {

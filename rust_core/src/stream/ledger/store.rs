@@ -1,7 +1,7 @@
 //! Bytes that are written once and read later. All but the newest are on disk, so that memory stays flat.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
@@ -24,12 +24,18 @@ pub struct Store {
 }
 
 impl Store {
-    pub fn add(&mut self, parts: &[&str]) -> Span {
+    /// Keeps texts, none of which has a NUL, as JSON has none.
+    #[inline(always)]
+    pub fn add<const N: usize>(&mut self, texts: [&str; N]) -> Span {
         let before = self.newest.len();
-        parts.iter().for_each(|part| self.newest.extend_from_slice(part.as_bytes()));
+        for text in texts {
+            self.newest.extend_from_slice(text.as_bytes());
+            self.newest.push(0);
+        }
         Span { start: self.on_disk + before as u64, length: self.newest.len() - before }
     }
 
+    #[inline]
     pub fn spill(&mut self) -> io::Result<()> {
         if self.newest.len() < IN_MEMORY {
             return Ok(());
@@ -45,9 +51,18 @@ impl Store {
         Ok(())
     }
 
-    pub fn copy(&mut self, span: Span, out: &mut impl Write) -> io::Result<()> {
+    /// The texts that were added together.
+    pub fn get<const N: usize>(&mut self, span: Span) -> io::Result<[&[u8]; N]> {
+        let bytes = self.bytes(span)?;
+        let (mut ends, mut start) = (memchr::memchr_iter(0, bytes), 0);
+        Ok(std::array::from_fn(|_| {
+            ends.next().map_or(&[][..], |end| &bytes[std::mem::replace(&mut start, end + 1)..end])
+        }))
+    }
+
+    fn bytes(&mut self, span: Span) -> io::Result<&[u8]> {
         let Some(file) = self.file.as_ref().filter(|_| span.start < self.on_disk) else {
-            return out.write_all(&self.newest[(span.start - self.on_disk) as usize..][..span.length]);
+            return Ok(&self.newest[(span.start - self.on_disk) as usize..][..span.length]);
         };
         let (start, bytes) = &mut self.window;
         if span.start < *start || span.start + span.length as u64 > *start + bytes.len() as u64 {
@@ -55,6 +70,6 @@ impl Store {
             bytes.resize(span.length.max(IN_MEMORY / 4).min((self.on_disk - span.start) as usize), 0);
             file.read_exact_at(bytes, span.start).inspect_err(|_| bytes.clear())?;
         }
-        out.write_all(&bytes[(span.start - *start) as usize..][..span.length])
+        Ok(&bytes[(span.start - *start) as usize..][..span.length])
     }
 }

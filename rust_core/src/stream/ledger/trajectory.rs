@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 
+use super::clock::rounded;
 use super::store::{Span, Store};
 use crate::stream::event::Outcome;
 use crate::stream::ids::Ids;
@@ -12,27 +13,31 @@ use crate::stream::json::unescape;
 #[derive(Clone, Copy)]
 pub struct Place<'a> {
     pub parent: &'a str,
-    pub turn: Option<u64>,
+    /// The main thread's turn, from 1. A sub-agent's is 0.
+    pub turn: u32,
     pub now: Option<f64>,
 }
 
 struct Call {
-    /// The fields that are known at the start, as JSON.
+    /// Its name, id, parameters and parent.
     head: Span,
-    result: Option<(Outcome, Span)>,
+    output: Span,
+    outcome: Option<Outcome>,
     known_to_fail: bool,
     main: bool,
     /// Its place among the calls that the main thread asked for, from 1.
-    number: u64,
-    turn: Option<u64>,
-    started: Option<f64>,
-    duration: Option<f64>,
+    number: u32,
+    turn: u32,
+    /// NaN where unknown, which JSON writes as null.
+    started: f64,
+    ended: f64,
 }
 
 struct Message {
-    head: Span,
-    text: Span,
-    turn: Option<u64>,
+    /// Its text and parent.
+    body: Span,
+    thinking: bool,
+    turn: u32,
     calls_before: usize,
 }
 
@@ -56,14 +61,9 @@ pub struct Trajectory {
     calls: Vec<Call>,
     slots: Ids<usize>,
     shown: Vec<usize>,
-    open: BTreeSet<usize>,
     messages: Vec<Message>,
     /// The main thread's latest run of text, which no call or reply interrupts.
     last_said: Vec<usize>,
-}
-
-fn parent_field(parent: &str) -> [&str; 3] {
-    if parent.is_empty() { [r#""parent_tool_id":null"#, "", ""] } else { [r#""parent_tool_id":""#, parent, "\""] }
 }
 
 impl Trajectory {
@@ -71,30 +71,26 @@ impl Trajectory {
         self.slots.get(id).is_some()
     }
 
-    pub fn number(&self, id: &str) -> Option<u64> {
+    pub fn number(&self, id: &str) -> Option<u32> {
         self.slots.get(id).map(|slot| self.calls[slot].number)
     }
 
     pub fn start(&mut self, id: &str, name: &str, parameters: &str, place: Place) {
-        let slot = self.calls.len();
-        self.slots.insert(id, slot);
+        let (slot, main) = (self.calls.len(), place.parent.is_empty());
         let parameters = if parameters.starts_with('{') { parameters } else { "{}" };
-        let [a, b, c] = parent_field(place.parent);
-        let head = [r#"{"tool_name":""#, name, r#"","tool_id":""#, id, r#"","parameters":"#, parameters, ",", a, b, c];
-        let (head, main) = (self.store.add(&head), place.parent.is_empty());
-        let number = self.counts.started + self.counts.blocked + 1;
         self.calls.push(Call {
-            head,
-            result: None,
+            head: self.store.add([name, id, parameters, place.parent]),
+            output: Span::default(),
+            outcome: None,
             known_to_fail: false,
             main,
-            number,
+            number: (self.counts.started + self.counts.blocked + 1) as u32,
             turn: place.turn,
-            started: place.now,
-            duration: None,
+            started: place.now.unwrap_or(f64::NAN),
+            ended: f64::NAN,
         });
+        self.slots.insert(id, slot);
         self.shown.push(slot);
-        self.open.insert(slot);
         self.counts.started += u64::from(main);
         self.counts.open += u64::from(main);
         self.counts.by_subagents += u64::from(!main);
@@ -103,12 +99,11 @@ impl Trajectory {
 
     /// Keeps a call's first result. Gives whether the call is the main thread's, or nothing if none was open.
     pub fn end(&mut self, id: &str, output: &str, outcome: Outcome, now: Option<f64>) -> Option<bool> {
-        let slot = self.open.take(&self.slots.get(id)?)?;
+        let slot = self.slots.get(id).filter(|&slot| self.calls[slot].outcome.is_none())?;
         let call = &mut self.calls[slot];
         let main = call.main;
         let outcome = if call.known_to_fail && outcome == Outcome::Success { Outcome::Error } else { outcome };
-        call.result = Some((outcome, self.store.add(&[output])));
-        call.duration = now.zip(call.started).map(|(end, start)| end - start);
+        (call.outcome, call.output, call.ended) = (Some(outcome), self.store.add([output]), now.unwrap_or(f64::NAN));
         self.counts.open -= u64::from(main);
         self.counts.failed += u64::from(main && matches!(outcome, Outcome::Error | Outcome::Invalid));
         self.updates.as_mut().map(|updates| updates.insert(slot));
@@ -121,8 +116,8 @@ impl Trajectory {
     pub fn fail(&mut self, id: &str) {
         let Some(call) = self.slots.get(id).map(|slot| &mut self.calls[slot]) else { return };
         call.known_to_fail = true;
-        if let Some((outcome @ Outcome::Success, _)) = &mut call.result {
-            *outcome = Outcome::Error;
+        if call.outcome == Some(Outcome::Success) {
+            call.outcome = Some(Outcome::Error);
             self.counts.failed += u64::from(call.main);
         }
     }
@@ -132,10 +127,10 @@ impl Trajectory {
     pub fn block_calls_past(&mut self, cap: u64, gated: bool) {
         let kinds = [None, Some(Outcome::Invalid), Some(Outcome::Error)];
         for &kind in &kinds[..if gated { 3 } else { 1 }] {
-            let is_of_kind = |call: &Call| call.main && call.result.map(|(outcome, _)| outcome) == kind;
+            let is_of_kind = |call: &Call| call.main && call.outcome == kind;
             let latest = self.shown.iter().rev().copied().filter(|&slot| is_of_kind(&self.calls[slot]));
             for slot in latest.take(self.counts.started.saturating_sub(cap) as usize).collect::<Vec<_>>() {
-                self.counts.open -= u64::from(self.open.remove(&slot));
+                self.counts.open -= u64::from(kind.is_none());
                 self.counts.failed -= u64::from(kind.is_some());
                 self.hide(slot);
             }
@@ -144,6 +139,7 @@ impl Trajectory {
 
     fn hide(&mut self, slot: usize) {
         let main = self.calls[slot].main;
+        self.calls[slot].outcome = Some(Outcome::Blocked);
         self.shown.remove(self.index(slot));
         self.updates.as_mut().map(|updates| updates.remove(&slot));
         self.counts.started -= u64::from(main);
@@ -152,17 +148,15 @@ impl Trajectory {
     }
 
     pub fn say(&mut self, text: &str, thinking: bool, place: Place) {
-        let [a, b, c] = parent_field(place.parent);
-        let head = self.store.add(&[if thinking { r#"{"kind":"thinking","# } else { r#"{"kind":"text","# }, a, b, c]);
-        let message = Message { head, text: self.store.add(&[text]), turn: place.turn, calls_before: self.calls.len() };
         if !thinking && place.parent.is_empty() {
             let last = self.last_said.last().map(|&index| &self.messages[index]);
-            if last.is_some_and(|last| last.turn != message.turn) || self.called_since_speaking() {
+            if last.is_some_and(|last| last.turn != place.turn) || self.called_since_speaking() {
                 self.last_said.clear();
             }
             self.last_said.push(self.messages.len());
         }
-        self.messages.push(message);
+        let body = self.store.add([text, place.parent]);
+        self.messages.push(Message { body, thinking, turn: place.turn, calls_before: self.calls.len() });
     }
 
     pub fn called_since_speaking(&self) -> bool {
@@ -173,9 +167,8 @@ impl Trajectory {
     pub fn last_said(&mut self) -> io::Result<Option<String>> {
         let mut parts = Vec::new();
         for &index in &self.last_said {
-            let mut text = Vec::new();
-            self.store.copy(self.messages[index].text, &mut text)?;
-            parts.push(unescape(&String::from_utf8_lossy(&text)).into_owned());
+            let [text] = self.store.get(self.messages[index].body)?;
+            parts.push(unescape(&String::from_utf8_lossy(text)).into_owned());
         }
         Ok((!parts.is_empty()).then(|| parts.join("\n")))
     }
@@ -193,7 +186,7 @@ impl Trajectory {
     }
 
     pub fn open_calls(&self) -> Vec<usize> {
-        self.open.iter().map(|&slot| self.index(slot)).collect()
+        (0..self.shown.len()).filter(|&index| self.calls[self.shown[index]].outcome.is_none()).collect()
     }
 
     pub fn take_updates(&mut self) -> Vec<usize> {
@@ -203,34 +196,52 @@ impl Trajectory {
 
     pub fn write_call<W: Write>(&mut self, index: usize, out: &mut W) -> io::Result<()> {
         let call = &self.calls[self.shown[index]];
-        self.store.copy(call.head, out)?;
+        let [name, id, parameters, parent] = self.store.get(call.head)?;
+        write_each(out, [br#"{"tool_name":""#, name, br#"","tool_id":""#, id, br#"","parameters":"#, parameters])?;
+        text_field(out, "parent_tool_id", Some(parent).filter(|parent| !parent.is_empty()))?;
         field(out, "sequence_number", index)?;
-        field(out, "assistant_turn_index", call.turn)?;
-        field(out, "started_ms", call.started.map(super::clock::rounded))?;
-        field(out, "duration_ms", call.duration.map(super::clock::rounded))?;
-        let Some((outcome, output)) = call.result else {
-            return out.write_all(br#","result_status":"unknown","result_summary":null}"#);
+        field(out, "assistant_turn_index", call.turn.checked_sub(1))?;
+        field(out, "started_ms", rounded(call.started))?;
+        field(out, "duration_ms", rounded(call.ended - call.started))?;
+        let status = match call.outcome {
+            None => "unknown",
+            Some(Outcome::Success) => "success",
+            Some(_) => "error",
         };
-        field(out, "result_status", if outcome == Outcome::Success { "success" } else { "error" })?;
-        out.write_all(br#","result_summary":""#)?;
-        self.store.copy(output, out)?;
-        out.write_all(b"\"}")
+        field(out, "result_status", status)?;
+        let output = call.outcome.map(|_| self.store.get(call.output)).transpose()?;
+        text_field(out, "result_summary", output.map(|[output]| output))?;
+        out.write_all(b"}")
     }
 
     pub fn write_message<W: Write>(&mut self, index: usize, out: &mut W) -> io::Result<()> {
         let message = &self.messages[index];
-        self.store.copy(message.head, out)?;
-        field(out, "calls_before", self.index(message.calls_before))?;
-        field(out, "assistant_turn_index", message.turn)?;
-        out.write_all(br#","text":""#)?;
-        self.store.copy(message.text, out)?;
-        out.write_all(b"\"}")
+        let calls_before = self.index(message.calls_before);
+        let [text, parent] = self.store.get(message.body)?;
+        out.write_all(if message.thinking { br#"{"kind":"thinking""# } else { br#"{"kind":"text""# })?;
+        text_field(out, "parent_tool_id", Some(parent).filter(|parent| !parent.is_empty()))?;
+        field(out, "calls_before", calls_before)?;
+        field(out, "assistant_turn_index", message.turn.checked_sub(1))?;
+        text_field(out, "text", Some(text))?;
+        out.write_all(b"}")
     }
 }
 
+fn write_each<const N: usize>(out: &mut impl Write, parts: [&[u8]; N]) -> io::Result<()> {
+    parts.into_iter().try_for_each(|part| out.write_all(part))
+}
+
 fn field(out: &mut impl Write, key: &str, value: impl serde::Serialize) -> io::Result<()> {
-    write!(out, ",\"{key}\":")?;
+    write_each(out, [b",\"", key.as_bytes(), b"\":"])?;
     Ok(serde_json::to_writer(out, &value)?)
+}
+
+/// For a text that is already escaped.
+fn text_field(out: &mut impl Write, key: &str, text: Option<&[u8]>) -> io::Result<()> {
+    match text {
+        Some(text) => write_each(out, [b",\"", key.as_bytes(), b"\":\"", text, b"\""]),
+        None => field(out, key, ()),
+    }
 }
 
 /// A JSON array with each item on a line that starts with a tab, so that a reader can skip them unparsed.
