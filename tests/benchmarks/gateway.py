@@ -2,7 +2,8 @@
 
 python -m tests.benchmarks.gateway
 
-The provider and the agents run in other processes, so the figures for CPU and the event loop are the gateway's own.
+The provider and the agents run in other processes, and stream over bare sockets so that they leave the cores to the
+gateway. Its floor is a relay that only copies bytes from one socket to another.
 """
 
 import asyncio
@@ -11,29 +12,32 @@ import multiprocessing
 import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 
 import aiohttp
 from aiohttp import web
+from yarl import URL
 
 from tests.providers.gateways import USAGE, asking, gateway, provider
 
-STREAMS, EVENTS_A_SECOND, SECONDS = 256, 50, 5
+STREAMS, EVENTS_A_SECOND, SECONDS = 256, 50, 10
 TRIALS, REQUESTS, ALLOWED, REPLY_SECONDS = 200, 3, 20, 0.5
+PHASES = 10
+"""The streams are not in step: they take turns in so many groups."""
 DELTA = b'event: content_block_delta\ndata: {"type":"content_block_delta","delta":{"text":"some more words"}}\n\n'
 
 
 async def serve(address):
-    serving = set()
+    serving, phases = set(), [{} for _ in range(PHASES)]
 
     async def handle(request):
         match (await request.json())["messages"][0]["content"]:
             case "stream":
-                response, start = web.StreamResponse(headers={"content-type": "text/event-stream"}), time.monotonic()
+                response, done = web.StreamResponse(headers={"content-type": "text/event-stream"}), asyncio.Event()
                 await response.prepare(request)
-                for sent in range(EVENTS_A_SECOND * SECONDS):
-                    await asyncio.sleep(start + sent / EVENTS_A_SECOND - time.monotonic())
-                    await response.write(DELTA)
+                min(phases, key=len)[request.transport] = [EVENTS_A_SECOND * SECONDS, done]
+                await done.wait()
                 return response
             case "narrow" if len(serving) >= ALLOWED:
                 return web.json_response({}, status=429, headers={"retry-after": "1"})
@@ -45,10 +49,19 @@ async def serve(address):
 
     async with provider(handle) as url:
         address.put(url)
-        await asyncio.Event().wait()
+        due, chunk = time.monotonic(), b"%x\r\n%s\r\n" % (len(DELTA), DELTA)
+        while True:
+            for streams in phases:
+                due += 1 / EVENTS_A_SECOND / PHASES
+                await asyncio.sleep(due - time.monotonic())
+                for transport, stream in list(streams.items()):
+                    transport.write(chunk)
+                    stream[0] -= 1
+                    if not stream[0]:
+                        streams.pop(transport)[1].set()
 
 
-async def agents(routes, prompt, requests):
+async def ask(routes, prompt, requests):
     """Each route's agent asks in turn. Gives the seconds to each first byte, and the seconds in all."""
     waits = []
 
@@ -67,42 +80,77 @@ async def agents(routes, prompt, requests):
         return waits, time.monotonic() - start
 
 
+class Pipe(asyncio.Protocol):
+    def __init__(self, receive, close):
+        self.data_received, self.connection_lost = receive, lambda _: close()
+
+
+async def listen(routes):
+    """Each route's agent reads one stream. They start within a second."""
+
+    async def agent(delay, url, key):
+        await asyncio.sleep(delay)
+        chunks, done, body = [], asyncio.Event(), json.dumps(asking("stream"))
+        pipe = partial(Pipe, chunks.append, done.set)
+        transport, _ = await asyncio.get_running_loop().create_connection(pipe, "127.0.0.1", URL(url).port)
+        headers = f"host: model\r\nx-api-key: {key}\r\nconnection: close\r\ncontent-length: {len(body)}"
+        transport.write(f"POST /v1/messages HTTP/1.1\r\n{headers}\r\n\r\n{body}".encode())
+        await done.wait()
+        return chunks
+
+    for chunks in await asyncio.gather(*(agent(index / len(routes), *route) for index, route in enumerate(routes))):
+        assert b"".join(chunks).count(DELTA) == EVENTS_A_SECOND * SECONDS
+
+
+@asynccontextmanager
+async def bare_relay(url):
+    async def relay(reader, writer):
+        pipe = partial(Pipe, writer.write, writer.close)
+        upstream, _ = await asyncio.get_running_loop().create_connection(pipe, "127.0.0.1", URL(url).port)
+        while chunk := await reader.read(1 << 16):
+            upstream.write(chunk)
+
+    async with await asyncio.start_server(relay, "127.0.0.1", backlog=STREAMS) as server:
+        yield f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+
+
+async def strain(work):
+    """What this process spends while others do the work, and how late its event loop is meanwhile."""
+    began, cpu, lags = time.monotonic(), time.process_time(), []
+    while not work.done():
+        start = time.monotonic()
+        await asyncio.sleep(0.01)
+        lags.append((time.monotonic() - start - 0.01) * 1000)
+    work.result()
+    cpu, seconds = time.process_time() - cpu, time.monotonic() - began
+    median, worst = statistics.median(lags), statistics.quantiles(lags, n=100)[-1]
+    return cpu, f"{seconds:.1f} s, {cpu / SECONDS:.2f} of a core; loop delay {median:.1f} ms, p99 {worst:.1f} ms"
+
+
 def run(function, *arguments):
     return asyncio.run(function(*arguments))
 
 
 async def measure(url, pool):
-    async def drive(routes, prompt, requests):
-        return await asyncio.wrap_future(pool.submit(run, agents, routes, prompt, requests))
+    def elsewhere(function, *arguments):
+        return asyncio.wrap_future(pool.submit(run, function, *arguments))
 
-    async with gateway() as agent, AsyncExitStack() as stack:
+    async with gateway() as agent, bare_relay(url) as bare, AsyncExitStack() as stack:
         leases = [(await stack.enter_async_context(agent(url))).lease for _ in range(STREAMS)]
         routes = [(lease.route.base_url, lease.route.key) for lease in leases]
-        direct, through = [
-            statistics.median((await drive([route], "quick", 500))[0]) for route in ((url, ""), routes[0])
-        ]
 
-        cpu, lags = time.process_time(), []
-        streaming = asyncio.create_task(drive(routes, "stream", 1))
-        while not streaming.done():
-            start = time.monotonic()
-            await asyncio.sleep(0.01)
-            lags.append(time.monotonic() - start - 0.01)
-        cpu, streamed = time.process_time() - cpu, streaming.result()[1]
+        waits = [(await elsewhere(ask, [route], "quick", 500))[0] for route in ((url, ""), routes[0])]
+        direct, through = map(statistics.median, waits)
+        print(f"| The gateway adds to the first byte, median | {(through - direct) * 1000:.1f} ms | | | 5 ms |")
 
-        _, narrowed = await drive(routes[:TRIALS], "narrow", REQUESTS)
-    return {
-        "added to the first byte, median ms": (through - direct) * 1000,
-        f"seconds to carry {STREAMS} streams of {SECONDS} s": streamed,
-        "share of one core meanwhile": cpu / streamed,
-        "event loop delay meanwhile, median ms": statistics.median(lags) * 1000,
-        "event loop delay meanwhile, 99th percentile ms": statistics.quantiles(lags, n=100)[-1] * 1000,
-        f"share of the best rate, {TRIALS} trials on {ALLOWED} slots": TRIALS
-        * REQUESTS
-        / ALLOWED
-        * REPLY_SECONDS
-        / narrowed,
-    }
+        cpu, ours = await strain(elsewhere(listen, routes))
+        least, floor = await strain(elsewhere(listen, [(bare, "")] * STREAMS))
+        case = f"{STREAMS} streams of {EVENTS_A_SECOND} events a second for {SECONDS} s, started within 1 s"
+        print(f"| {case} | {ours} | floor {floor} | {least / cpu:.1f}× | |")
+
+        _, seconds = await elsewhere(ask, routes[:TRIALS], "narrow", REQUESTS)
+        share = TRIALS * REQUESTS / ALLOWED * REPLY_SECONDS / seconds
+        print(f"| {TRIALS} trials on a provider that allows {ALLOWED} | {share:.0%} of the best rate | | | 80% |")
 
 
 if __name__ == "__main__":
@@ -110,5 +158,4 @@ if __name__ == "__main__":
     multiprocessing.Process(target=run, args=(serve, address), daemon=True).start()
     with ProcessPoolExecutor(1) as pool:
         pool.submit(int).result()
-        figures = asyncio.run(measure(address.get(), pool))
-    print(json.dumps({name: round(figure, 2) for name, figure in figures.items()}, indent=2))
+        asyncio.run(measure(address.get(), pool))

@@ -1,10 +1,14 @@
 """The gateway as an HTTP client sees it."""
 
+import asyncio
 import base64
 import gzip
 import json
 import re
+import shutil
 import socket
+import ssl
+from contextlib import suppress
 from pathlib import Path
 
 import aiohttp
@@ -13,9 +17,11 @@ import pytest
 from aiohttp import web
 
 from coder_eval.errors import Aborted, Fault
-from coder_eval.providers.gateway.throttle import retry_after
+from coder_eval.providers.gateway import relay, throttle, upstream
+from coder_eval.providers.gateway.failures import retry_after
 from coder_eval.providers.spending import Spending
 from coder_eval.testing import Error, ModelServer, Reply, Tokens
+from tests.project import require
 from tests.providers.gateways import KEY, MODEL, USAGE, asking, gateway, provider
 
 pytestmark = pytest.mark.anyio
@@ -24,6 +30,23 @@ TOKENS = Tokens(120, 30, 0, 500)
 GEMINI = "/v1beta/models/gemini-3.8-flash"
 BEDROCK = "/model/us.anthropic.claude-sonnet-4-6"
 START = b'data: {"type":"message_start","message":{"usage":{"input_tokens":1000,"output_tokens":1}}}\n\n'
+END = b'data: {"type":"message_delta","usage":{"output_tokens":20}}\n\n'
+
+
+async def stream_of(request, events):
+    response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+    await response.prepare(request)
+    await response.write(events)
+    return response
+
+
+def answering(status, body):
+    async def answer(_):
+        answer.requests += 1
+        return web.json_response(body, status=status)
+
+    answer.requests = 0
+    return answer
 
 
 def gemini(text):
@@ -120,13 +143,65 @@ async def test_the_users_proxy_is_used(server, exempt, status):
         assert (await one.ask())[0] == status
 
 
+async def test_a_provider_is_trusted_only_if_its_authority_is(tmp_path):
+    require(shutil.which("openssl"), "openssl is not installed")
+    key, certificate = tmp_path / "key", tmp_path / "certificate"
+    request = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=model -addext subjectAltName=IP:127.0.0.1"
+    await anyio.run_process([*request.split(), "-keyout", key, "-out", certificate])
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    tls.load_cert_chain(certificate, key)
+
+    async with provider(answering(200, USAGE), tls) as url:
+        for env, status in (({}, 502), ({"NODE_EXTRA_CA_CERTS": str(certificate)}, 200)):
+            async with gateway(env) as agent, agent(url) as one:
+                assert (await one.ask())[0] == status
+
+
+async def test_a_password_in_the_address_is_sent(agent):
+    async def guarded(request):
+        assert (request.headers["authorization"], request.headers["x-api-key"]) == ("Basic dTpw", KEY)
+        return web.json_response(USAGE)
+
+    async with provider(guarded) as url, agent(url.replace("//", "//u:p@")) as one:
+        assert (await one.ask())[0] == 200
+
+
+async def test_a_crowd_of_streams_loses_no_event(agent):
+    crowd = asyncio.Barrier(upstream.CROWD + 6)
+
+    async def talking(request):
+        response = await stream_of(request, START)
+        for _ in range(3):
+            await crowd.wait()
+            await response.write(END)
+        return response
+
+    async with provider(talking) as url, agent(url) as one:
+        for _ in range(2):  # the second time, on the same connections
+            replies = await asyncio.gather(*(one.ask() for _ in range(crowd.parties)))
+            assert set(replies) == {(200, START + END * 3)}
+    assert one.summary["token_usage"]["output_tokens"] == 2 * crowd.parties * 20
+
+
+@pytest.mark.parametrize("begins", [False, True])
+async def test_a_provider_that_falls_silent_has_failed(agent, monkeypatch, begins):
+    async def silent(request):
+        if begins:
+            await stream_of(request, START)
+        await anyio.sleep_forever()
+
+    monkeypatch.setattr(upstream, "LONGEST_SILENCE", 0.1)
+    async with provider(silent) as url, agent(url) as one:
+        with suppress(aiohttp.ClientPayloadError):
+            await one.ask()
+    assert "Timeout" in str(one.lease.outage)
+
+
 async def test_a_reply_streams_and_is_cancelled_when_the_agent_leaves(agent):
     cancelled = anyio.Event()
 
     async def endless(request):
-        response = web.StreamResponse(headers={"content-type": "text/event-stream"})
-        await response.prepare(request)
-        await response.write(START)
+        await stream_of(request, START)
         try:
             await anyio.sleep_forever()
         finally:
@@ -168,6 +243,15 @@ async def test_the_runs_cap_aborts_whoever_asks_next(server):
     assert isinstance(other.lease.fault, Aborted)
 
 
+async def test_a_cap_of_nothing_lets_a_replay_run(server, tmp_path):
+    async with gateway() as agent, agent(server.url, record_to=tmp_path / "tape") as one:
+        await one.ask()
+    spending = Spending(0, replaying=True)
+    async with gateway(spending=spending) as agent, agent(server.url, replay_from=tmp_path / "tape") as one:
+        assert (await one.ask())[0] == 200
+    assert (spending.exhausted, spending.at_cap) == (False, True)
+
+
 async def test_a_busy_model_is_waited_for(agent):
     with ModelServer([Error(429, retry_after=0.2), Error(529, retry_after=0.1), "ok"]) as server:
         async with agent(server.url) as one:
@@ -191,6 +275,40 @@ async def test_a_refusal_that_lasts_is_a_fault(agent, error, category, requests)
         async with agent(server.url) as one:
             assert (await one.ask())[0] == error.status
     assert (one.lease.fault.category, len(server.exchanges)) == (category, requests)
+
+
+@pytest.mark.parametrize(
+    ("status", "error", "category"),
+    [
+        (429, {"type": "rate_limit_error", "details": {"error_code": "enforced_spend_limit_reached"}}, "billing_error"),
+        (400, {"message": "You have reached your specified workspace API usage limits."}, "billing_error"),
+        (429, {"code": "project_spend_limit_exceeded"}, "billing_error"),
+        (429, {"message": "Request too large for gpt-5 on tokens per min"}, "rate_limit"),
+        (429, {"details": [{"violations": [{"quotaId": "GenerateRequestsPerDayPerProject"}]}]}, "rate_limit"),
+        (429, {"details": [{"retryDelay": "3600s"}]}, "rate_limit"),
+        (400, {"status": "INVALID_ARGUMENT", "details": [{"reason": "API_KEY_INVALID"}]}, "auth_error"),
+    ],
+)
+async def test_an_error_that_no_wait_mends_is_known_by_its_body(agent, status, error, category):
+    async with provider(answer := answering(status, {"error": error})) as url, agent(url) as one:
+        assert (await one.ask())[0] == status
+    assert (one.lease.fault.category, answer.requests) == (f"agent_{category}", 1)
+
+
+@pytest.mark.parametrize(
+    ("code", "outage", "throttled"),
+    [("context_length_exceeded", False, False), ("server_error", True, False), ("rate_limit_exceeded", True, True)],
+)
+async def test_an_error_inside_a_stream_means_what_it_would_outside(agent, monkeypatch, code, outage, throttled):
+    failed = b'data: {"type":"response.failed","response":{"error":{"code":"%s"}}}\n\n' % code.encode()
+    later = iter([failed, END])
+    monkeypatch.setattr(throttle, "FIRST_WAIT", 600)
+    async with provider(lambda request: stream_of(request, next(later))) as url, agent(url) as one, agent(url) as other:
+        assert await one.ask() == (200, failed)
+        asking_next = asyncio.create_task(other.ask())
+        while not (asking_next.done() or other.lease.throttled_seconds):
+            await anyio.sleep(0.01)
+        assert (bool(one.lease.outage), one.lease.final, asking_next.cancel()) == (outage, None, throttled)
 
 
 async def test_a_failure_is_a_fault_only_if_the_agent_ends_on_it(agent):
@@ -290,6 +408,7 @@ async def test_a_throttled_model_holds_up_no_other(agent):
 def test_retry_after_is_read_in_each_form():
     assert retry_after({"retry-after": "3"}) == retry_after({"retry-after-ms": "3000", "retry-after": "9"}) == 3
     assert retry_after({"retry-after": "Fri, 01 Jan 2100 00:00:00 GMT"}) > 1e8
+    assert retry_after({}, '{"details": [{"retryDelay": "38.5s"}]}') == 38.5
     assert retry_after({}) is retry_after({"retry-after": "nan"}) is retry_after({"retry-after": "soon"}) is None
 
 
@@ -319,7 +438,8 @@ async def test_a_replay_is_free_and_follows_the_workspace(agent, tmp_path, api):
         ([asking("2 passed")] * 2, "more often"),
     ],
 )
-async def test_a_departure_from_the_recording_is_a_fault(agent, server, tmp_path, requests, complaint):
+async def test_a_departure_from_the_recording_is_a_fault(agent, server, tmp_path, monkeypatch, requests, complaint):
+    monkeypatch.setattr(relay, "GRACE", 0)
     async with agent(server.url, record_to=tmp_path / "tape") as one:
         await one.ask(body=asking("2 passed"))
     before = len(server.exchanges)
@@ -327,6 +447,15 @@ async def test_a_departure_from_the_recording_is_a_fault(agent, server, tmp_path
         assert [(await one.ask(body=request))[0] for request in requests][-1] == 400
     assert (one.lease.fault.category, len(server.exchanges)) == ("replay_diverged", before)
     assert complaint in str(one.lease.fault)
+
+
+async def test_a_recording_survives_an_editor_on_windows(agent, server, tmp_path):
+    tape = tmp_path / "tape"
+    async with agent(server.url, record_to=tape) as one:
+        recorded = await one.ask()
+    tape.write_text(tape.read_text() + "\n", encoding="utf-8-sig", newline="\r\n")
+    async with agent(server.url, replay_from=tape) as one:
+        assert json.loads((await one.ask())[1]) == json.loads(recorded[1])
 
 
 async def test_a_replay_follows_the_trials_other_folders(agent, tmp_path):
@@ -339,7 +468,12 @@ async def test_a_replay_follows_the_trials_other_folders(agent, tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "complaint"),
-    [(None, "nothing was recorded"), ('{"status":', "damaged"), ('{"format_version":2}', "newer")],
+    [
+        (None, "nothing was recorded"),
+        ('{"status":', "damaged"),
+        ('{"format_version":1,"request":"a","new_lines":[],"has_tools":true}', "damaged"),
+        ('{"format_version":2}', "newer"),
+    ],
 )
 async def test_a_missing_or_damaged_recording_is_named(agent, server, tmp_path, content, complaint):
     if content:

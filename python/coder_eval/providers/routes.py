@@ -23,7 +23,15 @@ _ADDRESSES: Mapping[str, tuple[Protocol, tuple[str, ...], str]] = {
     "openai": ("openai", ("CODEX_BASE_URL", "OPENAI_BASE_URL"), "https://api.openai.com/v1"),
     "google": ("google", ("GOOGLE_GEMINI_BASE_URL",), "https://generativelanguage.googleapis.com"),
 }
-_BEDROCK_PROFILES = {"eu": "eu.", "us": "us.", "ap": "apac."}
+# By the start of a region's name, the first that fits. None is `global.`, which would send data out of the geography.
+_BEDROCK_PROFILES: Mapping[str, str | tuple[str, ...]] = {
+    "us-gov.": "us-gov-",
+    "us.": "us-",
+    "eu.": "eu-",
+    "jp.": ("ap-northeast-1", "ap-northeast-3"),
+    "au.": ("ap-southeast-2", "ap-southeast-4"),
+    "apac.": "ap-",
+}
 _SECRET_NAME = re.compile(r"((^|_)(KEY|PAT)|APIKEY|TOKEN|TOKEN_BEDROCK|SECRET|PASSWORD|PASSWD)$", re.IGNORECASE)
 SHORTEST_SECRET = 8
 """A shorter value is no credential, and scrubbing it would mangle ordinary text."""
@@ -74,13 +82,18 @@ def model_id(model: str | None, provider: str | None, backend: Backend, env: Map
     if not model or backend == "litellm":
         return model or None
     if backend == "direct":
-        bedrock_name = re.fullmatch(r"(?:\w+\.)?anthropic\.(.+?)(?:-v\d+(?::\d+)?)?", model)
+        bedrock_name = re.fullmatch(r"(?:[\w-]+\.)?anthropic\.(.+?)(?:-v\d+(?::\d+)?)?", model)
         return bedrock_name[1] if bedrock_name else model
-    if model.startswith("claude-"):
-        model = f"anthropic.{model}"
-    if model.startswith(("eu.", "us.", "apac.", "global.", "arn:")):
+    return _bedrock_id(model, env.get("AWS_REGION", ""))
+
+
+def _bedrock_id(model: str, region: str) -> str:
+    if re.match(r"arn:|(eu|us|us-gov|apac|jp|au|global)\.", model):
         return model
-    return _BEDROCK_PROFILES.get(env.get("AWS_REGION", "").partition("-")[0], "") + model
+    if model.startswith("claude-"):
+        version = "-v1:0" if re.search(r"-\d{8}$", model) else "-v1" if model == "claude-opus-4-6" else ""
+        model = f"anthropic.{model}{version}"
+    return next((profile for profile, regions in _BEDROCK_PROFILES.items() if region.startswith(regions)), "") + model
 
 
 def secrets_in(env: Mapping[str, str]) -> tuple[str, ...]:

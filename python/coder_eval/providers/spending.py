@@ -15,26 +15,36 @@ class Metered(Protocol):
 @define
 class Spending:
     cap_usd: float | None = None
-    settled_usd: float = 0.0
-    _live: list[Metered] = Factory(list)
+    replaying: bool = False
+    total_usd: float = 0.0
+    _counted: dict[int, float] = Factory(dict)
 
     @property
-    def total_usd(self) -> float:
-        return self.settled_usd + sum(meter.cost_usd for meter in self._live)
+    def at_cap(self) -> bool:
+        """Nothing more may be paid for."""
+        return self.cap_usd is not None and self.total_usd >= self.cap_usd
 
     @property
     def exhausted(self) -> bool:
-        return self.cap_usd is not None and self.total_usd >= self.cap_usd
+        """Agents must stop. Those of a replay are free, so a cap of 0 does not stop them."""
+        return self.at_cap and not (self.replaying and self.total_usd == 0)
 
     def charge(self, usd: float | None) -> None:
-        self.settled_usd += usd or 0.0
+        self.total_usd += usd or 0.0
 
     @contextmanager
     def tracking(self, meter: Metered) -> Iterator[None]:
-        """Counts an agent's cost as it grows."""
-        self._live.append(meter)
+        """Counts an agent's cost as it grows, whenever it is noted, and at the end."""
+        self._counted[id(meter)] = 0.0
         try:
             yield
         finally:
-            self._live.remove(meter)
-            self.charge(meter.cost_usd)
+            self.note(meter)
+            del self._counted[id(meter)]
+
+    def note(self, meter: Metered) -> None:
+        """Brings the total up to date with one meter, so that no check has to ask them all."""
+        if id(meter) in self._counted:
+            cost = meter.cost_usd
+            self.charge(cost - self._counted[id(meter)])
+            self._counted[id(meter)] = cost

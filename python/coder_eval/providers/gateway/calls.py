@@ -1,7 +1,7 @@
 """The requests that the gateway carries: which are a model's, and how each API is given its key."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 from urllib.parse import unquote
 
@@ -29,7 +29,7 @@ _CONNECTION_HEADERS = {
 @frozen(kw_only=True)
 class Call:
     url: str
-    headers: list[tuple[bytes, bytes]]
+    headers: list[tuple[str, str]]
     body: bytes
     fields: Mapping[str, Any]
     model: str
@@ -54,7 +54,7 @@ def prefix(route: Route) -> str:
     return "/v1" if route.protocol == "openai" else ""
 
 
-def read_call(route: Route, target: str, headers: Iterable[tuple[bytes, bytes]], body: bytes) -> Call | None:
+def read_call(route: Route, target: str, headers: Mapping[str, str], body: bytes) -> Call | None:
     """The request as it is to be sent on, or None if it is no model request of the route's API."""
     path, _, query = target.partition("?")
     found = re.fullmatch(_MODEL_PATHS[route.protocol], path, re.ASCII)
@@ -67,10 +67,10 @@ def read_call(route: Route, target: str, headers: Iterable[tuple[bytes, bytes]],
     # What is malformed is the provider's to refuse, in its own words.
     fields = fields if isinstance(fields, dict) else {}
     query = "&".join(part for part in query.split("&") if part.partition("=")[0] != "key")
-    kept = [(name, value) for name, value in end_to_end(headers) if name.decode("latin-1").lower() not in KEY_HEADERS]
+    kept = [(name, value) for name, value in end_to_end(headers) if name.lower() not in KEY_HEADERS]
     return Call(
         url=route.base_url + path.removeprefix(prefix(route)) + (f"?{query}" if query else ""),
-        headers=[*kept, _credential(route), (b"accept-encoding", b"identity")],
+        headers=[*kept, _credential(route), ("accept-encoding", "identity")],
         body=body,
         fields=fields,
         model=unquote(found.groupdict().get("model") or "") or str(fields.get("model") or ""),
@@ -78,11 +78,11 @@ def read_call(route: Route, target: str, headers: Iterable[tuple[bytes, bytes]],
     )
 
 
-def end_to_end(headers: Iterable[tuple[bytes, bytes]]) -> list[tuple[bytes, bytes]]:
-    return [(name, value) for name, value in headers if name.decode("latin-1").lower() not in _CONNECTION_HEADERS]
+def end_to_end(headers: Mapping[str, str]) -> list[tuple[str, str]]:
+    return [(name, value) for name, value in headers.items() if name.lower() not in _CONNECTION_HEADERS]
 
 
-def _credential(route: Route) -> tuple[bytes, bytes]:
+def _credential(route: Route) -> tuple[str, str]:
     if route.bearer or route.protocol in ("openai", "bedrock"):
-        return b"authorization", f"Bearer {route.key}".encode()
-    return (b"x-goog-api-key" if route.protocol == "google" else b"x-api-key"), route.key.encode()
+        return "authorization", f"Bearer {route.key}"
+    return "x-goog-api-key" if route.protocol == "google" else "x-api-key", route.key

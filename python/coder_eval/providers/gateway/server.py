@@ -3,26 +3,22 @@
 import asyncio
 import logging
 import secrets
-import ssl
 from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from urllib.parse import urlsplit
-from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
+from functools import cache, partial
 
-import anyio
-import httpx
 from aiohttp import web
 from attrs import evolve
 
 from coder_eval._core import Ledger
-from coder_eval.errors import Fault
 from coder_eval.providers.gateway.calls import KEY_HEADERS, prefix, read_call
 from coder_eval.providers.gateway.lease import GRACE, Lease
 from coder_eval.providers.gateway.relay import Relay, refusal
 from coder_eval.providers.gateway.tape import Tape
 from coder_eval.providers.gateway.throttle import Throttle
 from coder_eval.providers.gateway.upstream import Upstream
+from coder_eval.providers.network import proxy_for, trust
 from coder_eval.providers.routes import Route
 from coder_eval.providers.spending import Spending
 
@@ -34,12 +30,11 @@ class Server:
         self._spending = spending
         self._relays: dict[str, Relay] = {}
         self._throttles: defaultdict[tuple[str, str], Throttle] = defaultdict(Throttle)
-        self._tls = _trust(env)
-        # Sorted, so that the lower-case spelling wins.
-        named = sorted((name, value) for name, value in env.items() if name.lower().endswith("_proxy") and value)
-        self._proxies = {name.lower().removesuffix("_proxy"): value for name, value in named}
+        self._tls = trust(env)
+        self._proxy_for = cache(partial(proxy_for, env=env))
 
     async def start(self) -> None:
+        self._upstream = Upstream(self._tls)
         app = web.Application(client_max_size=_LARGEST_REQUEST)
         app.router.add_route("*", "/{path:.*}", self._handle)
         # What an agent sends to the port is not for the user's terminal.
@@ -50,31 +45,20 @@ class Server:
 
     async def stop(self) -> None:
         await self._runner.cleanup()
+        await self._upstream.close()
 
     @asynccontextmanager
     async def lease(self, route: Route, ledger: Ledger, model: str | None, tape: Tape | None) -> AsyncIterator[Lease]:
         port, token = self._runner.addresses[0][1], f"coder-eval-{secrets.token_hex(24)}"
         local = evolve(route, base_url=f"http://127.0.0.1:{port}{prefix(route)}", key=token)
-        lease, client = Lease(route=local, port=port, ledger=ledger), self._client(route)
-        self._relays[token] = Relay(lease, route, model, client, self._throttles, self._spending, tape)
+        lease = Lease(route=local, port=port, ledger=ledger)
+        send = partial(self._upstream.send, proxy=self._proxy_for(route.base_url))
+        self._relays[token] = Relay(lease, route, model, send, self._throttles, self._spending, tape)
         try:
             yield lease
         finally:
             del self._relays[token]
-            with anyio.CancelScope(shield=True):
-                await lease.close()
-                await client.aclose()
-
-    def _client(self, route: Route) -> httpx.AsyncClient:
-        url = urlsplit(route.base_url)
-        proxy = self._proxies.get(url.scheme) or self._proxies.get("all")
-        if proxy and proxy_bypass_environment(url.netloc.rpartition("@")[2], self._proxies):
-            proxy = None
-        if proxy and "://" not in proxy:
-            proxy = f"http://{proxy}"
-        if proxy and not proxy.lower().startswith(("http://", "https://")):
-            raise Fault("agent_config_error", "the gateway needs an http:// or https:// proxy; check *_PROXY")
-        return httpx.AsyncClient(transport=Upstream(self._tls, proxy), trust_env=False)
+            await lease.close()
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
         offered = [request.headers.get(name, "").rpartition(" ")[2] for name in KEY_HEADERS]
@@ -82,7 +66,7 @@ class Server:
         body = await request.read() if relay else b""
         if not relay or relay.lease.closed:
             return refusal(401, "the token is not that of a running trial")
-        call = read_call(relay.route, request.raw_path, request.raw_headers, body) if request.method == "POST" else None
+        call = read_call(relay.route, request.raw_path, request.headers, body) if request.method == "POST" else None
         if not call:
             return refusal(404, "only requests to the model are carried")
         task = asyncio.create_task(relay.serve(call, request))
@@ -93,16 +77,3 @@ class Server:
         except asyncio.CancelledError:
             asyncio.get_running_loop().call_later(GRACE, task.cancel)
             raise
-
-
-def _trust(env: Mapping[str, str]) -> ssl.SSLContext:
-    """The authorities that any of the harnesses would trust by itself."""
-    context = httpx.create_ssl_context(trust_env=False)
-    context.load_default_certs()
-    for name in ("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"):
-        if env.get(name):
-            try:
-                context.load_verify_locations(env[name])
-            except OSError as error:
-                raise Fault("agent_config_error", f"{name} names no readable certificates: {error}") from None
-    return context

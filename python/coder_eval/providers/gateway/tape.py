@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import re
+from codecs import BOM_UTF8
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -10,7 +11,8 @@ from typing import Any
 
 import anyio
 import orjson
-from attrs import Factory, define
+from attrs import Factory, asdict, define, frozen
+from cattrs import BaseValidationError, structure
 
 from coder_eval.errors import Fault
 from coder_eval.providers.gateway.calls import Call
@@ -46,6 +48,20 @@ class Take:
     chunks: list[bytes] = Factory(list)
 
 
+@frozen(kw_only=True)
+class _Entry:
+    """A line of a recording."""
+
+    format_version: int = FORMAT_VERSION
+    request: str
+    has_tools: bool
+    new_lines: list[str]
+    ids: list[str]
+    status: int
+    content_type: str
+    body: str
+
+
 class Tape:
     """A request is known by the set of lines in its conversation, less what is volatile. Only digests are stored."""
 
@@ -67,7 +83,7 @@ class Tape:
         self._digests: dict[str, dict[str, str]] = {}
         self._written: set[str] = set()
         self._known: set[str] = set()
-        self._entries: defaultdict[str, deque[dict[str, Any]]] = defaultdict(deque)
+        self._entries: defaultdict[str, deque[_Entry]] = defaultdict(deque)
         if replay_from:
             self._load(replay_from)
         if record_to:
@@ -84,35 +100,38 @@ class Tape:
 
     def _load(self, path: Path) -> None:
         try:
-            for entry in map(orjson.loads, path.read_bytes().splitlines()):
-                if entry["format_version"] > FORMAT_VERSION:
+            for line in filter(bytes.strip, path.read_bytes().removeprefix(BOM_UTF8).splitlines()):
+                fields = orjson.loads(line)
+                if fields["format_version"] > FORMAT_VERSION:
                     raise Fault(
-                        "replay_diverged", f"the recording {path} is from a newer coder-eval; upgrade to replay it"
+                        "replay_diverged", f"the recording {path} is from a newer coder-eval; upgrade to use it"
                     )
-                self._entries[entry["request"]].append(entry)
-                self._known.update(entry["new_lines"])
-                self.has_tools |= entry["has_tools"]
+                entry = structure(fields, _Entry)
+                self._entries[entry.request].append(entry)
+                self._known.update(entry.new_lines)
+                self.has_tools |= entry.has_tools
         except FileNotFoundError:
             raise Fault("replay_diverged", f"the replay diverged: nothing was recorded at {path}") from None
-        except (ValueError, KeyError, TypeError):
+        except OSError as error:
+            raise Fault("replay_diverged", f"the recording {path} cannot be read: {error.strerror}") from None
+        except (ValueError, KeyError, TypeError, BaseValidationError):
             raise Fault("replay_diverged", f"the recording {path} is damaged; record it again") from None
 
     def _record(self, path: Path, call: Call, take: Take) -> None:
         key, lines, ids = self._read(call)
         body = replace_in_reply(b"".join(take.chunks), take.content_type, self._to_tape)
-        entry = {
-            "format_version": FORMAT_VERSION,
-            "request": key,
-            "has_tools": call.has_tools,
-            "new_lines": sorted(lines.keys() - self._written),
-            "ids": ids,
-            "status": take.status,
-            "content_type": take.content_type,
-            "body": (base64.b64encode(body) if is_binary(take.content_type) else body).decode(errors="replace"),
-        }
+        entry = _Entry(
+            request=key,
+            has_tools=call.has_tools,
+            new_lines=sorted(lines.keys() - self._written),
+            ids=ids,
+            status=take.status,
+            content_type=take.content_type,
+            body=(base64.b64encode(body) if is_binary(take.content_type) else body).decode(errors="replace"),
+        )
         self._written.update(lines)
         with path.open("ab") as file:
-            file.write(orjson.dumps(entry) + b"\n")
+            file.write(orjson.dumps(asdict(entry)) + b"\n")
 
     def _play(self, call: Call) -> Take:
         key, lines, ids = self._read(call)
@@ -123,14 +142,12 @@ class Tape:
             )
             raise Diverged(f"a request says {shown}")
         entry = self._entries[key].popleft()
-        same = set(ids) & set(entry["ids"])
-        gone, fresh = ([each for each in listed if each not in same] for listed in (entry["ids"], ids))
+        same = set(ids) & set(entry.ids)
+        gone, fresh = ([each for each in listed if each not in same] for listed in (entry.ids, ids))
         if len(gone) == len(fresh):
             self._from_tape |= {old: _replace(new, self._from_tape) for old, new in zip(gone, fresh, strict=True)}
-        body = base64.b64decode(entry["body"]) if is_binary(entry["content_type"]) else entry["body"].encode()
-        return Take(
-            entry["status"], entry["content_type"], [replace_in_reply(body, entry["content_type"], self._from_tape)]
-        )
+        body = base64.b64decode(entry.body) if is_binary(entry.content_type) else entry.body.encode()
+        return Take(entry.status, entry.content_type, [replace_in_reply(body, entry.content_type, self._from_tape)])
 
     def _read(self, call: Call) -> tuple[str, dict[str, str], list[str]]:
         """A request's key, its lines by digest, and the ids in its newest text, which a reply may repeat."""

@@ -1,10 +1,8 @@
 """How many requests one model takes at a time, learned from its refusals."""
 
 import math
-import time
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager, suppress
-from email.utils import parsedate_to_datetime
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 import anyio
 
@@ -65,18 +63,3 @@ class Throttle:
     def _resize(self, width: float) -> None:
         self._width = width
         self._slots.total_tokens = int(width)
-
-
-def retry_after(headers: Mapping[str, str]) -> float | None:
-    """In seconds, from a count of them, a date, or the milliseconds that OpenAI and Anthropic also send."""
-    text = headers.get("retry-after", "")
-    readings: tuple[Callable[[], float], ...] = (
-        lambda: float(headers.get("retry-after-ms", "")) / 1000,
-        lambda: float(text),
-        lambda: parsedate_to_datetime(text).timestamp() - time.time(),
-    )
-    for read in readings:
-        with suppress(ValueError):
-            if math.isfinite(seconds := read()):
-                return max(seconds, 0.05)
-    return None

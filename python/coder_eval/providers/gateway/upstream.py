@@ -1,62 +1,103 @@
-"""The gateway's connections to a provider."""
+"""The gateway's connections to the providers."""
 
+import asyncio
 import ssl
-from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
+from functools import partial
 
 import aiohttp
-import httpx
+from attrs import frozen
 from yarl import URL
 
+from coder_eval.providers.gateway.calls import Call
+
+NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 _LONGEST_HEADER = 64 << 10
+LONGEST_SILENCE = 600.0
+_IDLE_SECONDS = 4
+"""Under the 5 after which many proxies close a connection, which would fail a request that was just sent on it."""
+
+CROWD = 64
+_READS_A_SECOND = 3000
+_LONGEST_REST = 0.25
 
 
-class Upstream(httpx.AsyncBaseTransport):
-    """aiohttp in the place of httpx's own transport, which takes several times the CPU for each event of a stream."""
+@frozen
+class Reply:
+    status: int
+    headers: Mapping[str, str]
+    body: bytes = b""
+    read: Callable[[], Awaitable[bytes]] | None = None
+    """In the place of `body` while a model writes: gives what has come, and nothing at the end."""
 
-    def __init__(self, tls: ssl.SSLContext, proxy: str | None) -> None:
+    @property
+    def ok(self) -> bool:
+        return 200 <= self.status < 300
+
+    @property
+    def text(self) -> str:
+        return self.body.decode(errors="replace")
+
+
+class Upstream:
+    def __init__(self, tls: ssl.SSLContext) -> None:
+        self._open = 0
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(ssl=tls, limit=0, keepalive_timeout=5),
-            proxy=proxy,
-            timeout=aiohttp.ClientTimeout(sock_connect=15, sock_read=600),
+            connector=aiohttp.TCPConnector(ssl=tls, limit=0, keepalive_timeout=_IDLE_SECONDS),
+            timeout=aiohttp.ClientTimeout(sock_connect=15),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=("accept", "content-type", "user-agent"),
-            auto_decompress=False,
             max_field_size=_LONGEST_HEADER,
         )
 
-    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        # httpx has made a header of any password in the address.
-        url = URL(str(request.url), encoded=True).with_user(None)
-        with _httpx_errors():
-            response = await self._session.request(
-                request.method, url, headers=request.headers.multi_items(), data=request.content, allow_redirects=False
-            )
-        return httpx.Response(response.status, headers=response.raw_headers, stream=_Body(response))
+    @asynccontextmanager
+    async def send(self, call: Call, proxy: str | None) -> AsyncIterator[Reply]:
+        url = URL(call.url, encoded=True)
+        # A password in the address takes the place of a bearer token, as it does in the providers' SDKs.
+        headers = [(name, value) for name, value in call.headers if not (url.user and name == "authorization")]
+        async with asyncio.timeout(LONGEST_SILENCE):
+            got = await self._session.post(url, headers=headers, data=call.body, proxy=proxy, allow_redirects=False)
+        watch = asyncio.create_task(_end_on_silence(got.content))
+        self._open += 1
+        try:
+            if call.generates and got.status < 300:
+                yield Reply(got.status, got.headers, read=partial(self._read, got))
+            else:
+                yield Reply(got.status, got.headers, await got.read())
+        finally:
+            self._open -= 1
+            watch.cancel()
+            got.release()
 
-    async def aclose(self) -> None:
+    async def _read(self, got: aiohttp.ClientResponse) -> bytes:
+        """In a crowd a stream rests between reads, and its events go on several at once.
+
+        A read costs the same whatever it brings, and the event loop has trials to run too.
+        """
+        if waiting := got.content.read_nowait():
+            return waiting
+        if self._open > CROWD and got.content.total_bytes and got.connection and (socket := got.connection.transport):
+            socket.pause_reading()
+            await asyncio.sleep(min(self._open / _READS_A_SECOND, _LONGEST_REST))
+            socket.resume_reading()
+        return await got.content.readany()
+
+    async def close(self) -> None:
         await self._session.close()
 
 
-class _Body(httpx.AsyncByteStream):
-    def __init__(self, response: aiohttp.ClientResponse) -> None:
-        self._response = response
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        with _httpx_errors():
-            while chunk := await self._response.content.readany():
-                yield chunk
-
-    async def aclose(self) -> None:
-        self._response.release()
+async def _end_on_silence(stream: aiohttp.StreamReader) -> None:
+    """aiohttp's `sock_read` would do this by setting a timer for every event, at a tenth of the event's cost."""
+    looks, quiet = 10, 0
+    while quiet < looks:
+        seen = stream.total_bytes
+        await asyncio.sleep(LONGEST_SILENCE / looks)
+        quiet = quiet + 1 if stream.total_bytes == seen else 0
+    stream.set_exception(TimeoutError(f"nothing came for {LONGEST_SILENCE:g} s"))
 
 
-@contextmanager
-def _httpx_errors() -> Iterator[None]:
-    try:
-        yield
-    except aiohttp.ClientResponseError as error:
-        # Its full text has the proxy's address, password and all.
-        raise httpx.TransportError(f"{type(error).__name__}: {error.status} {error.message}") from None
-    except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
-        raise httpx.TransportError(f"{type(error).__name__}: {error}") from None
+def describe(error: Exception) -> str:
+    # The full text of this kind has the proxy's address, password and all.
+    said = f"{error.status} {error.message}" if isinstance(error, aiohttp.ClientResponseError) else error
+    return f"{type(error).__name__}: {said}"
