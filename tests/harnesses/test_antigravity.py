@@ -23,10 +23,12 @@ def test_its_settings_reach_the_model_and_its_turn_cap_leaves_sub_agents_out(pro
     assert trial["harness_version"] == "0.1.22"
 
 
-def test_a_skill_that_it_would_skip_in_silence_is_an_error(project):
+def test_a_skill_or_server_that_does_not_load_is_an_error(project):
     plugin = skill_plugin(project, "bad", "colon", "name: colon\ndescription: Use when: asked")
-    project.task("t", agent={"type": "antigravity", "plugins": [plugin]})
+    project.task("skill", agent={"type": "antigravity", "plugins": [plugin]})
+    project.task("server", agent={"type": "antigravity", "mcp_servers": {"gone": {"command": "false"}}})
     with ModelServer() as server:
-        trial = project.run(env=server.env | {"PATH": agent_path("antigravity")}).trial("t")
+        run = project.run(env=server.env | {"PATH": agent_path("antigravity")})
 
-    assert category(trial) == ("ERROR", "agent_config_error") and "skill `colon`" in trial["error_message"]
+    for task, name in {"skill": "colon", "server": "gone"}.items():
+        assert category(run.trial(task)) == ("ERROR", "agent_config_error") and name in run.trial(task)["error_message"]

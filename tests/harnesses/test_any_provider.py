@@ -9,12 +9,11 @@ from tests.agents import agent_type
 from tests.harnesses.fakes import MODEL, category, new_project, skill_plugin
 from tests.harnesses.real import MARKS, PRIVATE, PRIVATE_SKILL, Session
 
-CLIS = [pytest.param(cli, marks=pytest.mark.xdist_group(f"{cli}-settings")) for cli in ("pi", "pi-old", "opencode")]
 TWO_WORDS = "name: Second Way\ndescription: Use it for second work."
 OWN_SKILL = {".agents/skills/own/SKILL.md": "---\nname: own\ndescription: The workspace's.\n---\nText.\n"}
 
 
-@pytest.fixture(scope="module", params=CLIS)
+@pytest.fixture(scope="module", params=["pi", "pi-old", "opencode"])
 def cli(request):
     return request.param
 

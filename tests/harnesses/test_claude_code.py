@@ -8,7 +8,6 @@ from coder_eval.testing import Call, ModelServer, bash, read, skill, write
 from tests.harnesses.fakes import MODEL, category, new_project, skill_plugin
 from tests.harnesses.real import MARKS, PRIVATE, PRIVATE_SKILL, Session
 
-pytestmark = pytest.mark.xdist_group("claude-code-settings")
 CLAUDE = {"type": "claude-code", "model": MODEL}
 OPTIONS = [{"label": "Red", "description": "Warm"}, {"label": "Blue", "description": "Cool"}]
 ASK = Call(

@@ -9,7 +9,6 @@ from tests.agents import agent_path
 from tests.harnesses.fakes import category, skill_plugin
 from tests.project import Project
 
-pytestmark = pytest.mark.xdist_group("codex-settings")
 CODEX = {"type": "codex", "model": "gpt-6.2-sol"}
 FINISH = bash("touch out.txt")
 PLANTED_HOOK = {"hooks": {"PreToolUse": [{"hooks": [{"type": "command", "command": "touch hooked"}]}]}}

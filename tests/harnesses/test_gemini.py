@@ -7,7 +7,6 @@ from tests.agents import agent_path
 from tests.harnesses.fakes import category, skill_plugin
 from tests.project import Project
 
-pytestmark = pytest.mark.xdist_group("gemini-settings")
 GEMINI = {"type": "gemini", "model": "gemini-3.8-flash"}
 
 
@@ -16,6 +15,9 @@ def played(tmp_path_factory):
     project = Project.create(tmp_path_factory.mktemp("gemini"))
     project.task("routed", initial_prompt="<routed>", agent=GEMINI | {"model": "auto"})
     project.task("nameless", agent=GEMINI | {"plugins": [skill_plugin(project, "bad", "anon", "description: Hi.")]})
+    project.task(
+        "unserved", initial_prompt="<unserved>", agent=GEMINI | {"mcp_servers": {"gone": {"command": "false"}}}
+    )
     project.task("mixed", initial_prompt="<mixed>", agent=GEMINI, run_limits={"max_tool_calls": 2})
     project.task("exits", initial_prompt="<exits>", agent=GEMINI)
     scripts = {
@@ -27,6 +29,7 @@ def played(tmp_path_factory):
         "<failer>": [bash("exit 3"), bash("true"), "Tried."],
         "<routed>": [*[bash("true")] * 7, bash("env > out.txt")],
         "<mixed>": [Reply(subagent("<helper>"), bash("touch 1"), bash("touch 2")), bash("touch 3")],
+        "<unserved>": [bash("touch out.txt")],
         "<helper>": [bash("touch a"), bash("touch b"), bash("touch c"), "Helped."],
     }
     with ModelServer(scripts) as server:
@@ -54,6 +57,11 @@ def test_the_agents_own_node_programs_preload_nothing(played):
 def test_a_skill_that_it_would_skip_in_silence_is_an_error(played):
     trial = played[0].trial("nameless")
     assert category(trial) == ("ERROR", "agent_config_error") and "skill `anon`" in trial["error_message"]
+
+
+def test_an_mcp_server_that_does_not_start_is_an_error(played):
+    trial = played[0].trial("unserved")
+    assert category(trial) == ("ERROR", "agent_config_error") and "MCP server `gone`" in trial["error_message"]
 
 
 def test_the_cap_tells_a_sub_agent_from_the_calls_beside_it(played):

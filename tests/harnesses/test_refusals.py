@@ -4,7 +4,6 @@ import pytest
 
 from tests.harnesses.fakes import new_project, skill_plugin
 
-pytestmark = pytest.mark.xdist_group("refusals")
 CLAUDE = {"type": "claude-code"}
 REFUSED = {
     "put them in `claude_settings`": CLAUDE | {"setting_sources": ["user"]},

@@ -24,7 +24,6 @@ from tests.harnesses.fakes import (
 )
 from tests.project import exists, scripted
 
-IN_ONE_RUN = pytest.mark.xdist_group("transport")
 SECRET = "sk-not-a-real-key-0123456789"
 BIG_PROMPT = "x" * 600_000
 FIRST_TRY = '[ ! -e "$HOME/tried" ] && touch "$HOME/tried"'
@@ -115,14 +114,12 @@ def run(tmp_path_factory):
         ("aborted-by-itself", "ERROR", "agent_crash", 3),
     ],
 )
-@IN_ONE_RUN
 def test_the_outcome_comes_from_the_events_and_the_exit_together(run, task, status, error, attempts):
     trial = run.trial(task)
     assert (*category(trial), len(trial["iterations"])) == (status, error, attempts)
 
 
 @pytest.mark.parametrize("task", ["deaf", "call-has-its-own-timeout", "thinks", "closes-stdout"])
-@IN_ONE_RUN
 def test_a_hang_that_is_no_stall_is_a_timeout_and_is_not_retried(run, task):
     trial = run.trial(task)
     assert (trial["final_status"], len(trial["iterations"])) == ("TIMEOUT", 1)
@@ -130,7 +127,6 @@ def test_a_hang_that_is_no_stall_is_a_timeout_and_is_not_retried(run, task):
 
 
 @pytest.mark.parametrize("task", ["deaf", "crashes-after-a-call"])
-@IN_ONE_RUN
 def test_a_crash_or_timeout_keeps_its_partial_record_and_cost(run, task):
     trial = run.trial(task)
     assert trial["iterations"][0]["commands"][-1]["result_status"] == "unknown"
@@ -138,33 +134,28 @@ def test_a_crash_or_timeout_keeps_its_partial_record_and_cost(run, task):
     assert trial["total_token_usage"]["total_cost_usd"] > 0
 
 
-@IN_ONE_RUN
 def test_a_retried_attempt_is_paid_for_and_keeps_its_own_stream(run):
     assert run.trial("crashes-once")["total_token_usage"]["output_tokens"] == 120
     streams = sorted(path.name for path in (run.run_dir / "default/crashes-once/00").glob("stream-*"))
     assert streams == ["stream-1.jsonl", "stream-2.jsonl"]
 
 
-@IN_ONE_RUN
 def test_a_crash_shows_the_exit_code_and_stderr_without_secrets(run):
     message = run.trial("exits-non-zero")["error_message"]
     assert "exit code 3: broke on" in message
     assert SECRET not in message
 
 
-@IN_ONE_RUN
 def test_a_stall_names_the_call(run):
     assert "WebFetch call call-1" in run.trial("stalls")["error_message"]
 
 
-@IN_ONE_RUN
 def test_a_prompt_larger_than_a_pipe_arrives_whole_after_the_workspace_line(run):
     first, blank, prompt = (run.workspace("echoes") / "out.txt").read_text().split("\n")
     assert first.endswith(run.trial("echoes")["agent_cwd"])
     assert (blank, prompt) == ("", BIG_PROMPT)
 
 
-@IN_ONE_RUN
 def test_the_session_and_the_tool_cap_carry_into_the_next_turn(run):
     assert (run.workspace("two-turns") / "out.txt").read_text().split() == ["/3/2", "s1/1/0"]
     turns = run.trial("two-turns")["iterations"]

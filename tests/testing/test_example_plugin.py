@@ -11,7 +11,6 @@ from coder_eval.testing import ModelServer, write
 from tests.project import REPO
 
 EXAMPLE = REPO / "examples/plugin"
-pytestmark = pytest.mark.xdist_group("example-plugin")
 
 
 @pytest.fixture(scope="module")

@@ -2,7 +2,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import anthropic
-import httpx
+import httpx2
 import pytest
 
 from coder_eval.testing import Call, Error, ModelServer, Reply, Tokens, bash
@@ -12,7 +12,7 @@ TOKENS = Tokens(uncached_input=1, output=20, cache_creation=300, cache_read=4000
 
 def ask(server, *turns, **more):
     messages = [{"role": ("user", "assistant")[index % 2], "content": text} for index, text in enumerate(turns)]
-    return httpx.post(f"{server.url}/v1/messages", json={"model": "m", "messages": messages, **more}, timeout=60)
+    return httpx2.post(f"{server.url}/v1/messages", json={"model": "m", "messages": messages, **more}, timeout=60)
 
 
 def said(server, *turns, **more):
@@ -78,7 +78,7 @@ def test_requests_are_answered_at_the_same_time_by_a_function():
 def test_a_reply_can_be_cut_short():
     with ModelServer({"room": [Reply("a", ending="max_tokens")], "wire": [Reply("a", ending="cut")]}) as server:
         assert ask(server, "room").json()["stop_reason"] == "max_tokens"
-        with pytest.raises(httpx.RemoteProtocolError):
+        with pytest.raises(httpx2.RemoteProtocolError):
             ask(server, "wire", stream=True)
 
 
@@ -91,7 +91,7 @@ def test_a_side_request_is_kept_apart_from_the_script():
 def test_a_protocol_without_cache_writes_serves_them_as_input():
     with ModelServer([Reply(Call("verdict", {"score": 1}), tokens=TOKENS)]) as server:
         request = {"model": "m", "messages": [{"role": "user", "content": "Hi"}]}
-        reply = httpx.post(f"{server.url}/v1/chat/completions", json=request).json()
+        reply = httpx2.post(f"{server.url}/v1/chat/completions", json=request).json()
     assert reply["choices"][0]["message"]["tool_calls"][0]["function"] == {
         "name": "verdict",
         "arguments": '{"score": 1}',
@@ -102,5 +102,5 @@ def test_a_protocol_without_cache_writes_serves_them_as_input():
 def test_bedrock_names_the_model_in_the_path():
     with ModelServer(["a"]) as server:
         request = {"messages": [{"role": "user", "content": "Hi"}]}
-        reply = httpx.post(f"{server.url}/model/us.anthropic.claude-v1%3A0/invoke", json=request).json()
+        reply = httpx2.post(f"{server.url}/model/us.anthropic.claude-v1%3A0/invoke", json=request).json()
     assert (reply["model"], reply["content"][0]["text"]) == ("us.anthropic.claude-v1:0", "a")

@@ -1,7 +1,7 @@
 import subprocess
 import sys
 
-HEAVY = {"aiohttp", "anthropic", "genai_prices", "google", "httpx", "jinja2", "pytest", "ray", "rich", "typer"}
+HEAVY = {"aiohttp", "anthropic", "genai_prices", "google", "httpx2", "jinja2", "pytest", "ray", "rich", "typer"}
 
 
 def test_the_spi_and_the_test_kit_import_nothing_heavy():

@@ -18,14 +18,20 @@ IN_SUBAGENT = (
 MARK_SUBAGENT_END = {"type": "command", "command": "touch ~/.gemini/tmp/subagent-ended"}
 
 # The CLI prints nothing of a sub-agent's calls. A hook copies its own input to a file, and `tail` adds that to stdout.
-SUBAGENT_CALLS = ".gemini/subagent-calls"
-REPORT_SUBAGENT = {"type": "command", "command": f"if {IN_SUBAGENT}; then awk 1 >> ~/{SUBAGENT_CALLS}; fi"}
+REPORTS = ".gemini/reports"
+REPORT_SUBAGENT = {"type": "command", "command": f"if {IN_SUBAGENT}; then awk 1 >> ~/{REPORTS}; fi"}
 # Nor does it print that a command failed. The report leaves the output out, to be short enough for a single write.
 _FAILED = r"\\nExit Code: -*[0-9]*\(\\nSignal: [^\\]*\)*\(\\nBackground PIDs: [^\\]*\)*\\nProcess Group PGID"
 _SHORTENED = 's/,"tool_response":.*/,"command_failed":true}/p'
-REPORT_FAILURE = {"type": "command", "command": f"sed -n '/{_FAILED}/{_SHORTENED}' | awk 1 >> ~/{SUBAGENT_CALLS}"}
+REPORT_FAILURE = {"type": "command", "command": f"sed -n '/{_FAILED}/{_SHORTENED}' | awk 1 >> ~/{REPORTS}"}
+# And only its debug log names an MCP server that did not start.
+DEBUG_LOG = ".gemini/debug.log"
+REPORT_SERVERS = f"""
+for name; do grep -qsE "(discovery for|ensuring) MCP server '$name'" ~/{DEBUG_LOG} || up="$up,\\"$name\\""; done
+echo '{{"coder_eval":{{"type":"start","mcp_servers":['"${{up#,}}"']}}}}' >> ~/{REPORTS}
+"""
 PRELOAD = ".gemini/preload.cjs"
-WRAPPER = f"""tail -n +1 -f ~/{SUBAGENT_CALLS} &
+WRAPPER = f"""tail -n +1 -f ~/{REPORTS} &
 export NODE_OPTIONS="--require \\"$HOME/{PRELOAD}\\" $NODE_OPTIONS"
 exec "$0" "$@"
 """
@@ -73,7 +79,10 @@ class Gemini(Agent):
         approval = "default" if self.permission_mode == "default" else "yolo"
         env = {"GEMINI_CLI_NO_RELAUNCH": "true"} | _access(turn)
         settings = json.dumps(self._settings(turn))
-        files = {".gemini/settings.json": settings, SUBAGENT_CALLS: "", PRELOAD: gates.source("gemini.cjs")}
+        files = {".gemini/settings.json": settings, REPORTS: "", PRELOAD: gates.source("gemini.cjs")}
+        if turn.mcp_servers:
+            env["GEMINI_DEBUG_LOG_FILE"] = str(turn.home / DEBUG_LOG)
+            files[".gemini/report-servers"] = REPORT_SERVERS
         if turn.max_tool_calls is not None:
             files |= gate_files(turn.max_tool_calls, {"continue": False, "stopReason": CAP_MESSAGE}, IN_SUBAGENT)
         if self.system_prompt and self.system_prompt_mode == "replace":
@@ -110,10 +119,10 @@ class Gemini(Agent):
             "advanced": {"ignoreLocalEnv": True},
             "tools": tools,
             "mcpServers": dict(self.servers_with_lists(turn, "includeTools", "excludeTools")),
-            "hooks": self._hooks(turn),
+            "hooks": self._tool_hooks(turn) | _start_hooks(turn),
         }
 
-    def _hooks(self, turn: Turn) -> dict[str, Any]:
+    def _tool_hooks(self, turn: Turn) -> dict[str, Any]:
         before = [] if turn.max_tool_calls is None else [{"hooks": [GATE_HOOK]}]
         failure = {"matcher": "^run_shell_command$", "hooks": [REPORT_FAILURE], "sequential": True}
         if not self.permits("Agent"):
@@ -122,6 +131,11 @@ class Gemini(Agent):
         report = {"matcher": "^(?!invoke_agent$|complete_task$)", "hooks": [REPORT_SUBAGENT]}
         mark = {"matcher": "^invoke_agent$", "hooks": [MARK_SUBAGENT_END]}
         return {"BeforeTool": [*before, report], "AfterTool": [failure, report, mark]}
+
+
+def _start_hooks(turn: Turn) -> dict[str, Any]:
+    report = {"type": "command", "command": " ".join(["sh ~/.gemini/report-servers", *turn.mcp_servers])}
+    return {"BeforeAgent": [{"hooks": [report]}]} if turn.mcp_servers else {}
 
 
 def _access(turn: Turn) -> dict[str, str]:

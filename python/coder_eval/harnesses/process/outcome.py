@@ -21,6 +21,7 @@ CRASH = "agent_crash"
 API_ERROR = "agent_api_error"
 RATE_LIMIT = "agent_rate_limit"
 
+_CONFIG = re.compile(r"^coder-eval cannot apply|MCP load failed")  # from a gate, and from Antigravity
 _BILLING = re.compile(r"credit balance|insufficient[_ ](quota|credit|funds)|billing", re.IGNORECASE)
 _AUTH = re.compile(r"api[ _-]?key|not logged in|/login|authenticat|unauthori[sz]ed|oauth|ProviderAuth", re.IGNORECASE)
 _UNREACHABLE = re.compile(r"connect|timed? ?out|network|fetch failed|overloaded|socket|API error", re.IGNORECASE)
@@ -148,7 +149,7 @@ def _exit(code: int | None) -> str:
 def _reported(message: str, status: int | None) -> Fault:
     """Sorts an error that the harness reported."""
     message = message if not status or str(status) in message else f"HTTP {status}: {message}"
-    if message.startswith("coder-eval cannot apply"):  # from a gate
+    if _CONFIG.search(message):
         return Fault("agent_config_error", message)
     if status == 402 or (status in (None, 400, 403, 429) and _BILLING.search(message)):
         return Fault("agent_billing_error", message)
