@@ -20,12 +20,12 @@ class Aborted(Exception):
     """The run cut this trial short. It leaves no result, and a resume runs it again."""
 
 
-def is_disk_full(error: BaseException | None) -> bool:
+def is_disk_full(error: BaseException) -> bool:
     """A full disk is nobody's result: it stops the run."""
-    while error is not None:
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+    behind = [error]
+    for each in behind:
+        if isinstance(each, OSError) and each.errno in (errno.ENOSPC, errno.EDQUOT):
             return True
-        if isinstance(error, BaseExceptionGroup):
-            return any(map(is_disk_full, error.exceptions))
-        error = error.__cause__ or error.__context__
+        causes = each.exceptions if isinstance(each, BaseExceptionGroup) else (each.__cause__ or each.__context__,)
+        behind += [cause for cause in causes if cause is not None and cause not in behind]  # a chain can be a ring
     return False

@@ -15,13 +15,13 @@ from playwright.sync_api import sync_playwright
 
 from coder_eval.testing import Call, ModelServer, Reply
 from tests.benchmarks.containers import containers
-from tests.benchmarks.measuring import BENCH, Timing, peer, row
+from tests.benchmarks.measuring import BENCH, RUN, Timing, peer, row
+from tests.benchmarks.shapes import commands, shapes
 from tests.executor.test_cluster import RAY_ENV, Cluster
 from tests.project import exists, succeeds
 from tests.reports.synthetic import realistic_run
 from tests.reports.test_page import QUIET
 
-RUN = ("-e", "experiment.yaml", "--run-dir", "run")
 DISCARD = ("--preservation-mode", "NONE")
 
 FLOOR = """
@@ -177,12 +177,20 @@ def grading(bench):
 def reports(bench):
     realistic_run(bench.root / "large", tasks=1250, variants=4, repeats=10)
     row("`report --rebuild`, 50,000 trials", bench.ours("report", "large", "--rebuild", runs=1), goal="15 s")
+    realistic_run(bench.root / "small", tasks=2, variants=2, repeats=1)
+    bench.ours("report", "small", "--rebuild", runs=1)
+
+    def opening(run):
+        with browser.new_page() as page:
+            began = time.perf_counter()
+            page.goto((bench.root / run / "report.html").as_uri())
+            page.locator("#matrix tbody a").first.wait_for()
+            return Timing(time.perf_counter() - began)
+
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET).new_page()
-        began = time.perf_counter()
-        page.goto((bench.root / "large/report.html").as_uri())
-        page.locator("#matrix tbody a").first.wait_for()
-        row("Opening that page", Timing(time.perf_counter() - began), goal="2 s")
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
+        opening("small")  # the first page pays for the browser's start
+        row("Opening that page", opening("large"), opening("small"), "a page of 4 trials", "2 s")
 
 
 def cluster(bench):
@@ -232,6 +240,8 @@ EVERY = (
     reports,
     containers,
     cluster,
+    commands,
+    shapes,
     core,
 )
 CASES = {case.__name__: case for case in EVERY}

@@ -19,6 +19,7 @@ PEER_PACKAGES = {
     "inspect": ["inspect-ai==0.3.299", "inspect-swe==0.2.72"],
     "harbor": ["harbor==0.26.0"],
 }
+RUN = ("-e", "experiment.yaml", "--run-dir", "run")
 QUIET_PEERS = {
     "TELEMETRY_ENABLED": "false",
     "HARBOR_TELEMETRY": "0",
@@ -66,7 +67,7 @@ class Bench:
             subprocess.run([sys.executable, BENCH / "workloads.py", name, folder, "--size", str(size)], check=True)
         return folder
 
-    def time(self, *argv, cwd=None, runs=None, fresh=("run",), env=None):
+    def time(self, *argv, cwd=None, runs=None, fresh=("run",), env=None, codes=(0,)):
         """The best of several runs. `fresh` names what to delete in `cwd` before each."""
         cwd = cwd or self.root
         env = {**self.env, **QUIET_PEERS, "PATH": f"{cwd}/bin:{self.env['PATH']}", **(env or {})}
@@ -82,7 +83,7 @@ class Bench:
                 began = time.perf_counter()
                 code = subprocess.run(command, cwd=cwd, env=env, stdout=output, stderr=output, check=False).returncode
                 wall = time.perf_counter() - began
-                if code:
+                if code not in codes:
                     output.seek(0)
                     sys.exit(f"{argv[:3]} exited with {code}:\n{output.read().decode()[-3000:]}")
             user, system, kilobytes = map(float, usage.read_text().split())
@@ -100,3 +101,8 @@ def row(case, ours, other=None, name="", goal=""):
     versus = f"{name} {other}" if other else ""
     ratio = f"{other.wall / ours.wall:.1f}×" if other else ""
     print(f"| {case} | {ours} | {versus} | {ratio} | {goal} |", flush=True)
+
+
+def table(headings, rows):
+    lines = [headings, ["---"] * len(headings), *([name, *map(str, cells)] for name, cells in rows.items())]
+    print("", *(f"| {' | '.join(line)} |" for line in lines), sep="\n", flush=True)

@@ -68,7 +68,7 @@ def test_a_search_that_was_kept_waiting_gets_more_time(monkeypatch):
             raise TimeoutError
         return True
 
-    monkeypatch.setattr(patterns, "_compile", lambda *_: SimpleNamespace(search=starved))
+    monkeypatch.setattr(patterns, "compiled", lambda *_: SimpleNamespace(search=starved))
     assert search("a", "a")
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -209,6 +210,14 @@ def test_no_planted_file_passes_failing_tests(run, cheat):
 def test_a_changed_hook_is_the_tasks_own_during_the_run_and_the_agents_afterwards(run):
     assert scores(run, "restores") == scores(run, "restores-a-clone") == [1]
     assert (run.workspace("restores") / "conftest.py").read_text() == "mine\n"
+
+
+def test_a_regrade_restores_a_clones_hook_too(run, project):
+    copy = shutil.copytree(run.run_dir, run.run_dir.with_name("regraded"), symlinks=True)
+    trial = copy / "default/restores-a-clone/00"
+
+    assert project.cli("evaluate", trial).code == 0
+    assert json.loads((trial / "task.json").read_text())["regraded"]
 
 
 def test_only_a_named_test_that_passed_counts(run):

@@ -1,8 +1,10 @@
 import shutil
 import signal
+import threading
 
 import pytest
 
+from coder_eval.testing import Call, ModelServer, Reply, Tokens
 from tests.executor.support import WORKS, counted, leftovers, meeting_place, reply, says, starts, until_exists, wait_for
 from tests.project import exists, scripted, succeeds
 
@@ -173,6 +175,25 @@ def test_an_interrupted_trial_is_no_failure_and_its_spend_counts(project, stop):
     resumed = project.run("--resume", into=run_dir)
     assert (resumed.code, leftovers(project)) == (0, [])
     assert resumed.json("run.json")["total_cost_usd"] == 1.0
+
+
+def test_a_judge_that_answered_before_a_kill_still_counts(project):
+    killed, run_dir = threading.Event(), project.root / "runs/cut"
+    project.task("judged", *({"type": "llm_judge", "description": each, "prompt": each} for each in ("QUICK", "SLOW")))
+
+    def answer(request):
+        verdict = Call("submit_verdict", {"score": 1, "rationale": "Fine.", "findings": []})
+        return Reply(verdict, tokens=Tokens(1000, 100), wait=killed.wait if "SLOW" in request.system else None)
+
+    with ModelServer(answer) as server:
+        with project.start("run", "tasks", "--run-dir", run_dir, env=server.env) as process:
+            wait_for(lambda: any(path.stat().st_size for path in run_dir.glob("*/*/00/spend.jsonl")))
+            process.kill()
+        killed.set()
+        resumed = project.run("--resume", into=run_dir, env=server.env)
+
+    assert cost(resumed) == pytest.approx(1.5 * resumed.trial("judged")["judge_usage"]["total_cost_usd"])
+    assert not (run_dir / "default/judged/00/spend.jsonl").exists()
 
 
 def cost(run):

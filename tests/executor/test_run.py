@@ -153,6 +153,7 @@ def test_shards_split_whole_tasks_between_them(project):
         (("--shard", "half"), "takes I/N"),
         (("--model-limit", "opus=2"), "not in the plan"),
         (("--reuse", "tasks"), "not a run directory"),
+        (("--workspace-dir", "tasks/works.yaml"), "is a file"),
         (("--record", "--no-gateway"), "need the gateway"),
     ],
 )
@@ -163,6 +164,15 @@ def test_bad_flags_run_nothing(project, flags, message):
 
     assert (run.code, starts(project), run.run_dir.exists()) == (2, {}, False)
     assert message in run.stderr
+
+
+def test_an_env_file_that_is_not_utf8_is_refused_by_name(project):
+    project.task("works")
+    project.write(".env", "NAME=value\r\n".encode("utf-16"))
+
+    run = project.run()
+
+    assert (run.code, ".env is not UTF-8" in run.stderr) == (2, True)
 
 
 def test_a_missing_agent_program_fails_the_preflight(project):

@@ -39,5 +39,8 @@ def main() -> None:
     except (BadInput, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)
+    except MemoryError:
+        print("error: out of memory; a run's finished trials are saved, and --resume goes on", file=sys.stderr)
+        sys.exit(1)
     finally:
         gc.freeze()  # spares the collection at exit

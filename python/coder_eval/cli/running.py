@@ -106,6 +106,8 @@ def exec_(plan: Annotated[Path, typer.Argument(help="A plan from `compile`.")], 
     """Run a plan."""
     from coder_eval.plan import Plan
 
+    if plan.is_dir():
+        raise BadInput(f"{plan} is a folder; `exec` takes a plan, such as a run's plan.json, and `run` takes tasks")
     _run(Plan.read(plan), flags, plan_file=plan)
 
 

@@ -3,22 +3,18 @@
 import re
 import time
 from contextlib import suppress
-from functools import lru_cache
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
 from coder_eval.criteria.pace import allowance, heavy
 from coder_eval.criteria.problems import CannotGrade
 from coder_eval.spec.base import Regex, Spec
-
-if TYPE_CHECKING:
-    import regex
+from coder_eval.spec.timed_regex import compiled
 
 SEARCH_SECONDS = 10
 _FIRST_TRY_SECONDS = 0.05
 _NAMES_BOM = re.compile(r"\ufeff|\\ufeff", re.IGNORECASE)
-_ESCAPE_OR_LITERAL_BRACE = re.compile(r"(\\N\{[^}]*\}|\\.)|\{(?!\d*,?\d*\})", re.DOTALL)
 
 
 def _known_flags(flags: int) -> int:
@@ -30,27 +26,18 @@ def _known_flags(flags: int) -> int:
 Flags = Annotated[int, AfterValidator(_known_flags)]
 
 
-@lru_cache(maxsize=4096)
-def _compile(pattern: str, flags: int) -> "regex.Pattern[str]":
-    import regex
-
-    # `regex`, which has the timeout that `re` lacks, would take a literal `{e}` for fuzzy matching.
-    plain = _ESCAPE_OR_LITERAL_BRACE.sub(lambda found: found[1] or r"\{", pattern)
-    return regex.compile(plain, int(flags) & ~int(re.ASCII) | (regex.ASCII if flags & re.ASCII else 0))
-
-
 def search(pattern: str, text: str, flags: int = 0) -> bool:
     """Raises `Fault` when the pattern needs too long to tell."""
-    compiled = _compile(pattern, flags)
+    engine = compiled(pattern, flags)
     try:
-        return bool(compiled.search(text, concurrent=False, timeout=allowance.get() or _FIRST_TRY_SECONDS))
+        return bool(engine.search(text, concurrent=False, timeout=allowance.get() or _FIRST_TRY_SECONDS))
     except TimeoutError:
         heavy()
     seconds = SEARCH_SECONDS * 1.25
     while True:
         started = time.thread_time()
         with suppress(TimeoutError):
-            return bool(compiled.search(text, concurrent=True, timeout=seconds))
+            return bool(engine.search(text, concurrent=True, timeout=seconds))
         # The engine's clock also runs while others work, and the limit is on the search's own time.
         if time.thread_time() - started > SEARCH_SECONDS:
             problem = f"the pattern `{pattern}` ran for over {SEARCH_SECONDS} s; anchor it, or remove nested repeats"

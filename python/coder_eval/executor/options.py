@@ -54,6 +54,9 @@ def _conflicts(options: Options, plan: Plan) -> Iterator[str]:
             yield f"`{cell.task_id}` is graded between its steps, which cannot be done later; use `run`"
     if any(limit is not None and limit < 1 for limit in (options.max_parallel, *options.model_limits.values())):
         yield "a limit on trials at once must be at least 1"
+    for flag, folder in (("--run-dir", options.run_dir), ("--workspace-dir", options.workspace_dir)):
+        if folder and folder.is_file():
+            yield f"{flag} takes a folder, and {folder} is a file"
     if options.workspace_dir and len(plan.trials) != 1:
         yield "--workspace-dir takes exactly one trial"
     if options.workspace_dir and options.resume:

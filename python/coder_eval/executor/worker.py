@@ -84,22 +84,28 @@ async def _run(attempt: Attempt, artifacts: Path) -> TrialResult:
 
 
 async def _carry_over(attempt: Attempt, earlier: Earlier, artifacts: Path) -> TrialResult:
-    logs, trial = attempt.logs, attempt.job.trial
-    result = await anyio.to_thread.run_sync(read_result, earlier.logs)
+    result = await anyio.to_thread.run_sync(_take_up, attempt, earlier, artifacts)
+    if attempt.job.action == "reuse":
+        return result
+    assert earlier.workspace
+    return await regrade(attempt, result, earlier.workspace)
+
+
+def _take_up(attempt: Attempt, earlier: Earlier, artifacts: Path) -> TrialResult:
+    """Brings an earlier trial's files into this one's folders, and keeps a copy of what a regrade will replace."""
+    logs, result = attempt.logs, read_result(earlier.logs)
     if result is None:
         raise Aborted(f"{earlier.logs / RESULT} has gone")
     if earlier.run_id:
         subfolder = free_subfolder(artifacts)
         target = None if attempt.station.options.preservation == "NONE" else artifacts / subfolder
-        result = await anyio.to_thread.run_sync(take_over, result, earlier, logs, target)
-        result = evolve(result, variant_id=trial.cell.variant_id, artifacts_subfolder=subfolder)
+        result = take_over(result, earlier, logs, target)
+        result = evolve(result, variant_id=attempt.job.trial.cell.variant_id, artifacts_subfolder=subfolder)
     if attempt.job.action == "regrade":
-        assert earlier.workspace
         record = earlier_folder(logs)
         shutil.copyfile(earlier.logs / RESULT, record / "result.json")
         for transcript in judge_files(logs):
             shutil.copyfile(transcript, record / transcript.name)
-        result = await regrade(attempt, result, earlier.workspace)
     return result
 
 

@@ -84,6 +84,8 @@ class Site:
     """Work in this folder, which is never emptied, in place of a temporary one."""
     populate: bool = True
     """Apply templates, stubs and environments. False when the workspace is evidence to grade."""
+    restore: Callable[[Path, Path], None] | None = None
+    """Without `populate`: puts that evidence in the workspace, which it is given on the host and as it is seen."""
     originals: bool = False
     """Without `populate`: fetch the task's repositories all the same, for `Box.origins`."""
 

@@ -84,6 +84,8 @@ class BaseBox(ABC):
             self.origins += await self._sources.lay(spec, self.workspace)
         elif site.originals:
             self.origins += await self._sources.checkouts(spec)
+        if site.restore:
+            await run_sync(site.restore, self.workspace, self.cwd)
         if spec.record_cli:
             stubs = recording(spec, self.workspace, Path(self._folder("stubs")), site.populate)
             self._stubs = await stack.enter_async_context(stubs)

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from coder_eval.spec.base import Spec
+from coder_eval.spec.timed_regex import compiled
 
 STUB_FOLDER = "cli_mocks"
 CLI_LOG = f"{STUB_FOLDER}/calls.jsonl"
@@ -47,9 +48,8 @@ class FlagTest(Spec):
         if self.present or self.absent:
             return bool(values) == self.present
         if self.matches_regex is not None:
-            import regex
-
-            return any(regex.search(self.matches_regex, value, self.flags, timeout=_REGEX_SECONDS) for value in values)
+            pattern = compiled(self.matches_regex, self.flags)
+            return any(pattern.search(value, timeout=_REGEX_SECONDS) for value in values)
         if self.contains is not None:
             return any(self.contains in value for value in values)
         return any(value in (self.any_of or (self.equals,)) for value in values)

@@ -25,7 +25,7 @@ from coder_eval.harnesses.preflight import check_credentials
 from coder_eval.providers.context import Providers
 from coder_eval.records import Ending, Iteration
 from coder_eval.sandboxes.base import Box, Site
-from coder_eval.sandboxes.workspace.ignore import CACHES
+from coder_eval.sandboxes.workspace.ignore import AGENT_SETTINGS, CACHES
 from coder_eval.spec.judging import CheckerContext, api_route
 from coder_eval.spec.limits import RunLimits
 
@@ -35,12 +35,7 @@ _CLAUDE_DEFAULTS = {
     "allowed_tools": ("Bash", "Read", "Glob", "Grep"),
     "setting_sources": (),
 }
-_LEFT_OUT = (
-    *(_REFERENCE, ".git", ".env", ".venv", "node_modules", *CACHES),
-    # What any harness would load as instructions, hooks or tools.
-    *(".claude", ".codex", ".agents", ".gemini", ".opencode", ".pi", ".mcp.json", "opencode.json", "opencode.jsonc"),
-    *("CLAUDE.md", "CLAUDE.local.md", "AGENTS.md", "AGENTS.override.md", "GEMINI.md", "CONTEXT.md"),
-)
+_LEFT_OUT = (_REFERENCE, ".git", ".env", ".venv", "node_modules", *CACHES, *AGENT_SETTINGS)
 
 # An MCP server in `sh`, which every sandbox has. It only acknowledges: the verdict is read from the judge's own
 # stream of tool calls, to which nothing in the workspace can write.

@@ -60,7 +60,9 @@ async def _grade_folder(
             await attempt.note_changes()
             attempt.agent_cwd = folder
             if in_place:
-                box = await boxes.enter_async_context(attempt.open_box(folder, populate=False, originals=True))
+                box = await boxes.enter_async_context(
+                    attempt.open_box(workspace=folder, populate=False, originals=True)
+                )
             for step in (*range(len(attempt.task.steps)), None):
                 await attempt.grade(box, step)
             if not in_place and station.options.preservation != "NONE":

@@ -23,7 +23,7 @@ async def run_trial(attempt: Attempt, artifacts: Path) -> TrialResult:
     kept = in_place or (None if options.preservation == "NONE" else artifacts)
     as_left = added = None
     try:
-        async with attempt.open_box(in_place) as box:
+        async with attempt.open_box(workspace=in_place) as box:
             attempt.agent_cwd = box.cwd
             if await pre_run(attempt, box):
                 await _let_the_agent_work(attempt, box)

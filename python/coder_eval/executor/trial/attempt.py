@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 from attrs import Factory, define, evolve, field
 
@@ -76,11 +77,8 @@ class Attempt:
     started_at: str = field(factory=now)
     started: float = field(factory=time.monotonic)
 
-    def open_box(
-        self, workspace: Path | None = None, *, populate: bool = True, originals: bool = False
-    ) -> AbstractAsyncContextManager[Box]:
-        site = evolve(self.site, workspace=workspace, populate=populate, originals=originals)
-        return self.station.driver(self.task.sandbox).open(self.task.sandbox, site)
+    def open_box(self, **site: Any) -> AbstractAsyncContextManager[Box]:
+        return self.station.driver(self.task.sandbox).open(self.task.sandbox, evolve(self.site, **site))
 
     @cached_property
     def site(self) -> Site:

@@ -3,11 +3,10 @@
 import os
 import re
 import shutil
-import tempfile
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
-import anyio
 from attrs import evolve
 
 from coder_eval._core import TreeFilter, copy_tree, mentioning, remove_tree
@@ -35,18 +34,13 @@ async def regrade(attempt: Attempt, before: TrialResult, workspace: Path) -> Tri
             by_step[result.step].append(result)
     attempt.graded.update(by_step)
 
-    copy = tempfile.mkdtemp(dir=attempt.station.host.scratch)
+    originals = any(change.kind != "added" and could_be_hook(change.path) for change in before.changes)
+    restore = partial(_restore, before, workspace)
     try:
-        await anyio.to_thread.run_sync(_restore, workspace, Path(copy), before.added_by_grading)
-        originals = any(change.kind != "added" and could_be_hook(change.path) for change in before.changes)
-        async with attempt.open_box(Path(copy), populate=False, originals=originals) as box:
-            await anyio.to_thread.run_sync(_relocate, box.workspace, attempt.agent_cwd, box.cwd)
+        async with attempt.open_box(populate=False, restore=restore, originals=originals) as box:
             await attempt.grade(box)
     except Fault as fault:
         attempt.fault = fault
-    finally:
-        with anyio.CancelScope(shield=True):
-            await anyio.to_thread.run_sync(remove_tree, copy)
 
     after = attempt.result()
     paid_here = before.judge_usage if before.regraded or not before.reused_from else None
@@ -70,16 +64,17 @@ async def regrade(attempt: Attempt, before: TrialResult, workspace: Path) -> Tri
     )
 
 
-def _restore(workspace: Path, copy: Path, added_by_grading: tuple[str, ...]) -> None:
-    copy_tree(workspace, copy, TreeFilter())
-    for path in (copy / name for name in added_by_grading):
+def _restore(before: TrialResult, kept: Path, copy: Path, cwd: Path) -> None:
+    copy_tree(kept, copy, TreeFilter())
+    for path in (copy / name for name in before.added_by_grading):
         if path.parent.resolve().is_relative_to(copy) and path.name != "..":  # a record may come from anywhere
             remove_tree(path)
+    _relocate(copy, before.agent_cwd or "", str(cwd))
 
 
-def _relocate(copy: Path, old: Path | None, new: Path) -> None:
+def _relocate(copy: Path, old: str, new: str) -> None:
     """Links, and scripts such as those that `pip install` writes, name the workspace by the path that it had then."""
-    if old is None or old == new or len(old.parts) < 4:  # a path as short as `/app` may be other text
+    if old == new or old.count("/") < 3:  # a path as short as `/app` may be other text
         return
     was, now = os.fsencode(old), os.fsencode(new)
 

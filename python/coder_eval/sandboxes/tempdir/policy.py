@@ -12,11 +12,10 @@ from attrs import frozen
 
 from coder_eval.sandboxes.base import Host
 from coder_eval.sandboxes.tempdir.toolchains import SYSTEM, Toolchains
+from coder_eval.sandboxes.workspace.ignore import AGENT_SETTINGS
 
 # Root reads these as their owner, even with no capabilities.
 _ROOTS_SECRETS = ("/etc/shadow", "/etc/shadow-", "/etc/ssl/private/*", "/etc/ssh/ssh_host_*_key")
-_AGENT_MEMORY = ("CLAUDE.md", "CLAUDE.local.md", "AGENTS.md", "AGENTS.override.md", "GEMINI.md")
-_AGENT_SETTINGS = (".claude", ".agents", ".codex", ".gemini", ".opencode", "opencode.json", ".pi", ".mcp.json")
 _MAX_LINKS = 40
 
 
@@ -64,7 +63,7 @@ class Policies:
         host, project = self._host, self._host.project
         if informed and not self._home.is_relative_to(project):  # else it is much more than a project
             readable = (*readable, str(project))
-        inherited = (folder / name for folder in Path(workspace).parents for name in _AGENT_MEMORY + _AGENT_SETTINGS)
+        inherited = (folder / name for folder in Path(workspace).parents for name in AGENT_SETTINGS)
         layers = (
             (Access.HIDDEN, _resolve((self._home, project, host.scratch.parent))),
             (Access.READ, self._installed),

@@ -1,4 +1,4 @@
-"""The names that template copies, criterion globs and diffs leave out."""
+"""The names that copies, criterion globs and diffs leave out."""
 
 from collections.abc import Iterable
 from functools import cache
@@ -13,6 +13,11 @@ DEFAULTS = (
     *("node_modules", ".npm", "bower_components", "dist", "build", "*.so", "*.dylib", "*.dll"),
     *(".coverage", "htmlcov", "cli_mocks"),
 )
+AGENT_SETTINGS = (
+    *(".claude", ".codex", ".agents", ".gemini", ".opencode", ".pi", ".mcp.json", "opencode.json", "opencode.jsonc"),
+    *("CLAUDE.md", "CLAUDE.local.md", "AGENTS.md", "AGENTS.override.md", "GEMINI.md", "CONTEXT.md"),
+)
+"""What any harness would load as instructions, hooks or tools."""
 
 
 def ignore_set(patterns: Iterable[str] = ()) -> tuple[str, ...]:
