@@ -33,8 +33,11 @@ def test_harbors_models_read_each_variant_and_row_as_it_was_meant(project):
     polite = {"variant_id": "polite", "prompt_mutations": [{"type": "suffix", "content": "Please."}]}
     project.write("e.yaml", {"experiment_id": "e", "variants": [{"variant_id": "plain"}, polite]})
 
-    folders = project.cli("export", "tasks", "-e", "e.yaml", "-o", "out", "--format", "harbor").stdout.split()
+    elsewhere = {"TMPDIR": "/dev/shm"}  # On another file system than the project.
+    export = project.cli("export", "tasks", "-e", "e.yaml", "-o", "out", "--format", "harbor", env=elsewhere)
+    folders = export.stdout.split()
 
+    assert len({path.stat().st_ino for path in project.root.glob("out/*/*/tests/coder_eval/plan.py")}) == 1
     read = json.loads(harbor(project, "python", "-c", _READ_BY_HARBOR, *folders))
     prompts = {name: prompt.strip() for name, prompt, _ in read}
     assert len(prompts) == 4

@@ -190,8 +190,8 @@ def _instructions(task: Task, folder: Path) -> Iterator[str]:
     def run(script: str) -> str:
         return "RUN " + json.dumps(["/bin/sh", "-c", script])
 
-    yield from ("", "USER 0", run(runtime.install_script()), f"COPY {_OURS}/agent {runtime.AGENT_FOLDER}")
-    yield run(f"mkdir -p {runtime.AGENT_FOLDER}/task")
+    yield from ("", "USER 0", run(f"{runtime.install_script()} && mkdir -p {runtime.AGENT_FOLDER}/task"))
+    yield f"COPY {_OURS}/agent {runtime.AGENT_FOLDER}"
     if not docker.entrypoint:
         yield "ENTRYPOINT []"
     if workdir != "auto":

@@ -1,5 +1,6 @@
 """Writes Harbor tasks out as task files, each beside a copy of the folders that it names."""
 
+import os
 import shutil
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -56,10 +57,20 @@ def new_folder(output: Path) -> Iterator[Path]:
     if output.exists() and any(output.iterdir()):
         raise BadInput(f"{output} is not empty; name a new folder")
     output.mkdir(parents=True, exist_ok=True)
+    copies: dict[int, str] = {}
+
+    def copy(source: str, target: str) -> None:
+        """Keeps hard links across file systems, or each exported task would cost a whole copy of the package."""
+        inode = os.stat(source).st_ino
+        try:
+            os.link(copies[inode], target)
+        except (KeyError, OSError):
+            copies[inode] = shutil.copy2(source, target)
+
     with TemporaryDirectory() as draft:
         yield Path(draft)
         for entry in Path(draft).iterdir():
-            shutil.move(entry, output)
+            shutil.move(entry, output, copy)
 
 
 class _Dumper(yaml.SafeDumper):
