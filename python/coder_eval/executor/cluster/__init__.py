@@ -2,8 +2,8 @@
 
 import logging
 import os
-from collections.abc import AsyncIterator, Iterable, Sequence
-from contextlib import ExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,14 @@ _SETTLE_SECONDS = 0.2
 _SAVE_SECONDS = 1
 
 
+@contextmanager
+def _in_preflight(member: Member) -> Iterator[None]:
+    try:
+        yield
+    except (BadInput, Lost) as error:
+        raise BadInput(f"on node {member.name}: {error}") from None
+
+
 class Cluster:
     def __init__(self, station: Station, run_dir: Path, members: Sequence[Member]) -> None:
         self._station, self._run_dir = station, run_dir
@@ -43,17 +51,16 @@ class Cluster:
     async def _ask_all(self, method: str, *arguments: object) -> list[Any]:
         answers = []
         for member, call in [(each, each.start(method, *arguments)) for each in self._members]:
-            try:
+            with _in_preflight(member):
                 answers.append(await answer(call))
-            except (BadInput, Lost) as error:
-                raise BadInput(f"on node {member.name}: {error}") from None
         return answers
 
     async def survey(self, cells: Sequence[Cell]) -> None:
         plan, indexes = self._station.snapshot.plan, self._indexes(cells)
         await self._ask_all("opened", __version__)
         for member in self._members:  # an image is built before its agent can be asked for its version
-            await member.send({i for cell in cells for i in cell.inputs if plan.inputs[i].kind == "context"})
+            with _in_preflight(member):
+                await member.send({i for cell in cells for i in cell.inputs if plan.inputs[i].kind == "context"})
         answers = await self._ask_all("survey", indexes)
         for member, (settings, capacity) in zip(self._members, answers, strict=True):
             member.capacity = capacity
