@@ -4,6 +4,7 @@ import asyncio
 import base64
 import gzip
 import json
+import random
 import re
 import shutil
 import socket
@@ -456,6 +457,13 @@ async def test_a_recording_survives_an_editor_on_windows(agent, server, tmp_path
     tape.write_text(tape.read_text() + "\n", encoding="utf-8-sig", newline="\r\n")
     async with agent(server.url, replay_from=tape) as one:
         assert json.loads((await one.ask())[1]) == json.loads(recorded[1])
+
+
+async def test_a_recording_keeps_no_part_of_an_image(agent, server, tmp_path):
+    image = {"type": "image", "source": {"data": base64.b64encode(random.Random(0).randbytes(100_000)).decode()}}
+    async with agent(server.url, record_to=tmp_path / "tape") as one:
+        await one.ask(body=asking([image]))
+    assert (tmp_path / "tape").stat().st_size < 2000
 
 
 async def test_a_replay_follows_the_trials_other_folders(agent, tmp_path):

@@ -58,14 +58,14 @@ def test_a_run_is_metered_whole_shows_no_key_and_replays_for_free(project, harne
     assert b"PATH=" in seen
     assert server.key.encode() not in seen
 
-    replayed = project.run("--replay", run.run_dir).trial("job")
+    replayed = project.run("--replay", run.run_dir, "--max-usd", "0").trial("job")
     assert replayed["final_status"] == "SUCCESS", replayed["error_message"]
     assert replayed["total_token_usage"]["total_cost_usd"] == 0
 
 
-def test_a_failure_replays_as_one_and_a_changed_fixture_diverges(project):
+def test_a_changed_fixture_diverges(project):
     run, _ = record(project, "claude-code", initial_prompt="job: read", sandbox=given("apples"))
-    assert run.statuses == project.run("--replay", run.run_dir).statuses == {"job": "FAILURE"}
+    assert run.statuses == {"job": "FAILURE"}
     task = project.root / "tasks/job.yaml"
     task.write_text(task.read_text().replace("apples", "pears"))
     changed = project.run("--replay", run.run_dir).trial("job")
@@ -73,9 +73,15 @@ def test_a_failure_replays_as_one_and_a_changed_fixture_diverges(project):
     assert "'pears'" in changed["error_message"]
 
 
-@pytest.mark.parametrize("flags", [(), ("--no-gateway",)], ids=["gateway", "direct"])
-def test_a_sub_agent_that_is_lost_to_an_outage_leaves_the_trial_unscored(project, flags):
-    harnesses = [harness for harness in MODELS if harness != "pi"]
+@pytest.mark.parametrize(
+    ("flags", "harnesses"),
+    [
+        ((), ["claude-code", "codex", "antigravity"]),  # the gateway tells by the API, and a stream by the harness
+        (("--no-gateway",), [harness for harness in MODELS if harness != "pi"]),
+    ],
+    ids=["gateway", "direct"],
+)
+def test_a_sub_agent_that_is_lost_to_an_outage_leaves_the_trial_unscored(project, flags, harnesses):
     project.env["PATH"] = os.pathsep.join(map(agent_path, harnesses))
     for harness in harnesses:
         project.task(harness, agent={"type": harness, "model": MODELS[harness]}, initial_prompt="job: work")

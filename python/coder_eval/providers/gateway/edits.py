@@ -71,7 +71,6 @@ def _checked(data: bytes) -> bytes:
 
 def _replace_in_documents(documents: list[bytes], changes: Mapping[str, str]) -> list[bytes]:
     """The pieces of one text sit at the same keys of successive events, in every provider's stream."""
-    pattern = re.compile("|".join(map(re.escape, sorted(changes, key=len, reverse=True))))
     parsed: dict[int, Any] = {}
     texts: defaultdict[tuple[str, ...], list[tuple[Any, Any]]] = defaultdict(list)
     for index, document in enumerate(documents):
@@ -79,17 +78,27 @@ def _replace_in_documents(documents: list[bytes], changes: Mapping[str, str]) ->
             parsed[index] = orjson.loads(document)
             for path, holder, key in strings(parsed[index]):
                 texts[path].append((holder, key))
-    for places in texts.values():
-        starts = [0, *accumulate(len(holder[key]) for holder, key in places)]
-        for found in reversed(list(pattern.finditer("".join(holder[key] for holder, key in places)))):
-            first, last = bisect_right(starts, found.start()) - 1, bisect_right(starts, found.end() - 1) - 1
-            for index in range(first, last + 1):
-                (holder, key), start = places[index], starts[index]
-                before, after = holder[key][: max(found.start() - start, 0)], holder[key][found.end() - start :]
-                holder[key] = before + (changes[found[0]] if index == first else "") + after
-    return [
-        orjson.dumps(parsed[index])
-        if index in parsed
-        else pattern.sub(lambda found: changes[found[0]], document.decode(errors="replace")).encode()
-        for index, document in enumerate(documents)
-    ]
+    joined = ["".join(holder[key] for holder, key in places) for places in texts.values()]
+    others = {index: text.decode(errors="replace") for index, text in enumerate(documents) if index not in parsed}
+    # A replay may know thousands of ids, of which a reply repeats few.
+    everything = "\n".join((*joined, *others.values()))
+    if not (present := [old for old in changes if old in everything]):
+        return documents
+    pattern = re.compile("|".join(map(re.escape, sorted(present, key=len, reverse=True))))
+    for places, text in zip(texts.values(), joined, strict=True):
+        _replace_in_pieces(places, pattern.finditer(text), changes)
+    edited = {index: pattern.sub(lambda found: changes[found[0]], text).encode() for index, text in others.items()}
+    return [edited[index] if index in edited else orjson.dumps(parsed[index]) for index in range(len(documents))]
+
+
+def _replace_in_pieces(
+    places: list[tuple[Any, Any]], matches: Iterator[re.Match[str]], changes: Mapping[str, str]
+) -> None:
+    """The matches are in the pieces' joined text. A replacement goes whole into the piece where its match starts."""
+    starts = [0, *accumulate(len(holder[key]) for holder, key in places)]
+    for found in reversed(list(matches)):
+        first, last = bisect_right(starts, found.start()) - 1, bisect_right(starts, found.end() - 1) - 1
+        for index in range(first, last + 1):
+            (holder, key), start = places[index], starts[index]
+            before, after = holder[key][: max(found.start() - start, 0)], holder[key][found.end() - start :]
+            holder[key] = before + (changes[found[0]] if index == first else "") + after
