@@ -86,8 +86,9 @@ def test_a_skill_that_does_not_load_is_an_error_before_any_request(played):
     assert not server.requests("<broken-skill>")
 
 
-def test_skills_can_be_shown_with_their_descriptions(played):
-    _, server = played
+def test_skills_are_recorded_and_can_be_shown_with_their_descriptions(played):
+    run, server = played
+    assert "first" in run.trial("planted")["iterations"][0]["skills_offered"]
     assert "Use it for first work." in server.requests("<planted>")[0].system
 
 

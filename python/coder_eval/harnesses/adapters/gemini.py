@@ -62,7 +62,7 @@ class Gemini(Agent):
     program: ClassVar[str | None] = "gemini"
     install: ClassVar[str | None] = "npm install -g @google/gemini-cli"
     logins: ClassVar[Mapping[str, str]] = {".gemini/oauth_creds.json": "${GEMINI_CLI_HOME:-~}/.gemini/oauth_creds.json"}
-    memory_mb: ClassVar[int] = 320
+    memory_mb: ClassVar[int] = 250
 
     def provider(self) -> str:
         return "google"
