@@ -1,6 +1,6 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 from _typeshed import StrPath
 
@@ -132,16 +132,15 @@ def serve_supervisors() -> None:
 def descendants(pid: int) -> list[int]:
     """Nearest and oldest first."""
 
-_Span: TypeAlias = tuple[int, int, int, int]
-
 def parse_yaml(text: str) -> Any:
     """One document as plain values. Raises `ValueError(message, line, column)`."""
 
-def yaml_positions(text: str) -> tuple[_Span, _Span, Any]:
-    """The same tree with each node as (its key's span, its own span, its value).
+class YamlOutline:
+    """Where each part of a document is."""
 
-    A span is a start and an end, each a line and a column counted from 1.
-    """
+    def __init__(self, text: str) -> None: ...
+    def find(self, path: Sequence[str | int], on_key: bool) -> tuple[tuple[int, int], tuple[int, int]]:
+        """The start and end of a scalar's own text, or else of the nearest key, as lines and columns from 1."""
 
 def beta_quantile(probability: float, a: float, b: float) -> float: ...
 def t_quantile(probability: float, freedom: float) -> float: ...

@@ -282,13 +282,25 @@ def _structure(data: dict[str, Any], folder: Path) -> Plan:
     if {tuple(map(type, row)) for row in rows} - {get_args(TrialRow)}:
         raise TypeError("a trial is not a cell's index, a repeat and two folders")
     plan = _converter().structure(data | {"root": os.path.normpath(folder / data["root"]), "trials": ()}, Plan)
-    values, inputs = range(len(plan.values)), range(len(plan.inputs))
-    for cell in plan.cells:
-        if not all(i in values for i in (*cell.task.values(), cell.sources or 0)) or not all(
-            i in inputs for i in cell.inputs
-        ):
-            raise ValueError(f"task `{cell.task_id}` refers to a value that is not there")
-    if not plan.cells or any(row[0] < 0 for row in rows):
-        raise ValueError("a trial has no task")
+    _check_cells(plan)
+    _check_trials(rows, plan.cells)
     trials = (Trial(cell=plan.cells[c], repeat=n, logging_dir=logs, artifacts_dir=kept) for c, n, logs, kept in rows)
     return evolve(plan, trials=tuple(trials))
+
+
+def _check_cells(plan: Plan) -> None:
+    variants = {variant.variant_id for variant in plan.variants}
+    if unknown := {plan.baseline, *(cell.variant_id for cell in plan.cells)} - variants:
+        raise ValueError(f"variant `{min(unknown)}` is not there")
+    values, inputs = set(range(len(plan.values))), set(range(len(plan.inputs)))
+    sources = {None, *(index for index, value in enumerate(plan.values) if isinstance(value, dict))}
+    for cell in plan.cells:
+        if not (values.issuperset(cell.task.values()) and inputs.issuperset(cell.inputs) and cell.sources in sources):
+            raise ValueError(f"task `{cell.task_id}` refers to a value that is not there")
+
+
+def _check_trials(rows: list[TrialRow], cells: tuple[Cell, ...]) -> None:
+    if not rows or not all(0 <= cell < len(cells) and 0 <= repeat < cells[cell].repeats for cell, repeat, _, _ in rows):
+        raise ValueError("its trials are not those of its tasks")
+    if len({(cell, repeat) for cell, repeat, _, _ in rows}) < len(rows):
+        raise ValueError("a trial is listed twice")

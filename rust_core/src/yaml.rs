@@ -11,7 +11,8 @@ pub const MAX_DEPTH: usize = 64;
 pub const MAX_VALUES: usize = 2_000_000;
 
 /// A line and a column, counted from 1.
-pub type Point = (usize, usize);
+pub type Point = (u32, u32);
+const LINE_END: u32 = u32::MAX;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Span {
@@ -32,8 +33,8 @@ pub enum Value<'a> {
     Int(i64),
     Float(f64),
     Text(Cow<'a, str>),
-    List(Vec<Rc<Node<'a>>>),
-    Map(Vec<Entry<'a>>),
+    List(Box<[Rc<Node<'a>>]>),
+    Map(Box<[Entry<'a>]>),
 }
 
 #[derive(Debug, Clone)]
@@ -85,12 +86,67 @@ pub fn parse(text: &str) -> Result<Rc<Node<'_>>, Error> {
     }
 }
 
+/// Where each part of a document is, without the values.
+pub struct Outline {
+    key: Span,
+    /// Only for a scalar that is written on its key's line.
+    value: Option<Span>,
+    /// A mapping's are sorted by name, and a list's have none.
+    parts: Box<[(Option<Box<str>>, Outline)]>,
+}
+
+pub enum Step {
+    Index(usize),
+    Key(String),
+}
+
+impl Outline {
+    pub fn new(node: &Node) -> Self {
+        // A mapping that has no key is shown by its first line.
+        let first = match &node.value {
+            Value::Map(entries) => entries.iter().map(|entry| entry.span.start).min(),
+            _ => None,
+        };
+        Self::under(first.map_or(node.span, |start| Span { start, end: (start.0, LINE_END) }), node)
+    }
+
+    fn under(key: Span, node: &Node) -> Self {
+        let mut parts: Box<[_]> = match &node.value {
+            Value::List(items) => items.iter().map(|item| (None, Self::new(item))).collect(),
+            Value::Map(entries) => {
+                entries.iter().map(|e| (Some((*e.key).into()), Self::under(e.span, &e.node))).collect()
+            }
+            _ => Box::default(),
+        };
+        parts.sort_by(|a, b| a.0.cmp(&b.0));
+        let scalar = !matches!(node.value, Value::Null | Value::List(_) | Value::Map(_));
+        let beside = node.span.start.0 == key.start.0 && node.span.end.0 == key.start.0;
+        Outline { key, value: (scalar && beside).then_some(node.span), parts }
+    }
+
+    /// A scalar's own text, or else the nearest key.
+    pub fn find(&self, path: &[Step], on_key: bool) -> Span {
+        let Some((step, rest)) = path.split_first() else {
+            return self.value.filter(|_| !on_key).unwrap_or(self.key);
+        };
+        let part = match step {
+            Step::Index(index) => self.parts.get(*index).filter(|(name, _)| name.is_none()),
+            Step::Key(key) => self
+                .parts
+                .binary_search_by_key(&Some(&**key), |(name, _)| name.as_deref())
+                .ok()
+                .map(|at| &self.parts[at]),
+        };
+        part.map_or(self.key, |(_, part)| part.find(rest, on_key))
+    }
+}
+
 fn error(message: impl Into<String>, span: Span) -> Error {
     Error { message: message.into(), at: span.start }
 }
 
 fn point(marker: &Marker) -> Point {
-    (marker.line(), marker.col() + 1)
+    (marker.line() as u32, marker.col() as u32 + 1)
 }
 
 struct Reader<'a> {
@@ -151,7 +207,7 @@ impl<'a> Reader<'a> {
         let mut items = Vec::new();
         loop {
             match self.next()? {
-                (Event::SequenceEnd { .. }, _) => return Ok(Value::List(items)),
+                (Event::SequenceEnd { .. }, _) => return Ok(Value::List(items.into())),
                 (event, span) => items.push(self.node(event, span, depth + 1)?),
             }
         }
@@ -179,7 +235,7 @@ impl<'a> Reader<'a> {
         let mut seen = FxHashSet::default();
         merged.retain(|entry| !lines.contains_key(&entry.key) && seen.insert(entry.key.clone()));
         merged.append(&mut entries);
-        Ok(Value::Map(merged))
+        Ok(Value::Map(merged.into()))
     }
 }
 

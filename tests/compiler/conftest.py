@@ -1,7 +1,7 @@
 import pytest
 from typer.testing import CliRunner
 
-from coder_eval.cli import app
+from coder_eval.cli.compiling import commands
 from coder_eval.compiler import CompileError, Request, compile_plan
 from coder_eval.compiler.views.explain import resolved
 
@@ -20,7 +20,7 @@ class Compiler:
 
     def cli(self, *args, env=None):
         """A `BadInput` is raised, where the installed command would print it."""
-        return CliRunner().invoke(app, list(map(str, args)), env=self.env | (env or {}), catch_exceptions=False)
+        return CliRunner().invoke(commands, list(map(str, args)), env=self.env | (env or {}), catch_exceptions=False)
 
     def plan(self, *tasks, **flags):
         return self.compile(*tasks, **flags).plan

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from coder_eval.cli import app
+from coder_eval.cli.compiling import commands
 from coder_eval.compiler.views.explain import as_json
 from coder_eval.harnesses import HARNESSES
 from coder_eval.plan import Plan
@@ -170,7 +170,7 @@ def test_a_real_task_resolves_as_it_does_upstream(case, corpus, tmp_path, monkey
     args = [case["task"], *(["-e", case["experiment"]] if case["experiment"] else []), *case["args"]]
     args += ["-o", str(tmp_path / "plan.json"), "--diagnostics", "json"]
 
-    result = CliRunner().invoke(app, ["compile", *args], env=env, catch_exceptions=False)
+    result = CliRunner().invoke(commands, ["compile", *args], env=env, catch_exceptions=False)
 
     errors = [found for found in map(json.loads, result.stdout.splitlines()) if found["severity"] == "error"]
     if case["outcome"] == "error":

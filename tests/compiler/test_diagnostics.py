@@ -166,3 +166,15 @@ def test_any_value_of_any_wrong_shape_gets_a_diagnostic_and_no_traceback(project
                     wrong
                 )
         project.write(name, json.dumps(content))
+
+
+def test_a_manifest_nested_without_end_and_a_name_that_is_not_text_are_refused(project, compiler):
+    project.write("tasks/kit/.claude-plugin/plugin.json", "[" * 100_000)
+    task = project.task("t", agent={"type": "pi", "plugins": [{"path": "kit"}]})
+    assert [error.code for error in compiler.errors()] == ["invalid-plugin"]
+
+    try:
+        task.rename(task.with_name("\udce9.yaml"))
+    except OSError:
+        pytest.skip("this file system has only UTF-8 names")
+    assert "not UTF-8" in json.loads(compiler.cli("plan", "--diagnostics", "json").stdout)["message"]

@@ -18,7 +18,7 @@ def dotted(path: KeyPath) -> str:
 
 def shown(path: str) -> str:
     """A path as the user would type it from here."""
-    return path.removeprefix(os.getcwd().rstrip("/") + "/")
+    return path.removeprefix(os.getcwd().rstrip("/") + "/").encode(errors="replace").decode()
 
 
 @frozen
@@ -45,8 +45,8 @@ class Document:
         return self.text.split("\n")
 
     @cached_property
-    def _tree(self) -> Any:
-        return _core.yaml_positions(self.text)
+    def _outline(self) -> "_core.YamlOutline":
+        return _core.YamlOutline(self.text)
 
     def line(self, number: int) -> str:
         return self._lines[number - 1] if 0 < number <= len(self._lines) else ""
@@ -58,17 +58,7 @@ class Document:
         """A scalar's own text, or else the nearest key."""
         if not self.text:
             return self.at(0, 1)
-        key, span, value = self._tree
-        for part in path:
-            if part not in (value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ()):
-                on_key = True
-                break
-            key, span, value = value[part]
-        if key == span and isinstance(value, dict) and value:
-            line, column, *_ = min(child[0] for child in value.values())
-            return self.at(line, column, len(self.line(line)) + 1 - column)
-        scalar = value is not None and not isinstance(value, dict | list) and span[0] == span[2] == key[0]
-        line, column, end_line, end_column = span if scalar and not on_key else key
+        (line, column), (end_line, end_column) = self._outline.find(path, on_key)
         return self.at(line, column, end_column - column if end_line == line else 1)
 
 

@@ -14,10 +14,11 @@ from typing import Any, NamedTuple
 
 from coder_eval.compiler.freeze.pins import OUTPUTS, Pins
 from coder_eval.compiler.load.project import VARIABLE, within
+from coder_eval.compiler.load.reading import is_text
 from coder_eval.sandboxes.workspace.ignore import CACHES
 
 _WORD = re.compile(r"""[^\s"'`;|&<>()=:,]+""")
-_BELOW = re.compile(r"""(?:"?/["']?([^"'\n]*))?""")
+_BELOW = re.compile(r"""(?:"?/["']?([^"'\n]{0,1000}))?""")
 _WRITES = re.compile(r"""(>|\b(touch|mkdir|tee|rm)\s(\s*-\w+\s)*)\s*"?\Z""")
 _NOT_FILES = ("REFERENCE_DIR", "HOME", "PWD", "OLDPWD", "VIRTUAL_ENV", "TMPDIR")
 
@@ -67,8 +68,9 @@ class Helpers:
         inputs = {self._pin(path) for path in sorted(named) if not _is_below(path, named)}
         for folder in sorted(entered):
             inputs.update(self._loose(folder, not any(within(path, folder) for path in named)))
+        words = set(re.findall(r"[\w.-]+", command))
         for path in sorted(named):
-            arguments = frozenset(self._entries(os.path.dirname(path)).keys() & re.findall(r"[\w.-]+", command))
+            arguments = frozenset(self._entries(os.path.dirname(path)).keys() & words)
             inputs.update(self._reach(path, arguments, task_dir))
         return Named(tuple(sorted(inputs, key=self._order)), tuple(missing))
 
@@ -165,7 +167,7 @@ def _entries(folder: str) -> dict[str, list[str]]:
     entries: dict[str, list[str]] = {}
     for name in sorted(os.listdir(folder)) if os.access(folder, os.R_OK) else ():
         path = os.path.join(folder, name)
-        if name not in (*OUTPUTS, *CACHES, "node_modules") and os.access(path, os.R_OK):
+        if name not in (*OUTPUTS, *CACHES, "node_modules") and is_text(name) and os.access(path, os.R_OK):
             stem, suffix = os.path.splitext(name)
             for word in (name, stem) if suffix in _SCRIPTS else (name,):
                 entries.setdefault(word, []).append(path)

@@ -39,22 +39,24 @@ def discover(
     diagnostics: Diagnostics,
 ) -> list[Document]:
     """Sorted by path. A file that is named is always a task; one that a search finds may be something else."""
-    searched_from: dict[str, str | None] = {}
     resolve = cache(os.path.realpath)
-    for pattern, place in wanted:
-        if not (matches := dict(_matches(pattern, resolve))):
-            way_out = "name task files (`.yaml` or `.yml`), a glob, or a folder that holds some"
-            diagnostics.error("no-tasks", f"no task file matches `{shown(pattern)}`", place, way_out)
-        searched_from |= {path: top for path, top in matches.items() if searched_from.get(path, "") is not None}
+    searched_from = _candidates(wanted, resolve, diagnostics)
+    searching = any(searched_from.values())
+    inputs: set[str] = set()
     if experiment:
         searched_from.pop(experiment.path, None)
-    loaded = {path: _load(path) for path in sorted(searched_from)}
-    documents = [found for found in (*loaded.values(), experiment) if isinstance(found, Document)]
-    inputs = _inputs(documents, env) if any(searched_from.values()) else set()
+        inputs.update(_inputs(experiment, env, resolve))
+    loaded = {}
+    # Outer files first, so that a template's own YAML is mostly known for content before it is read.
+    for path in sorted(searched_from, key=lambda path: (path.count("/"), path)):
+        if not _is_input(path, searched_from[path], inputs):
+            loaded[path] = found = _load(path)
+            if searching and isinstance(found, Document):
+                inputs.update(_inputs(found, env, resolve))
     tasks = []
-    for path, found in loaded.items():
+    for path, found in sorted(loaded.items()):
         top = searched_from[path]
-        if top and _is_input(path, top, inputs):
+        if _is_input(path, top, inputs):
             continue
         if isinstance(found, CompileError):
             diagnostics.add(*found.diagnostics)
@@ -63,8 +65,20 @@ def discover(
     return tasks
 
 
+def _candidates(
+    wanted: Sequence[tuple[str, Place | None]], resolve: Callable[[str], str], diagnostics: Diagnostics
+) -> dict[str, str | None]:
+    """Each file, and the folder that the search for it started in: None if it was named."""
+    searched_from: dict[str, str | None] = {}
+    for pattern, place in wanted:
+        if not (matches := dict(_matches(pattern, resolve))):
+            way_out = "name task files (`.yaml` or `.yml`), a glob, or a folder that holds some"
+            diagnostics.error("no-tasks", f"no task file matches `{shown(pattern)}`", place, way_out)
+        searched_from |= {path: top for path, top in matches.items() if searched_from.get(path, "") is not None}
+    return searched_from
+
+
 def _matches(pattern: str, resolve: Callable[[str], str]) -> Iterator[tuple[str, str | None]]:
-    """Each candidate, and the folder that the search for it started in."""
     if os.path.isdir(pattern):
         top = os.path.realpath(pattern)
         yield from ((path, top) for path in _walk(top, set()))
@@ -133,27 +147,23 @@ def _is_task(document: Document, *, named: bool, diagnostics: Diagnostics) -> bo
     return True
 
 
-def _inputs(documents: Sequence[Document], env: Mapping[str, str]) -> set[str]:
-    """The templates, references, plugins and helpers that these files name: YAML in them is content."""
-    named: set[tuple[str, str, str]] = set()
-    for document in documents:
-        folder = os.path.dirname(document.path)
+def _inputs(document: Document, env: Mapping[str, str], resolve: Callable[[str], str]) -> Iterator[str]:
+    """The templates, references, plugins and helpers that this file names: YAML in them is content."""
+    folder = os.path.dirname(document.path)
+    named = {("helper", text) for text in _HELPER.findall(document.text)}
 
-        def note(slot: str, text: str, folder: str = folder) -> str:
-            named.add((slot, text, folder))
-            return text
+    def note(slot: str, text: str) -> str:
+        named.add((slot, text))
+        return text
 
-        for layer in _layers_in(document.data):
-            map_paths(layer, note, _CONTENT)
-        named.update(("helper", text, folder) for text in _HELPER.findall(document.text))
-    inputs: set[str] = set()
-    for slot, text, folder in named:
+    for layer in _layers_in(document.data):
+        map_paths(layer, note, _CONTENT)
+    for slot, text in named:
         with suppress(ValueError):
-            path = os.path.realpath(os.path.join(folder, expand(text, env)))
+            path = resolve(os.path.join(folder, expand(text, env)))
             path = os.path.dirname(path) if slot.endswith("dockerfile_path") else path
             parts = [f"{path}/{part}" for part in PARTS] if slot == PLUGIN else [path]
-            inputs.update(part for part in parts if not within(folder, part))
-    return inputs
+            yield from (part for part in parts if not within(folder, part))
 
 
 def _layers_in(data: object) -> Iterator[object]:
@@ -165,8 +175,8 @@ def _layers_in(data: object) -> Iterator[object]:
                 yield from (layer, {"sandbox": layer})
 
 
-def _is_input(path: str, top: str, inputs: set[str]) -> bool:
-    while len(path) > len(top):
+def _is_input(path: str, top: str | None, inputs: set[str]) -> bool:
+    while top and len(path) > len(top):
         if path in inputs:
             return True
         path = os.path.dirname(path)

@@ -1,11 +1,11 @@
 """What a plugin's folder offers, and which parts of it a harness loads."""
 
-import json
 import os
 import re
 from pathlib import Path
 from typing import Any
 
+import orjson
 from attrs import frozen
 
 from coder_eval.compiler.diagnostics.places import shown
@@ -81,7 +81,7 @@ def _declared(folder: Path) -> dict[str, list[str]]:
     if not file.exists():
         return {}
     try:
-        manifest: Any = json.loads(_read(file))
+        manifest: Any = orjson.loads(_read(file))
         if not isinstance(manifest, dict) or not isinstance(manifest.get("name"), str):
             raise ValueError("it has no `name`")
     except ValueError as error:

@@ -19,12 +19,19 @@ _WAYS_OUT = {
 }
 
 
+def is_text(path: str) -> bool:
+    """False for a name that is not UTF-8, which a plan cannot hold."""
+    return path.isascii() or path.encode(errors="replace").decode() == path
+
+
 @contextmanager
 def opened(path: str, named_at: Place | None = None, limit_mb: int = MAX_FILE_MB) -> Iterator[TextIO]:
     """The text has no byte order mark, and `\\n` for line ends. Raises `CompileError` if it cannot be read."""
     try:
         status = os.stat(path)
-        if not stat.S_ISREG(status.st_mode):
+        if not is_text(path):
+            problem, way_out = "has a name that is not UTF-8", "rename it"
+        elif not stat.S_ISREG(status.st_mode):
             problem, way_out = "is not a file", "name a regular file"
         elif status.st_size > limit_mb << 20:
             problem, way_out = f"is larger than {limit_mb} MB", "split it"
@@ -59,7 +66,7 @@ def parse_document(path: str, text: str) -> Document:
     message, _, way_out = message.partition("; ")
     if message.startswith("duplicate key"):
         code, way_out = "duplicate-key", "keep one of the two"
-    elif " more than " in message:
+    elif " more than " in message or "limit exceeded" in message:
         code, way_out = "too-large", "write the file out more plainly, or split it"
     else:
         known = next((advice for words, advice in _WAYS_OUT.items() if words in message), None)

@@ -38,32 +38,51 @@ class Difference:
 
 def compare(before: Plan, after: Plan) -> Iterator[Difference]:
     earlier = {(cell.task_id, cell.variant_id): cell for cell in before.cells}
+    changes_of = _Changes(before, after).of
     for cell in after.cells:
         if (old := earlier.pop((cell.task_id, cell.variant_id), None)) is None:
             yield Difference(cell.task_id, cell.variant_id, "new", {"new": cell.repeats}, [])
             continue
         verdict, more = fate(old, cell), cell.repeats - old.repeats
         trials = {verdict: min(old.repeats, cell.repeats), "new": more, "dropped": -more}
-        changes = _changes(before, old, after, cell)
+        changes = changes_of(old, cell)
         yield Difference(cell.task_id, cell.variant_id, verdict, {k: n for k, n in trials.items() if n > 0}, changes)
     for old in earlier.values():
         yield Difference(old.task_id, old.variant_id, "dropped", {"dropped": old.repeats}, [])
 
 
-def _changes(before: Plan, old: Cell, after: Plan, new: Cell) -> list[Change]:
-    a, b = _beside_the_task(before, old), _beside_the_task(after, new)
-    if before.written(old) != after.written(new):
-        a, b = dict(leaves(resolved(before, old))) | a, dict(leaves(resolved(after, new))) | b
+class _Changes:
+    """Cells share their values, so each pair of values is compared once."""
+
+    def __init__(self, before: Plan, after: Plan) -> None:
+        self._before, self._after = before, after
+        self._known: dict[tuple[str, int | None, int | None], list[Change]] = {}
+
+    def of(self, old: Cell, new: Cell) -> list[Change]:
+        pairs = [(key, old.task.get(key), new.task.get(key)) for key in {**old.task, **new.task}]
+        a, b = self._before.written(old), self._after.written(new)
+        if unknown := [pair for pair in pairs if pair not in self._known and a.get(pair[0]) != b.get(pair[0])]:
+            a, b = resolved(self._before, old), resolved(self._after, new)
+            for pair in unknown:
+                key = pair[0]
+                self._known[pair] = _differences(dict(leaves(a[key], key)), dict(leaves(b[key], key)))
+        beside = _differences(_beside_the_task(self._before, old), _beside_the_task(self._after, new))
+        return [change for pair in pairs for change in self._known.get(pair, ())] + beside
+
+
+def _differences(a: dict[str, Any], b: dict[str, Any]) -> list[Change]:
     return [
         Change(key, a.get(key), b.get(key))
         for key in a | b
-        if any(side.get(key) not in _EMPTY for side in (a, b)) and a.get(key) != b.get(key)
+        if a.get(key) != b.get(key) and any(side.get(key) not in _EMPTY for side in (a, b))
     ]
 
 
 def _beside_the_task(plan: Plan, cell: Cell) -> dict[str, Any]:
     pins = (plan.inputs[index] for index in cell.inputs)
-    return {"repeats": cell.repeats} | {f"{pin.kind} {pin.path}": pin.digest[:12] for pin in pins}
+    return {"tags": list(cell.tags), "repeats": cell.repeats} | {
+        f"{pin.kind} {pin.path}": pin.digest[:12] for pin in pins
+    }
 
 
 def as_json(differences: list[Difference]) -> str:

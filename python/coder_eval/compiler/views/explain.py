@@ -76,7 +76,7 @@ def as_text(plan: Plan, cell: Cell) -> str:
     sources, written = _sources(plan, cell), plan.written(cell)
     ordered = {key: written[key] for key in Task.model_fields if written.get(key) and key != "task_id"}
     rows = [(key, brief(value), _source(key, value, sources)) for key, value in leaves(ordered)]
-    rows.append(("repeats", str(cell.repeats), sources["repeats"]))
+    rows.append(("repeats", str(cell.repeats), sources.get("repeats", "default")))
     rows += [(f"({(pin := plan.inputs[i]).kind})", brief(pin.path), pin.digest[:12]) for i in cell.inputs]
     keys, values = (max(len(row[column]) for row in rows) for column in (0, 1))
     lines = [
