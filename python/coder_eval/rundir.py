@@ -25,6 +25,8 @@ RESULT = "task.json"
 DIFF = "changes.diff"
 TRAJECTORY = "trajectory.json"
 
+_MOST_OF_A_LIST = 16 << 20
+
 T = TypeVar("T")
 
 
@@ -100,10 +102,11 @@ def _structure(data: dict[str, Any], kind: type[T], path: Path | str) -> T:
 
 def _shortened(file: io.FileIO, keep: int) -> Iterator[bytes]:
     """A record's lines without the later items of its spooled lists, each of which is a line that starts so."""
-    seen = 0
+    seen = size = 0
     for line in io.BufferedReader(file, 1 << 16):
         seen = seen + 1 if line.startswith((b'\t{"', b'\t,{"')) else 0
-        if seen <= keep:
+        size = size + len(line) if seen else 0
+        if seen <= keep and size <= _MOST_OF_A_LIST:
             yield line
 
 

@@ -48,7 +48,9 @@ class Snapshot:
             names = "".join(f"\n  {self._origins[index]} ({inputs[index].kind})" for index in changed)
             remedy = "Name the task files too, to grade by them as they now are." if to_grade else "Compile it again."
             raise BadInput(f"these inputs have changed or gone since the plan was compiled:{names}\n{remedy}")
-        self._link_neighbours({self._origins[index] for index in needed if inputs[index].kind == "helper"})
+        helpers = [index for index in needed if inputs[index].kind == "helper"]
+        # Where only part of a folder is pinned, the neighbours are inside it.
+        self._link_neighbours({self._origins[index].joinpath(*inputs[index].only[:1]) for index in helpers})
 
     def _copy(self, index: int) -> bool:
         """The copy is what is measured, so that no edit can slip in between."""
