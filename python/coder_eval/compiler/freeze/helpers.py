@@ -1,8 +1,4 @@
-"""The project's files that a command depends on: those that it names, and those that they can reach.
-
-A command starts in the workspace. So a script finds the project's other files only by importing them, or by first
-working out where it is itself. Pinning too much only redoes some work, while pinning too little keeps a stale result.
-"""
+"""The project's files that a command depends on: those that it names, and those that they can reach."""
 
 import glob
 import os
@@ -13,6 +9,8 @@ from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from coder_eval.compiler.freeze.pins import OUTPUTS, Pins
+from coder_eval.compiler.freeze.scripts import NAME, SUFFIXES, is_data, is_script, reach_of, scripts_in
+from coder_eval.compiler.load.discovery import is_generated
 from coder_eval.compiler.load.project import VARIABLE, within
 from coder_eval.compiler.load.reading import is_text
 from coder_eval.sandboxes.workspace.ignore import CACHES
@@ -21,14 +19,6 @@ _WORD = re.compile(r"""[^\s"'`;|&<>()=:,]+""")
 _BELOW = re.compile(r"""(?:"?/["']?([^"'\n]{0,1000}))?""")
 _WRITES = re.compile(r"""(>|\b(touch|mkdir|tee|rm)\s(\s*-\w+\s)*)\s*"?\Z""")
 _NOT_FILES = ("REFERENCE_DIR", "HOME", "PWD", "OLDPWD", "VIRTUAL_ENV", "TMPDIR")
-
-_SCRIPTS = (".py", ".sh", ".bash", ".js", ".mjs", ".cjs", ".ts", ".mts", ".rb", ".pl", ".php", ".ps1", ".lua")
-_IMPORT = re.compile(r"\b(?:import\w*|__import__|from|require\w*|include|use)\b(?: *\([^()]*\))?.*", re.M)
-_FINDS_ITSELF = r"__file__|__dir|__filename|import\.meta|argv\[0\]|path\[0\]|\$\{?0|BASH_SOURCE|PSScriptRoot|task_dir"
-_LOADED_UNASKED = {"__init__.py", "__main__.py", "conftest.py", "index.js", "package.json"}
-_TASK = re.compile(r"""(^|\A\{.*)["']?(task_id|experiment_id)["']?:""", re.M)
-_PLAN = '{\n"format_version"'
-_READ = 1 << 22
 
 
 class Named(NamedTuple):
@@ -45,13 +35,11 @@ class Helpers:
             for name, value in pins.project.env.items()
             if name not in _NOT_FILES and os.path.isabs(value) and self._inside(real := os.path.realpath(value))
         }
-        self._finds_itself = re.compile(
-            "|".join((_FINDS_ITSELF, *(rf"\b{re.escape(name)}\b" for name in self._starts))), re.I
-        )
         self.of = lru_cache(10_000)(self._of)
         self._matches = cache(_matches)
+        self._is_output = cache(_is_output)
         self._entries = cache(_entries)
-        self._read = cache(self._read_script)
+        self._read = cache(reach_of)
         self._reach = cache(self._reach_of)
         self._loose = cache(self._loose_files)
 
@@ -67,8 +55,10 @@ class Helpers:
         named = set(filter(self._inside, named))
         inputs = {self._pin(path) for path in sorted(named) if not _is_below(path, named)}
         for folder in sorted(entered):
-            inputs.update(self._loose(folder, not any(within(path, folder) for path in named)))
-        words = set(re.findall(r"[\w.-]+", command))
+            # As in `pytest "$TASK_DIR"`, where nothing says what is read.
+            whole = folder == task_dir != self._project.root and not any(within(path, folder) for path in named)
+            inputs.update(self._loose(folder, whole), self._reach(folder, frozenset(), task_dir) if whole else ())
+        words = set(NAME.findall(command))
         for path in sorted(named):
             arguments = frozenset(self._entries(os.path.dirname(path)).keys() & words)
             inputs.update(self._reach(path, arguments, task_dir))
@@ -103,45 +93,50 @@ class Helpers:
 
     def _reach_of(self, helper: str, arguments: frozenset[str], task_dir: str) -> list[int]:
         """What the helper mentions beside or above itself, and so on from those; and loose data that it could open."""
-        seen, inputs, pending = {helper}, [], _scripts_in(helper)
+        seen, homes, pending = {helper}, set(), scripts_in(helper)
         while pending:
-            words, roams = self._read(script := pending.pop())
-            if roams:
-                words = words | arguments
-                inputs += self._loose(os.path.dirname(script), False)
-            for path in self._mentioned(words, os.path.dirname(script), task_dir):
-                if path not in seen:
-                    seen.add(path)
-                    pending += [path] if _is_script(path) else []
+            reach, home = self._read(script := pending.pop()), os.path.dirname(script)
+            above = [folder for folder in map(str, PurePath(home).parents) if self._inside(folder)]
+            beside = reach.beside | arguments if reach.knows_where else reach.beside
+            homes.update([home] * reach.knows_where)
+            found = {*self._mentioned(beside, [home], task_dir), *self._mentioned(reach.above, above, task_dir)} - seen
+            seen |= found
+            pending += filter(is_script, found)
         reached = sorted(path for path in seen - {helper} if not _is_below(path, seen))
-        return inputs + [self._pin(path, implied=True) for path in reached]
+        loose = sorted(home for home in homes if home not in seen and not _is_below(home, seen))
+        inputs = [self._pin(path, implied=True) for path in reached]
+        return inputs + [index for home in loose for index in self._loose(home, False)]
 
-    def _read_script(self, path: str) -> tuple[set[str], bool]:
-        """The names that may lead to files, and whether it works out where it is."""
-        roams = bool(self._finds_itself.search(text := _head(path)))
-        return _words(text if roams else "\n".join(_IMPORT.findall(text))), roams
-
-    def _mentioned(self, words: set[str], folder: str, task_dir: str) -> Iterator[str]:
-        """The entries with these names in this folder, in those above it, and in the folders among them."""
-        pending = [above for above in (folder, *map(str, PurePath(folder).parents)) if self._inside(above)]
-        searched = set(map(os.path.realpath, pending))
-        while pending:
-            entries = self._entries(pending.pop())
+    def _mentioned(self, words: set[str], folders: list[str], task_dir: str) -> Iterator[str]:
+        """The entries with these names in these folders, and in the folders among those entries."""
+        searched = set(map(os.path.realpath, folders))
+        while folders:
+            entries = self._entries(folders.pop())
             for path in (path for word in sorted(entries.keys() & words) for path in entries[word]):
-                if not within(task_dir, real := os.path.realpath(path)):
-                    yield path
+                if within(task_dir, real := os.path.realpath(path)) or self._is_output(real):
+                    continue
+                yield path
                 if real not in searched and os.path.isdir(real):
                     searched.add(real)
-                    pending.append(path)
+                    folders.append(path)
 
-    def _loose_files(self, folder: str, scripts_too: bool) -> list[int]:
-        """The files directly in a folder, for a script that may compute their names."""
-        paths = sorted({path for paths in self._entries(folder).values() for path in paths if os.path.isfile(path)})
-        paths = [path for path in paths if _is_data(path) or (scripts_too and path.endswith(_SCRIPTS))]
+    def _loose_files(self, folder: str, whole: bool) -> list[int]:
+        """The data directly in a folder. With `whole`, its scripts and folders too."""
+        paths = sorted({path for paths in self._entries(folder).values() for path in paths})
+        more = [path for path in paths if whole and (is_script(path) or os.path.isdir(path))]
+        paths = sorted({*filter(is_data, paths), *(path for path in more if not self._is_output(path))})
         # Inside a folder, a link counts by where it leads and not by what is there.
         links = [self._pin(path, implied=True) for path in paths if os.path.islink(path)]
         names = tuple(os.path.basename(path) for path in paths if not os.path.islink(path))
         return [*links, self._pin(folder, implied=True, only=names)] if names else links
+
+
+def _is_output(path: str) -> bool:
+    """A virtual environment, a run directory or a folder of those, which a script may mention by chance."""
+    if not os.path.isdir(path):
+        return False
+    inner = [entry.path for entry in os.scandir(path) if entry.is_dir() and os.access(entry, os.R_OK)]
+    return any(is_generated(os.listdir(folder)) for folder in (path, *inner))
 
 
 def _matches(start: str, word: str) -> list[str]:
@@ -169,42 +164,10 @@ def _entries(folder: str) -> dict[str, list[str]]:
         path = os.path.join(folder, name)
         if name not in (*OUTPUTS, *CACHES, "node_modules") and is_text(name) and os.access(path, os.R_OK):
             stem, suffix = os.path.splitext(name)
-            for word in (name, stem) if suffix in _SCRIPTS else (name,):
+            for word in (name, stem) if suffix in SUFFIXES else (name,):
                 entries.setdefault(word, []).append(path)
     return entries
 
 
-def _words(text: str) -> set[str]:
-    """Whatever could be a file's or a module's name."""
-    names = set(re.findall(r"[\w.-]+", text))
-    quoted = re.findall(r"""(?<=["'/])[^"'/\n]{1,100}(?=["'/])""", text)
-    return {*names, *quoted, *_LOADED_UNASKED, *(part for name in names for part in name.split("."))}
-
-
-def _scripts_in(path: str) -> list[str]:
-    if os.path.isdir(path):
-        return [file for top, _, names in os.walk(path) for name in names if _is_script(file := f"{top}/{name}")]
-    return [path] if _is_script(path) else []
-
-
-def _is_script(path: str) -> bool:
-    suffix = os.path.splitext(path)[1]
-    return os.path.isfile(path) and (suffix in _SCRIPTS or (not suffix and _head(path, 2) == "#!"))
-
-
-def _is_data(path: str) -> bool:
-    """Not a script, a task file or something that a run writes."""
-    if os.path.basename(path).startswith(".") or path.endswith((*_SCRIPTS, ".log", ".out")):
-        return False
-    if path.lower().endswith((".yaml", ".yml")):
-        return not _TASK.search(_head(path))
-    return not _head(path, len(_PLAN)).startswith(_PLAN)
-
-
 def _is_below(path: str, others: set[str]) -> bool:
     return len(others) > 1 and any(str(parent) in others for parent in PurePath(path).parents)
-
-
-def _head(path: str, size: int = _READ) -> str:
-    with open(path, "rb") as file:
-        return file.read(min(size, os.path.getsize(path))).decode("utf-8-sig", errors="replace")

@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -23,7 +23,6 @@ _CONTENT = slot_tree({*PATHS, _VERIFIER, f"steps.*.{_VERIFIER}", "steps.*.setup.
 _HELPER = re.compile(r'TASK_DIR\}?"?/([\w./-]+)')
 _NEVER_SEARCHED = ("node_modules", "__pycache__")
 _GENERATED = ({"pyvenv.cfg"}, {"execution.json", "plan.json"}, {"run.json", "experiment.json"})
-"""What marks a virtual environment or a run directory."""
 
 
 def real(path: str, resolve: Callable[[str], str] = os.path.realpath) -> str:
@@ -106,7 +105,7 @@ def _walk(folder: str, seen: set[str]) -> Iterator[str]:
         if is_task(Path(folder)):
             yield f"{folder}/task.toml"
             return
-    if any(marks <= entries.keys() for marks in _GENERATED):
+    if is_generated(entries):
         return
     for name, entry in entries.items():
         if not entry.is_dir():
@@ -114,6 +113,11 @@ def _walk(folder: str, seen: set[str]) -> Iterator[str]:
                 yield entry.path
         elif name not in _NEVER_SEARCHED and (inner := _followed(entry)) not in seen:
             yield from _walk(inner, seen)
+
+
+def is_generated(names: Collection[str]) -> bool:
+    """Whether a folder with these entries is a virtual environment or a run directory."""
+    return any(marks.issubset(names) for marks in _GENERATED)
 
 
 def _followed(entry: os.DirEntry[str]) -> str:
