@@ -37,7 +37,7 @@ def test_harbors_models_read_each_variant_and_row_as_it_was_meant(project):
     export = project.cli("export", "tasks", "-e", "e.yaml", "-o", "out", "--format", "harbor", env=elsewhere)
     folders = export.stdout.split()
 
-    assert len({path.stat().st_ino for path in project.root.glob("out/*/*/tests/coder_eval/plan.py")}) == 1
+    assert len({path.stat().st_ino for path in project.root.glob("out/*/*/tests/coder_eval.zip")}) == 1
     read = json.loads(harbor(project, "python", "-c", _READ_BY_HARBOR, *folders))
     prompts = {name: prompt.strip() for name, prompt, _ in read}
     assert len(prompts) == 4

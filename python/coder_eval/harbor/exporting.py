@@ -32,6 +32,7 @@ _JUDGE_VARIABLES = ("ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL")
 _TEST = """\
 #!/bin/sh
 # Grades the working directory by the criteria in coder-eval-task.yaml. A fault in grading gives no reward.
+package=$(mktemp -d) && {python} -I -m zipfile -e /tests/coder_eval.zip "$package" || exit
 coder_eval() {{ {command} "$@"; }}
 workspace=$PWD
 cd /tests/project || exit
@@ -61,11 +62,11 @@ async def export_plan(plan: Plan, output: Path, warn: Callable[[str], None]) -> 
     with new_folder(output) as draft, TemporaryDirectory() as scratch:
         host = Host(scratch=Path(scratch), env=load_environment(), project=plan.root, snapshot=plan.root, hidden=())
         sources = Sources(host, launcher := Launcher())
-        package = shutil.copytree(runtime.PACKAGE, f"{scratch}/package", ignore=shutil.ignore_patterns("__pycache__"))
+        runtime.archive(package := Path(scratch, "coder_eval.zip"))
         for cell, task, name in zip(plan.cells, tasks, names, strict=True):
             folder = draft / name
-            shutil.copytree(package, folder / "tests/coder_eval", copy_function=os.link)
-            (start := folder / "tests/start").mkdir()
+            (start := folder / "tests/start").mkdir(parents=True)
+            os.link(package, folder / "tests" / package.name)
             try:
                 await sources.lay(task.sandbox, start)
             except Fault as fault:
@@ -243,7 +244,8 @@ def _write_tests(plan: Plan, cell: Cell, task: Task, tests: Path) -> None:
     agent = {"type": "command", "command": "true"}
     file = f"{inside(home)}/coder-eval-task.yaml"
     write_yaml(tests / file, {"task_id": _slug(task.task_id), **grading, "agent": agent, "sandbox": sandbox})
-    _script(tests / "test.sh", _TEST.format(command=runtime.command("/tests"), task=shlex.quote(f"/tests/{file}")))
+    python, command = f"{runtime.LIBRARIES}/python", runtime.command("$package")
+    _script(tests / "test.sh", _TEST.format(python=python, command=command, task=shlex.quote(f"/tests/{file}")))
 
 
 def _write_solution(task: Task, solution: Path) -> None:

@@ -73,7 +73,7 @@ def new_folder(output: Path) -> Iterator[Path]:
             shutil.move(entry, output, copy)
 
 
-class _Dumper(yaml.SafeDumper):
+class _Dumper(yaml.CSafeDumper):
     def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
         return super().represent_scalar(tag, value, "|" if "\n" in value else style)
 

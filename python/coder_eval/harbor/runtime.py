@@ -3,6 +3,7 @@
 import shlex
 from importlib.metadata import requires
 from pathlib import Path
+from zipfile import ZIP_DEFLATED, ZipFile
 
 PACKAGE = Path(__file__).parent.parent
 LIBRARIES = "/opt/coder-eval"
@@ -18,6 +19,14 @@ def install_script() -> str:
     pip = f"python3 -m pip install --quiet --no-cache-dir --target {LIBRARIES} {shlex.join(needed)}"
     # The link pins the interpreter, whatever comes first on PATH later.
     return f'{{ [ -d {LIBRARIES} ] || {pip}; }} && ln -sf "$(command -v python3)" {LIBRARIES}/python'
+
+
+def archive(path: Path) -> None:
+    """The package as one file, since every exported task carries it."""
+    with ZipFile(path, "w", ZIP_DEFLATED, strict_timestamps=False) as zipped:
+        for file in sorted(PACKAGE.rglob("*")):
+            if "__pycache__" not in file.parts:
+                zipped.write(file, file.relative_to(PACKAGE.parent))
 
 
 def command(folder: str) -> str:
