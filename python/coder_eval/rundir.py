@@ -136,7 +136,8 @@ def read_result(folder: Path | str, *, transcript: bool | int = True) -> TrialRe
 def read_execution(run_dir: Path) -> Execution:
     path = run_dir / EXECUTION
     if not path.is_file():
-        raise BadInput(f"{run_dir} is not a run directory: it has no {EXECUTION}")
+        hint = f"; its newest run is {run_dir / 'latest'}" if (run_dir / "latest").is_dir() else ""
+        raise BadInput(f"{run_dir} is not a run directory: it has no {EXECUTION}{hint}")
     return _structure(_parse(path.read_bytes(), path), Execution, path)
 
 

@@ -86,7 +86,7 @@ def deep_rows(project, size):
     nested = lambda depth: {f"k{n}": nested(depth - 1) for n in range(3)} if depth else words(rng, 5)  # noqa: E731
     rows = (json.dumps({"id": f"r{n}", "name": f"f{n}", "tree": nested(5)}) + "\n" for n in range(size))
     project.write("tasks/rows.jsonl", "".join(rows))
-    keys = {"dataset": {"paths": ["rows.jsonl"]}, "initial_prompt": "${row.tree}\n${row.name}"}
+    keys = {"dataset": {"paths": ["rows.jsonl"]}, "initial_prompt": "Write ${row.name}."}
     project.task("t", exists("out"), agent=scripted("cat > out"), **keys)
 
 
@@ -112,7 +112,7 @@ def calls(project, count, output):
         "tool_name": "Bash",
         "command_pattern": f"ls {count - 1}$",
     }
-    project.task("t", last, agent=scripted(f"cat {project.root}/bin/events.jsonl"))
+    project.task("t", last, agent=scripted(f"cat {project.root}/bin/events.jsonl"), run_limits={"max_turns": 2 * count})
 
 
 SHAPES = {

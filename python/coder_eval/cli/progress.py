@@ -93,8 +93,10 @@ class Progress(Observer):
         category = result.final_status.category
         self._counts[category] += 1
         line = f"[{self._counts.total()}/{self._total}] {result.final_status} {trial_name(trial)}"
-        line += f" (reused from {result.reused_from})" if result.reused_from else f" {result.duration_seconds:.1f} s"
-        line += " (regraded)" * result.regraded
+        if result.reused_from:
+            line += f" (reused from {result.reused_from}{', regraded' * result.regraded})"
+        else:
+            line += " (regraded)" if result.regraded else f" {result.duration_seconds:.1f} s"
         line += f", ${self._spending.total_usd:.2f} so far" if self._spending.total_usd >= 0.005 else ""
         line += f": {_one_line(result.error_message, 200)}" if result.error_message else ""
         for each in result.success_criteria_results if self._verbose else ():

@@ -124,11 +124,13 @@ def _run(plan: "Plan", flags: ExecFlags, *, graded: bool = True, plan_file: Path
 
     with Progress(stream=flags.stream, verbose=flags.verbose, log_file=flags.log_file) as progress:
         finished = execute(plan, flags.options(graded=graded), progress, plan_file=plan_file)
-    if finished.execution.stop_reason:
-        again = [*sys.argv[1:], *([] if flags.resume else ["--resume"])]
-        again += [] if flags.run_dir else ["--run-dir", str(finished.path)]
-        print(f"To finish this run: coder-eval {shlex.join(again)}", file=sys.stderr)
-    conclude(finished, flags.junit_xml)
+    try:
+        conclude(finished, flags.junit_xml)
+    finally:
+        if finished.execution.stop_reason:  # last, or the summary would scroll it away
+            again = [*sys.argv[1:], *([] if flags.resume else ["--resume"])]
+            again += [] if flags.run_dir else ["--run-dir", str(finished.path)]
+            print(f"To finish this run: coder-eval {shlex.join(again)}", file=sys.stderr)
 
 
 def conclude(finished: "RunDir", junit: Path | None = None, *, exit_code: int | None = None) -> None:
