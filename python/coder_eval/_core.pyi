@@ -88,10 +88,17 @@ class TreeFilter:
     """Which entries of a folder count."""
 
     def __init__(
-        self, *, ignore: Sequence[str] = (), include: Sequence[str] = (), only: Sequence[str] = (), links: bool = True
+        self,
+        *,
+        ignore: Sequence[str] = (),
+        include: Sequence[str] = (),
+        only: Sequence[str] = (),
+        links: bool = True,
+        exact: bool = False,
     ) -> None:
         """`ignore` has names, `*suffix` and `prefix*`; `include` has globs that rescue ignored paths;
-        `only`, unless empty, has the relative paths to keep; without `links`, symbolic links are left out."""
+        `only`, unless empty, has the relative paths to keep; without `links`, symbolic links are left out;
+        with `exact`, named pipes count too, and a copy keeps modes and hard links."""
     def keeps(self, relative_path: StrPath) -> bool: ...
 
 def digest_tree(path: StrPath, filter: TreeFilter) -> str:

@@ -270,6 +270,8 @@ class TrialResult:
     started_at: str = ""
     completed_at: str = ""
     duration_seconds: float = 0.0
+    agent_seconds: float = 0.0
+    """How much of `task_timeout` the agent used."""
     setup_ms: float | None = None
     grading_ms: float | None = None
     total_token_usage: Usage | None = None

@@ -49,10 +49,16 @@ def test_only_what_changed_is_done_again(project, again):
 
 
 def test_a_regrade_needs_the_work_as_the_agent_left_it(project, again):
+    project.env["MY_TOKEN"] = "dummy-0123456789abcdef"
+    keeps_a_key = scripted(f"{WORKS['command']}; echo $MY_TOKEN > key")
+
     def write(*more):
         counted(project, "grader-adds", succeeds("test ! -e built && touch built"), *more)
         counted(project, "grader-edits", succeeds("echo more >> out.txt"), *more)
         counted(project, "cleaned-up", exists("out.txt"), *more, post_run=[{"command": "rm out.txt"}])
+        counted(project, "oddly-named", succeeds("touch $(printf '\\377')"), *more)
+        counted(project, "locked", exists("out.txt"), *more, post_run=[{"command": "chmod 600 out.txt"}])
+        counted(project, "scrubbed", succeeds('grep -q "$MY_TOKEN" key'), *more, agent=keeps_a_key)
         counted(project, "served", exists("out.txt"), *more, pre_run=[{"command": "sleep 600 >/dev/null 2>&1 &"}])
 
     write()
@@ -60,7 +66,9 @@ def test_a_regrade_needs_the_work_as_the_agent_left_it(project, again):
     write(succeeds('test "$(cat out.txt | head -n 1)" = done'))
     second = again(first)
 
-    assert starts(project) == {"grader-adds": 1, "grader-edits": 2, "cleaned-up": 2, "served": 2}
+    assert starts(project) == {"grader-adds": 1} | dict.fromkeys(
+        ("grader-edits", "cleaned-up", "oddly-named", "locked", "scrubbed", "served"), 2
+    )
     assert second.code == 0
 
 
@@ -95,6 +103,14 @@ def test_a_trial_of_another_harness_version_is_not_kept(project, again):
     install("1.12.0")
 
     assert (again(second).trial("works")["harness_version"], starts(project)) == ("1.12.0", {"works": 2})
+
+
+def test_a_trial_that_had_the_users_own_files_to_help_it_is_not_reused(project):
+    project.task("idle")
+    project.write("mine/out.txt", "")
+    helped = project.run("--workspace-dir", "mine")
+
+    assert (helped.code, project.run("--reuse", helped.run_dir).statuses) == (0, {"idle": "FAILURE"})
 
 
 def test_a_moved_project_keeps_everything(project):
@@ -200,13 +216,34 @@ def cost(run):
     return run.json("run.json")["total_cost_usd"]
 
 
-def test_a_regrade_finds_the_scripts_and_links_that_name_the_workspace(project, again):
-    agent = scripted("""touch out.txt; ln -s "$PWD/out.txt" link; echo "cat $PWD/link" > tool""")
+def test_a_regrade_finds_the_modes_links_and_pipes_and_the_scripts_that_name_the_workspace(project, again):
+    names_it = """touch out.txt; ln -s "$PWD/out.txt" link; echo "cat $PWD/link" > tool"""
+    agent = scripted(f"{names_it}; mkdir -m 700 own; ln out.txt own/twin; chmod 600 out.txt; mkfifo pipe")
     counted(project, "works", agent=agent)
     first = project.run()
-    counted(project, "works", succeeds("sh tool"), agent=agent)
+    alike = 'test "$(stat -c %a own out.txt | xargs)" = "700 600" && test out.txt -ef own/twin && test -p pipe'
+    counted(project, "works", succeeds("sh tool"), succeeds(alike), agent=agent)
 
     assert (again(first).code, starts(project)) == (0, {"works": 1})
+
+
+def test_a_regrade_that_is_interrupted_counts_the_agents_spend_once(project):
+    place, grant = meeting_place(project)
+    keys = {"agent": PAID, "sandbox": {"grading": grant}}
+    for name in ("started", "waiting"):
+        project.task(name, **keys)
+    run = project.run()
+    for name in ("started", "waiting"):
+        project.task(name, succeeds(f"touch {place}/grading; {until_exists(place / 'go')}"), **keys)
+
+    with project.start("run", "tasks", "--run-dir", run.run_dir, "--resume", "-j", "1") as process:
+        wait_for((place / "grading").exists)
+        process.send_signal(signal.SIGINT)
+        process.communicate()
+
+    assert cost(run) == 1.0
+    (place / "go").touch()
+    assert (project.cli("evaluate", "tasks", run.run_dir).code, cost(run)) == (0, 1.0)
 
 
 def test_work_that_cannot_be_copied_costs_no_other_trial(project):
@@ -227,6 +264,14 @@ def test_a_cut_attempt_counts_once_in_a_copy_of_its_run(project):
     project.task("greedy", agent=WORKS)
 
     assert cost(project.run("--resume", into=copy)) == 1.0
+
+
+def test_a_cut_attempt_that_worked_in_place_keeps_no_credential(project):
+    project.task("greedy", agent=scripted(f"echo $MY_TOKEN > key; {says(reply(1.0))}; sleep 600"))
+
+    run = project.run("--max-usd", "0.5", "--preservation-mode", "DIRECT_WRITE", env={"MY_TOKEN": "dummy-0123456789"})
+
+    assert (run.statuses, (run.workspace("greedy") / "key").read_text()) == ({}, "[redacted]\n")
 
 
 def test_a_reuse_that_was_cut_short_costs_nothing(project):

@@ -103,6 +103,11 @@ def test_grading_a_step_leaves_nothing_for_the_next_to_find(project):
     agent = scripted(f"if [ -e src ]; then seen=$(grep -r . . | sort); echo $seen > said.txt; else {first}; fi")
     steps = [step("one", succeeds(meddles)), step("two")]
     project.task("steps", succeeds("test -s said.txt"), agent=agent, steps=steps, reference={"directory": "answer"})
+    server = [{"command": "(until [ -e asked ]; do sleep 0.05; done; echo heard; sleep 600) >log 2>&1 &"}]
+    asks = succeeds('cp "$REFERENCE_DIR/key.txt" asked; until [ -s log ]; do sleep 0.05; done')
+    clean = succeeds("test ! -e asked && grep heard log")
+    steps = [step("one", asks), step("two")]
+    project.task("served", clean, steps=steps, pre_run=server, reference={"directory": "answer"})
 
     run = project.run()
 

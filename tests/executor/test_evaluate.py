@@ -37,6 +37,23 @@ def test_an_ungraded_run_is_graded_by_its_recorded_criteria_without_its_task_fil
     assert (project.cli("evaluate", run.run_dir).code, run.statuses) == (0, {"works": "SUCCESS"})
 
 
+def test_a_regrade_by_the_same_criteria_gives_the_same_verdicts(project):
+    asks = says({"type": "tool_call", "id": "1", "name": "AskUserQuestion", "parameters": {"question": "Which?"}})
+    steps = [{"prompt": "One.", "success_criteria": [exists("out.txt")], "min_score": 1}, {"prompt": "Two."}]
+    project.task("asks", agent=scripted(asks), steps=steps)
+    project.task("suspended", succeeds("true"), run_limits={"task_timeout": 600})
+    run = project.run()
+    assert run.trial("asks")["iterations"][0]["ending"] == "question"
+    record = run.trial("suspended")
+    record["iterations"][0]["duration_seconds"] += 3600  # as when the machine slept during the turn
+    (run.run_dir / "default/suspended/00/task.json").write_text(json.dumps(record))
+
+    project.cli("evaluate", run.run_dir)
+
+    assert run.statuses == {"asks": "FAILURE", "suspended": "SUCCESS"}
+    assert run.trial("asks")["regraded"] and 0 < run.trial("suspended")["agent_seconds"] < 600
+
+
 def test_one_trial_is_regraded_alone_and_decides_the_exit_code(project):
     project.task("works", exists("absent.txt"), agent=WORKS)
     run = project.run("--repeats", "2")

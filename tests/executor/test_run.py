@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from tests.executor.support import WORKS, counted, meeting_place, reply, says, starts, until_exists, wait_for
+from tests.harnesses.fakes import install
 from tests.project import CODER_EVAL, exists, scripted, succeeds
 
 TEMPLATE = {"template_sources": [{"type": "template_dir", "path": "../template"}]}
@@ -78,6 +79,16 @@ def test_a_run_directory_is_neither_shared_nor_overwritten(project):
     assert (first.returncode, second.code, elsewhere.code, third.code) == (0, 2, 0, 2)
     assert "another coder-eval is working in" in second.stderr
     assert "add --resume" in third.stderr
+
+
+def test_the_runs_beside_a_named_run_directory_are_hidden_even_inside_a_grant(project):
+    for name in ("out/earlier/execution.json", "out/notes/data"):
+        project.write(name, "{}")
+    agent = scripted(f"cat {project.root}/out/notes/data > data; cat {project.root}/out/earlier/* > run; true")
+    check = succeeds("test -s data && test ! -s run")
+    project.task("looks", check, agent=agent, sandbox={"readable": [str(project.root / "out")]})
+
+    assert project.run(into=project.root / "out/later").code == 0
 
 
 def test_execute_leaves_grading_to_a_resume(project):
@@ -177,13 +188,24 @@ def test_an_env_file_that_is_not_utf8_is_refused_by_name(project):
 
 def test_a_missing_agent_program_fails_the_preflight(project):
     counted(project, "needs-claude", agent={"type": "claude-code"})
-    if shutil.which("claude", path="/usr/bin:/bin"):
-        pytest.skip("claude is installed for the whole system")
+    counted(project, "needs-codex", agent={"type": "codex"})
+    if any(shutil.which(name, path="/usr/bin:/bin") for name in ("claude", "codex")):
+        pytest.skip("an agent is installed for the whole system")
 
     run = project.run(env={"PATH": "/usr/bin:/bin", "ANTHROPIC_API_KEY": "dummy"})
 
     assert (run.code, starts(project)) == (2, {})
-    assert "needs `claude` on PATH" in run.stderr
+    assert "needs `claude` on PATH" in run.stderr and "needs `codex` on PATH" in run.stderr
+
+
+def test_every_missing_credential_is_named_at_once(project):
+    for program, kind in (("claude", "claude-code"), ("codex", "codex")):
+        install(project, program, "true", version="99.0.0")
+        project.task(kind, agent={"type": kind})
+
+    run = project.run()
+
+    assert (run.code, run.stderr.count("has no credentials")) == (2, 2)
 
 
 def test_live_events_are_shown_as_plain_text(project):

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
@@ -30,6 +30,11 @@ class Backlog:
     """By every attempt of the run that does not."""
     costs: dict[str, list[float]] = Factory(lambda: defaultdict(list))
     """Of the results that stay, by queue."""
+
+    def reclaim(self, logs: Path | str) -> None:
+        """The result in this folder counts again, although an earlier start left it out."""
+        for name in os.listdir(logs) if self.abandoned else ():
+            self.abandoned.pop(name, None)
 
 
 def backlog(run: RunDir, station: Station, setting: Callable[[Cell], Setting]) -> Backlog:
@@ -67,8 +72,7 @@ def _count_as_staying(found: Backlog, run: RunDir, job: Job, result: TrialResult
     found.spent_usd += dollars(result.spend)
     if not result.error_details:
         found.costs[queue_name(job)].append(dollars(*result.usages))
-    for name in os.listdir(run.logs(job.trial)) if found.abandoned else ():
-        found.abandoned.pop(name, None)  # an earlier resume left it out
+    found.reclaim(run.logs(job.trial))
 
 
 def _left_out(run: RunDir) -> Iterator[tuple[str, Usage]]:
@@ -79,6 +83,15 @@ def _left_out(run: RunDir) -> Iterator[tuple[str, Usage]]:
             result = None if trial.logging_dir in folders else _result(run, trial)
             if result and result.spend and (key := attempt_key(Path(run.logs(trial)))):
                 yield key, result.spend
+
+
+def awaiting_regrade(run: RunDir, jobs: Iterable[Job]) -> Iterator[tuple[str, Usage]]:
+    """The spend of results that reports leave out until these jobs have regraded them."""
+    for trial in (job.trial for job in jobs if job.action == "regrade" and not job.alone):
+        result = _result(run, trial)
+        spend = result.spend if result and not run.result(trial, transcript=False) else None
+        if spend and (key := attempt_key(Path(run.logs(trial)))):
+            yield key, spend
 
 
 def _result(run: RunDir, trial: Trial) -> TrialResult | None:
@@ -126,7 +139,9 @@ class _Lender:
     def __init__(self, other: RunDir, run: RunDir) -> None:
         self._run = other
         theirs, ours = other.execution.environment_info, run.execution.environment_info
-        self._comparable = all(theirs.get(key) == ours.get(key) for key in ("api_routing", "replay_of"))
+        self._comparable = all(
+            theirs.get(key) == ours.get(key) for key in ("api_routing", "replay_of", "workspace_dir")
+        )
         self._comparable &= bool(theirs.get("recorded") or not ours.get("recorded"))
         offers: dict[tuple[str, str, int], dict[str, Trial]] = defaultdict(dict)
         for trial in other.trials:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
+from glob import glob
 from itertools import count
 from pathlib import Path
 
@@ -22,7 +23,9 @@ def runs_folder(env: Mapping[str, str]) -> Path:
 
 def out_of_sight(run_dir: Path, env: Mapping[str, str]) -> tuple[Path, ...]:
     """What neither agents nor graders may read."""
-    return run_dir, runs_folder(env), Path(".env").resolve()
+    runs = runs_folder(env)
+    beside = () if run_dir.is_relative_to(runs) else glob(f"*/{EXECUTION}", root_dir=run_dir.parent)
+    return run_dir, runs, Path(".env").resolve(), *((run_dir.parent / name).parent for name in beside)
 
 
 @contextmanager

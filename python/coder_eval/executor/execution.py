@@ -47,6 +47,8 @@ def opening_record(path: Path, options: Options) -> Execution:
         "recorded": options.record,
         "replay_of": options.replay and options.replay.resolve().name,
     }
+    if options.workspace_dir:
+        info["workspace_dir"] = str(options.workspace_dir)
     reuse, replay = (
         os.path.relpath(each.resolve(), path) if each else None for each in (options.reuse, options.replay)
     )
@@ -64,6 +66,7 @@ def opening_record(path: Path, options: Options) -> Execution:
         start_time=earlier.start_time,
         total_duration_seconds=earlier.total_duration_seconds,
         abandoned=earlier.abandoned,
+        environment_info={**earlier.environment_info, **info},
     )
 
 

@@ -61,6 +61,8 @@ def _conflicts(options: Options, plan: Plan) -> Iterator[str]:
         yield "--workspace-dir takes exactly one trial"
     if options.workspace_dir and options.resume:
         yield "--workspace-dir cannot be resumed: the folder holds the earlier attempt"
+    if options.workspace_dir and options.reuse:
+        yield "--workspace-dir takes no --reuse: no earlier trial worked on what the folder holds"
     if (options.record or options.replay) and not options.gateway:
         yield "--record and --replay need the gateway"
     models = {cell.model or cell.agent_type for cell in plan.cells}

@@ -11,7 +11,7 @@ from attrs import evolve
 
 from coder_eval.environment import load_environment
 from coder_eval.errors import BadInput
-from coder_eval.executor.carry import Backlog, backlog
+from coder_eval.executor.carry import Backlog, awaiting_regrade, backlog
 from coder_eval.executor.claim import claim, link_latest, out_of_sight, outside_folders
 from coder_eval.executor.execution import as_begun, closed, opening_record
 from coder_eval.executor.folders import set_aside
@@ -96,4 +96,7 @@ async def work_through(
     scheduler = Scheduler(todo, parallel, station.options, spending, observer)
     async with until_signalled(observer) as signalled:
         await scheduler.run(work)
-    return INTERRUPTED if signalled.is_set() else "; ".join(scheduler.stop_reasons[:_REASONS_KEPT]) or None
+    reason = INTERRUPTED if signalled.is_set() else "; ".join(scheduler.stop_reasons[:_REASONS_KEPT]) or None
+    if reason:
+        station.abandoned.update(awaiting_regrade(run, todo.jobs))
+    return reason

@@ -20,9 +20,10 @@ struct TreeFilter(Filter);
 #[pymethods]
 impl TreeFilter {
     #[new]
-    #[pyo3(signature = (*, ignore=Vec::new(), include=Vec::new(), only=Vec::new(), links=true))]
-    fn new(ignore: Vec<String>, include: Vec<String>, only: Vec<String>, links: bool) -> PyResult<Self> {
-        Filter::new(ignore, &include, &only, links).map(Self).map_err(|error| PyValueError::new_err(error.to_string()))
+    #[pyo3(signature = (*, ignore=Vec::new(), include=Vec::new(), only=Vec::new(), links=true, exact=false))]
+    fn new(ignore: Vec<String>, include: Vec<String>, only: Vec<String>, links: bool, exact: bool) -> PyResult<Self> {
+        let filter = Filter::new(ignore, &include, &only, links, exact);
+        filter.map(Self).map_err(|error| PyValueError::new_err(error.to_string()))
     }
 
     fn keeps(&self, relative_path: PathBuf) -> bool {

@@ -71,7 +71,7 @@ pub struct Listing {
 
 impl Listing {
     pub fn take(root: PathBuf, filter: &Filter) -> Result<Self> {
-        let identity = |file: &Metadata| (!file.is_dir()).then(|| (Stamp::from(file).content, mode(file)));
+        let identity = |file: &Metadata| (!file.is_dir()).then(|| (Stamp::from(file).content, file.mode()));
         let entries = survey(&root, filter)?.into_iter().map(|(path, file)| (path, identity(&file))).collect();
         Ok(Self { root, entries })
     }

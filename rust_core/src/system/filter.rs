@@ -12,10 +12,18 @@ pub struct Filter {
     include: GlobSet,
     only: Vec<PathBuf>,
     pub(super) without_links: bool,
+    /// Named pipes count too, and a copy keeps modes and hard links.
+    pub(super) exact: bool,
 }
 
 impl Filter {
-    pub fn new(ignore: Vec<String>, include: &[String], only: &[String], links: bool) -> Result<Self, globset::Error> {
+    pub fn new(
+        ignore: Vec<String>,
+        include: &[String],
+        only: &[String],
+        links: bool,
+        exact: bool,
+    ) -> Result<Self, globset::Error> {
         let globs = include.iter().map(|glob| {
             let glob = glob.trim_start_matches("./").trim_end_matches('/');
             GlobBuilder::new(glob).allow_unclosed_class(true).build()
@@ -25,6 +33,7 @@ impl Filter {
             include: GlobSet::new(globs.collect::<Result<Vec<_>, _>>()?)?,
             only: only.iter().map(|path| Path::new(path).iter().filter(|part| *part != ".").collect()).collect(),
             without_links: !links,
+            exact,
         })
     }
 

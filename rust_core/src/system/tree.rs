@@ -1,11 +1,12 @@
 //! Listing, hashing, copying and removing folders. No link below the root is ever followed.
 
-use std::ffi::CStr;
+use std::collections::HashMap;
+use std::ffi::{CStr, CString};
 use std::fs::{self, File, FileType, OpenOptions};
 use std::io::{self, ErrorKind, Read, Seek, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, symlink};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
@@ -64,7 +65,9 @@ fn descend(
             if !kept && found.len() == before {
                 found.pop();
             }
-        } else if kept && (kind.is_file() || kind.is_symlink() && !filter.without_links) {
+        } else if kept
+            && (kind.is_file() || kind.is_symlink() && !filter.without_links || kind.is_fifo() && filter.exact)
+        {
             found.push(Entry { path, kind });
         }
     }
@@ -137,8 +140,8 @@ pub fn copy(source: &Path, target: &Path, at: &Path, filter: &Filter, spare_fold
         make_folder(&destination)?;
     }
     let (folders, files): (Vec<_>, Vec<_>) = entries.into_iter().partition(|entry| entry.kind.is_dir());
-    for folder in folders {
-        make_folder(&destination.join(folder.path))?;
+    for folder in &folders {
+        make_folder(&destination.join(&folder.path))?;
     }
     each(&files, |entry| {
         let (from, to) = (under(source, &entry.path), under(&destination, &entry.path));
@@ -149,13 +152,42 @@ pub fn copy(source: &Path, target: &Path, at: &Path, filter: &Filter, spare_fold
             let link = fs::read_link(&from).at(&from)?;
             return replacing(&to, || symlink(&link, &to));
         }
+        if entry.kind.is_fifo() {
+            return replacing(&to, || make_pipe(&to));
+        }
         let original = File::open(&from).at(&from)?;
         let metadata = original.metadata().at(&from)?;
         let mut copy = create(&to, is_executable(&metadata))?;
         pour(&original, &metadata, &mut copy, |mut data, copy| io::copy(&mut data, copy).map(drop)).at(&to)?;
         metadata.modified().and_then(|time| copy.set_modified(time)).at(&to)
     })?;
+    if filter.exact {
+        // A folder comes after its contents, as its mode may forbid changing them.
+        make_alike(source, &destination, files.iter().chain(folders.iter().rev()))?;
+    }
     Ok(())
+}
+
+/// Gives the copies their originals' hard links and modes, as far as their file system has such things.
+fn make_alike<'a>(source: &Path, destination: &Path, entries: impl Iterator<Item = &'a Entry>) -> Result<()> {
+    let mut names = HashMap::new();
+    for entry in entries.filter(|entry| !entry.kind.is_symlink()) {
+        let (from, to) = (under(source, &entry.path), under(destination, &entry.path));
+        let original = fs::symlink_metadata(&from).at(&from)?;
+        let shared = original.is_file() && original.nlink() > 1;
+        if let Some(twin) = shared.then(|| names.insert((original.dev(), original.ino()), to.clone())).flatten() {
+            let link = tempfile::Builder::new().make_in(destination, |path| fs::hard_link(&twin, path));
+            let _ = link.map(|link| link.persist(&to));
+        }
+        let _ = fs::set_permissions(&to, fs::Permissions::from_mode(original.mode() & 0o1777));
+    }
+    Ok(())
+}
+
+fn make_pipe(path: &Path) -> io::Result<()> {
+    let path = CString::new(path.as_os_str().as_bytes())?;
+    // SAFETY: `path` is a C string that outlives the call.
+    if unsafe { libc::mkfifo(path.as_ptr(), 0o666) } == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
 /// Hands each stretch of data to `write`, and skips the holes between them: a terabyte of those is made in an instant.
@@ -229,7 +261,7 @@ pub fn remove(path: &Path) -> Result<()> {
     match fs::symlink_metadata(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         Ok(found) if found.is_dir() => {
-            let name = std::ffi::CString::new(path.as_os_str().as_bytes()).map_err(io::Error::from).at(path)?;
+            let name = CString::new(path.as_os_str().as_bytes()).map_err(io::Error::from).at(path)?;
             remove_folder(CWD, &name, None, 0).at(path)
         }
         _ => fs::remove_file(path).at(path),

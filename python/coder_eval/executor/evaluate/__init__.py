@@ -42,5 +42,7 @@ async def grade_jobs(
         await crew.check(running=(), grading=cells)
         jobs = [evolve(job, setting=crew.setting(job.trial.cell)) for job in jobs]
         todo = Backlog(jobs, abandoned=dict(run.execution.abandoned))
+        for earlier in filter(None, (job.earlier for job in jobs)):
+            todo.reclaim(earlier.logs)
         run = begin(run, todo, options.max_parallel or crew.default_parallel(cells))
         return closed(run, station, await work_through(run, station, todo, partial(work, station)))

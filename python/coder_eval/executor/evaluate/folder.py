@@ -20,10 +20,10 @@ from coder_eval.executor.options import Options, checked
 from coder_eval.executor.station import Station
 from coder_eval.executor.trial.attempt import Attempt
 from coder_eval.plan import Plan
-from coder_eval.records import Iteration, TrialResult, Usage
+from coder_eval.records import Iteration, TrialResult
 from coder_eval.rundir import RESULT, RunDir, write_record
 from coder_eval.sandboxes.workspace.changes import Baseline
-from coder_eval.sandboxes.workspace.keep import keep_workspace
+from coder_eval.sandboxes.workspace.keep import move_workspace, scrub_workspace
 
 
 def evaluate_folder(
@@ -66,12 +66,13 @@ async def _grade_folder(
             for step in (*range(len(attempt.task.steps)), None):
                 await attempt.grade(box, step)
             if not in_place and station.options.preservation != "NONE":
-                await keep_workspace(box, artifacts, secrets)
+                await scrub_workspace(box, secrets)
+                await move_workspace(box, artifacts)
                 kept = str(artifacts)
     except Fault as fault:
         attempt.fault = fault
     except BaseException:
-        if spend := Usage.total(attempt.judge_requests):
+        if spend := attempt.spend:
             station.abandoned[f"{trial_name(job.trial)}@{attempt.started_at}"] = spend
         raise
     # No agent made this, so no run may take it for an agent's trial.
@@ -86,7 +87,7 @@ def _replace_contents(workspace: Path, folder: Path, hidden: Sequence[Path]) -> 
         if entry.name not in (".venv", "node_modules") or (folder / entry.name).exists():
             remove_tree(entry)
     if names := [str(path.relative_to(folder)) for path in _all_but(hidden, folder)]:
-        copy_tree(folder, workspace, TreeFilter(only=names))
+        copy_tree(folder, workspace, TreeFilter(only=names, exact=True))
 
 
 def _all_but(hidden: Sequence[Path], folder: Path) -> Iterator[Path]:

@@ -1,7 +1,8 @@
 """Checks once, before anything is spent, what only this machine can tell."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Iterable, Iterator, Sequence
+from itertools import chain
 
 import anyio
 
@@ -28,6 +29,18 @@ def _criteria(task: Task) -> Iterator[Criterion]:
         yield from step.success_criteria
 
 
+async def _all_of(checks: Iterable[Awaitable[None]]) -> None:
+    """Raises their refusals together, each once, so that one try shows all that is missing."""
+    refusals = []
+    for check in checks:
+        try:
+            await check
+        except BadInput as refusal:
+            refusals.append(str(refusal))
+    if refusals:
+        raise BadInput("\n".join(dict.fromkeys(refusals)))
+
+
 class Preflight:
     def __init__(self, station: Station) -> None:
         self._station = station
@@ -51,37 +64,43 @@ class Preflight:
                     group.start_soon(prove, key, task.sandbox)
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
-        for key, task in tasks.items() if agents else ():
+
+        async def ask(key: tuple[int | None, str], task: Task) -> None:
             self._settings[key].versions[task.agent.type] = await self._version(task.agent, task.sandbox)
+
+        if agents:
+            await _all_of(ask(key, task) for key, task in tasks.items())
 
     async def check(self, running: Sequence[Cell], grading: Sequence[Cell]) -> None:
         """The credentials and prices that these cells' agents, judges and simulators need."""
+        agents = _distinct(running, "agent", "simulation", "run_limits", "sandbox").values()
+        graders = _distinct(grading, "success_criteria", "steps", "checker_context", "sandbox").values()
+        await _all_of(chain(map(self._check_agent, agents), map(self._check_criteria, graders)))
+
+    async def _check_agent(self, cell: Cell) -> None:
         station, providers = self._station, self._station.providers
-        env, backend = providers.env, providers.backend
-        for cell in _distinct(running, "agent", "simulation", "run_limits", "sandbox").values():
-            task = station.snapshot.task(cell)
-            if refusal := task.agent.refusal_at(self.setting(cell).versions[cell.agent_type]):
-                raise BadInput(refusal)
-            if station.options.replay:  # the recording answers for agents, judges and the simulator
-                continue
-            check_credentials(task.agent, env, backend)
-            self._check_price(task.agent)
-            check_limits(task.agent, task.run_limits, env, backend, gateway=providers.gateway is not None)
-            through_gateway = providers.gateway and task.agent.route(backend, env)
-            if task.sandbox.network == "model" and task.agent.provider() and not through_gateway:
-                raise BadInput(
-                    "`sandbox.network: model` leads through the gateway, so it needs an API key, not a login"
-                )
-            if task.simulation and task.simulation.enabled:
-                providers.models.check()
-        for cell in _distinct(grading, "success_criteria", "steps", "checker_context", "sandbox").values():
-            task = station.snapshot.task(cell)
-            for criterion in _criteria(task):
-                if not (station.options.replay and criterion.judge):
-                    criterion.preflight(providers, task.checker_context)
-                for judge in criterion.agents():
-                    self._check_price(judge)
-                    self.setting(cell).versions[judge.type] = await self._version(judge, task.sandbox)
+        task, env, backend = station.snapshot.task(cell), providers.env, providers.backend
+        if refusal := task.agent.refusal_at(self.setting(cell).versions[cell.agent_type]):
+            raise BadInput(refusal)
+        if station.options.replay:  # the recording answers for agents, judges and the simulator
+            return
+        check_credentials(task.agent, env, backend)
+        self._check_price(task.agent)
+        check_limits(task.agent, task.run_limits, env, backend, gateway=providers.gateway is not None)
+        through_gateway = providers.gateway and task.agent.route(backend, env)
+        if task.sandbox.network == "model" and task.agent.provider() and not through_gateway:
+            raise BadInput("`sandbox.network: model` leads through the gateway, so it needs an API key, not a login")
+        if task.simulation and task.simulation.enabled:
+            providers.models.check()
+
+    async def _check_criteria(self, cell: Cell) -> None:
+        task = self._station.snapshot.task(cell)
+        for criterion in _criteria(task):
+            if not (self._station.options.replay and criterion.judge):
+                criterion.preflight(self._station.providers, task.checker_context)
+            for judge in criterion.agents():
+                self._check_price(judge)
+                self.setting(cell).versions[judge.type] = await self._version(judge, task.sandbox)
 
     @staticmethod
     def default_parallel(cells: Iterable[Cell]) -> int:
@@ -107,6 +126,7 @@ class Preflight:
             except Fault:  # an image that does not build is its own trials' result, and stops no others
                 return None
             if output.exit_code != 0:
+                self._versions[key] = None  # it is named once, and not tried again for each task
                 cause = self._station.redact(output.stderr or output.stdout).strip()[-500:]
                 raise BadInput(
                     f"the `{agent.type}` agent needs `{agent.program}` on PATH, and it did not start: {cause}\n"

@@ -12,8 +12,8 @@ from coder_eval.executor.trial.disk import check_space
 from coder_eval.executor.trial.hooks import post_run, pre_run
 from coder_eval.records import TrialResult
 from coder_eval.sandboxes.base import Box
-from coder_eval.sandboxes.workspace.changes import Baseline, stamp
-from coder_eval.sandboxes.workspace.keep import keep_workspace
+from coder_eval.sandboxes.workspace.changes import Baseline, Stamp, stamp
+from coder_eval.sandboxes.workspace.keep import move_workspace, scrub_workspace
 
 
 async def run_trial(attempt: Attempt, artifacts: Path) -> TrialResult:
@@ -21,23 +21,16 @@ async def run_trial(attempt: Attempt, artifacts: Path) -> TrialResult:
     options = attempt.station.options
     in_place = options.workspace_dir or (artifacts if options.preservation == "DIRECT_WRITE" else None)
     kept = in_place or (None if options.preservation == "NONE" else artifacts)
-    as_left = added = None
     try:
         async with attempt.open_box(workspace=in_place) as box:
-            attempt.agent_cwd = box.cwd
-            if await pre_run(attempt, box):
-                await _let_the_agent_work(attempt, box)
-                if kept and _regradable(attempt, box):
-                    as_left = await stamp(box.workspace)
-                if None not in attempt.graded:  # a dialog may have graded its last turn already
-                    await attempt.grade(box)
-            await post_run(attempt, box)
-            if attempt.interrupted or not attempt.passes():
-                check_space(box.workspace, attempt.logs)
-            if as_left:
-                added = await as_left.additions()
-            if kept:
-                await keep_workspace(box, kept, attempt.station.providers.secrets)
+            try:
+                as_left = await _play(attempt, box, kept=bool(kept))
+            finally:
+                if kept:
+                    await scrub_workspace(box, attempt.station.providers.secrets, in_place=bool(in_place))
+            added = await as_left.additions() if as_left else None  # a file that was scrubbed is no longer evidence
+            if kept and not in_place:
+                await move_workspace(box, kept)
     except Fault as fault:
         attempt.fault, added = fault, None
     return evolve(
@@ -46,6 +39,21 @@ async def run_trial(attempt: Attempt, artifacts: Path) -> TrialResult:
         evidence_intact=added is not None,
         added_by_grading=added or (),
     )
+
+
+async def _play(attempt: Attempt, box: Box, *, kept: bool) -> Stamp | None:
+    """From `pre_run` to `post_run`. Returns how the agent left the workspace, if that could be graded again."""
+    attempt.agent_cwd, as_left = box.cwd, None
+    if await pre_run(attempt, box):
+        await _let_the_agent_work(attempt, box)
+        if kept and _regradable(attempt, box):
+            as_left = await stamp(box.workspace)
+        if None not in attempt.graded:  # a dialog may have graded its last turn already
+            await attempt.grade(box)
+    await post_run(attempt, box)
+    if attempt.interrupted or not attempt.passes():
+        check_space(box.workspace, attempt.logs)
+    return as_left
 
 
 def _regradable(attempt: Attempt, box: Box) -> bool:

@@ -100,9 +100,9 @@ class Attempt:
 
     @property
     def spend(self) -> Usage | None:
-        return Usage.total(
-            [*(turn.token_usage for turn in self.iterations), *self.judge_requests, *self.simulator_requests]
-        )
+        """What this job has paid. In a regrade, the iterations were paid for before."""
+        agents = [turn.token_usage for turn in self.iterations] if self.job.action == "run" else []
+        return Usage.total([*agents, *self.judge_requests, *self.simulator_requests])
 
     def paid(self, requests: list[Usage], usage: Usage) -> None:
         """For a judge's or the simulator's request."""
@@ -217,6 +217,7 @@ class Attempt:
             started_at=self.started_at,
             completed_at=now(),
             duration_seconds=time.monotonic() - self.started,
+            agent_seconds=self.agent_seconds,
             setup_ms=self.setup_ms,
             grading_ms=self.grading_ms,
             total_token_usage=Usage.total(turn.token_usage for turn in self.iterations),

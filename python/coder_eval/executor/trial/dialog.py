@@ -53,9 +53,8 @@ async def _grade(attempt: Attempt, box: Box, step: int | None) -> None:
     await attempt.note_changes()
     criteria = attempt.criteria(step)
     may_write = not all(criterion.judge or isinstance(criterion, Inspection) for criterion in criteria)
-    # A live server's files cannot be put back, and a Harbor verifier's effects are meant to last.
-    can_undo = not box.servers_running() and all(criterion.regradable for criterion in criteria)
-    async with undone(box.workspace, attempt.station.host.scratch) if may_write and can_undo else nullcontext():
+    can_undo = all(criterion.regradable for criterion in criteria)  # a Harbor verifier's effects are meant to last
+    async with undone(box, attempt.station.host.scratch) if may_write and can_undo else nullcontext():
         await attempt.grade(box, step)
 
 

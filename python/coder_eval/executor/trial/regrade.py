@@ -15,7 +15,7 @@ from coder_eval.errors import Fault
 from coder_eval.executor.folders import REUSED, agent_files, judge_files
 from coder_eval.executor.job import Earlier
 from coder_eval.executor.trial.attempt import Attempt
-from coder_eval.records import CriterionResult, Ending, TrialResult, Usage
+from coder_eval.records import CriterionResult, TrialResult, Usage
 
 _LARGEST_SCRIPT = 1 << 20
 
@@ -25,9 +25,8 @@ async def regrade(attempt: Attempt, before: TrialResult, workspace: Path) -> Tri
     attempt.iterations, attempt.changes = before.iterations, before.changes
     attempt.early_stop, attempt.dialog = before.early_stop, before.simulation
     attempt.agent_cwd = Path(before.agent_cwd) if before.agent_cwd else None
-    attempt.answer_follows = before.simulation is not None
-    worked = [turn for turn in before.iterations if turn.ending is not Ending.ERROR]
-    attempt.agent_seconds = sum(turn.duration_seconds - (turn.timing.throttled_ms or 0) / 1000 for turn in worked)
+    attempt.answer_follows = True  # a trial that a question made an error is never regraded
+    attempt.agent_seconds = before.agent_seconds
     by_step: dict[int | None, list[CriterionResult]] = defaultdict(list)
     for result in before.success_criteria_results:
         if result.step is not None and result.evaluation_status != "not_evaluated":
@@ -65,7 +64,7 @@ async def regrade(attempt: Attempt, before: TrialResult, workspace: Path) -> Tri
 
 
 def _restore(before: TrialResult, kept: Path, copy: Path, cwd: Path) -> None:
-    copy_tree(kept, copy, TreeFilter())
+    copy_tree(kept, copy, TreeFilter(exact=True))
     for path in (copy / name for name in before.added_by_grading):
         if path.parent.resolve().is_relative_to(copy) and path.name != "..":  # a record may come from anywhere
             remove_tree(path)
@@ -99,7 +98,7 @@ def take_over(before: TrialResult, earlier: Earlier, logs: Path, artifacts: Path
         shutil.copyfile(file, logs / file.name)
     if earlier.workspace and artifacts:
         artifacts.mkdir(parents=True, exist_ok=True)
-        copy_tree(str(earlier.workspace), str(artifacts), TreeFilter())
+        copy_tree(earlier.workspace, artifacts, TreeFilter(exact=True))
     kept = bool(earlier.workspace and artifacts)
     return evolve(
         before,

@@ -1,5 +1,6 @@
 """What the agent changed in its workspace, and what graders then added."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
@@ -14,6 +15,7 @@ from coder_eval.sandboxes.workspace.ignore import CACHES, tree_filter
 from coder_eval.spec.sandbox import Sandbox
 
 _ALL_BUT_CACHES = _core.TreeFilter(ignore=CACHES)
+_NOT_UTF8 = re.compile("[\udc80-\udcff]")
 
 
 @frozen
@@ -37,6 +39,8 @@ class Baseline:
         if diff:
             diff_path.parent.mkdir(parents=True, exist_ok=True)
             diff_path.write_bytes(_core.redact(diff.encode(), secrets))
+        else:  # a later turn may have taken back what an earlier one changed
+            diff_path.unlink(missing_ok=True)
         return tuple(
             FileChange(path=_core.redact(path.encode(), secrets).decode(), kind=kind) for path, kind in changes
         )
@@ -49,7 +53,8 @@ class Stamp:
     async def additions(self) -> tuple[str, ...] | None:
         """The topmost paths added since, or None if anything but caches was changed or removed."""
         added = await run_sync(self._listing.additions, _ALL_BUT_CACHES)
-        return None if added is None else tuple(added)
+        # A name that is not UTF-8 cannot be recorded, and so could not be taken out again.
+        return None if added is None or any(map(_NOT_UTF8.search, added)) else tuple(added)
 
 
 async def stamp(workspace: Path) -> Stamp:

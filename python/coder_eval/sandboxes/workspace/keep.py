@@ -4,22 +4,25 @@ import errno
 from collections.abc import Sequence
 from pathlib import Path
 
+import anyio
 from anyio.to_thread import run_sync
 
 from coder_eval import _core
 from coder_eval.sandboxes.base import Box
 
 
-async def keep_workspace(box: Box, target: Path, secrets: Sequence[str]) -> None:
-    """Takes the credentials out of the workspace, then moves it to `target` unless it is there already."""
-    await run_sync(_keep, box.workspace, target, secrets, box.opened_ns if target == box.workspace else 0)
-
-
-def _keep(workspace: Path, target: Path, secrets: Sequence[str], since_ns: int) -> None:
+async def scrub_workspace(box: Box, secrets: Sequence[str], *, in_place: bool = False) -> None:
+    """Takes the credentials out, even of a trial that is being cancelled. `in_place` spares the user's own files."""
     if secrets:
-        _core.scrub_tree(workspace, secrets, since_ns)
-    if target == workspace:
-        return
+        with anyio.CancelScope(shield=True):
+            await run_sync(_core.scrub_tree, box.workspace, secrets, box.opened_ns if in_place else 0)
+
+
+async def move_workspace(box: Box, target: Path) -> None:
+    await run_sync(_move, box.workspace, target)
+
+
+def _move(workspace: Path, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     try:
         workspace.rename(target)
@@ -27,4 +30,4 @@ def _keep(workspace: Path, target: Path, secrets: Sequence[str], since_ns: int) 
         if error.errno not in (errno.EXDEV, errno.ENOTEMPTY, errno.EEXIST, errno.EBUSY, errno.EACCES):
             raise
         _core.scrub_tree(workspace, (), 0)  # makes all of it readable
-        _core.copy_tree(workspace, target.resolve(), _core.TreeFilter())
+        _core.copy_tree(workspace, target.resolve(), _core.TreeFilter(exact=True))
