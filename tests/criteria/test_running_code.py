@@ -207,6 +207,10 @@ def test_no_planted_file_passes_failing_tests(run, cheat):
     assert set(scores(run, cheat)) == ({0} if cheat in ("exits", "skips", "forged-report") else {0.5})
 
 
+def test_a_bare_assert_that_fails_is_quoted(run):
+    assert "(AssertionError: assert add(1, 2) == 3)" in results(run, "gutted-tests")[0]["details"]
+
+
 def test_a_changed_hook_is_the_tasks_own_during_the_run_and_the_agents_afterwards(run):
     assert scores(run, "restores") == scores(run, "restores-a-clone") == [1]
     assert (run.workspace("restores") / "conftest.py").read_text() == "mine\n"

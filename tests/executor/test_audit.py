@@ -54,7 +54,7 @@ def audited(tmp_path_factory):
     commit(history, BROKEN)
     task("in-history", SUMS, pre_run=[{"command": f"cp -r {history}/.git ."}])
     task("no-reference", SUMS, reference=None)
-    task("broken", SUMS, pre_run=[{"command": "false"}])
+    task("broken", SUMS, pre_run=[{"command": "mktemp -u >&2; false"}])
     outcome = project.cli("audit", "tasks", "--json")
     assert outcome.code == 1
     return {report["task_id"]: report for report in map(json.loads, outcome.stdout.splitlines())}
@@ -74,6 +74,10 @@ def test_each_flaw_is_named_and_no_other(audited):
         "no-reference": set(),
         "broken": {"error"},
     }
+
+
+def test_a_fault_that_every_trial_meets_is_one_finding(audited):
+    assert len(audited["broken"]["findings"]) == 1
 
 
 def test_what_needs_a_model_or_a_reference_is_listed_as_not_audited(audited):

@@ -157,6 +157,7 @@ class _Subject:
             if result.error_message and result.final_status.value != "FAILURE":
                 problem = f"a trial ends as {result.final_status}: {result.error_message}"
                 yield Finding("error", problem, "fix the task's set-up or grading, so that it always gives a score")
+                return  # the other trials mostly meet the same fault, in words that differ by a path or an address
 
     def _verdicts(self, results: dict[str, list[TrialResult]], report: TaskAudit) -> Iterator[Finding]:
         if failing := next((result for result in results.get(REFERENCE, ()) if not self._passes(result)), None):

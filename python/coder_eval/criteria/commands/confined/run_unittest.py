@@ -4,6 +4,7 @@ import importlib.util
 import inspect
 import os
 import sys
+import traceback
 import unittest
 from typing import Any
 from xml.etree import ElementTree
@@ -23,7 +24,9 @@ class Recorder(unittest.TestResult):
         self.record(test.id())
 
     def addFailure(self, test: unittest.TestCase, err: Any) -> None:
-        self.record(test.id(), "failure", f"{err[0].__name__}: {err[1]}")
+        # A bare `assert` has no message, so its line speaks for it.
+        reason = str(err[1]) or next((frame.line for frame in reversed(traceback.extract_tb(err[2]))), "")
+        self.record(test.id(), "failure", f"{err[0].__name__}: {reason}")
 
     addError = addExpectedFailure = addFailure
 
