@@ -194,3 +194,15 @@ def test_bad_input_is_refused_with_its_cause(project, args, cause):
     outcome = project.cli(*args)
     assert outcome.code == 2
     assert cause in outcome.stderr
+
+
+def test_the_ruling_counts_the_failed_checks_that_it_does_not_name(project, make):
+    run = make({name: {"t": "F"} for name in "abc"})
+    assert "b needs a pass rate of at least 100%. And 1 more check." in project.cli("gate", run).stdout
+
+
+def test_tasks_whose_criteria_changed_since_the_baseline_are_named(project, make):
+    old = make({"a": {"same": "P", "edited": "P"}})
+    edited = {"edited": {"grading_fingerprint": "e" * 32}}
+    new = make({"a": {"same": "P", "edited": "F", "added": "P"}}, cell=lambda task, _: edited.get(task, {}))
+    assert "The criteria of edited changed since the baseline" in project.cli("gate", new, "--baseline", old).stdout

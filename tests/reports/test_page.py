@@ -1,5 +1,6 @@
 import shutil
 from contextlib import contextmanager
+from itertools import combinations
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -72,6 +73,24 @@ def test_plots_place_each_variant_by_its_figures(show, realistic):
         assert order(page, "#cost", "cy") == sorted(stats.variants, key=lambda name: -stats.variants[name].pass_rate)
         page.get_by_role("button", name="Cost").click()
         expect(page.locator("#intervals .better .name")).to_have_text("small-model")
+
+
+def test_the_names_of_close_variants_cover_no_name_or_point(show, make):
+    names = ("claude-code_no-plugin", "claude-code_house", "pi_no-plugin", "pi_house", "slow")
+    seconds = (1.0, 1.1, 1.2, 1.3, 3.0)
+    turns = [(Iteration(iteration=1, user_input="Go.", duration_seconds=time),) for time in seconds]
+    run = make({name: each([FAIL | {"iterations": turn}]) for name, turn in zip(names, turns, strict=True)})
+
+    def overlap(a, b):
+        sides = (("x", "width"), ("y", "height"))
+        return all(min(a[at] + a[size], b[at] + b[size]) - max(a[at], b[at]) > 2 for at, size in sides)
+
+    with show(run) as page:
+        expect(page.locator("#cost .name")).to_have_count(5)
+        boxes = "all => all.map(one => one.getBBox()).map(({x, y, width, height}) => ({x, y, width, height}))"
+        labels, points = (page.locator(f"#cost {kind}").evaluate_all(boxes) for kind in (".name", "circle"))
+    assert not any(overlap(a, b) for a, b in combinations(labels, 2))
+    assert not any(overlap(a, b) for a in labels for b in points)
 
 
 def test_the_heat_map_sorts_and_filters(show, make):

@@ -98,8 +98,10 @@ def test_rates_are_broken_down_by_tag_and_axis(make):
 def test_a_matrix_is_compared_along_its_last_axis(make):
     results = {"big-x": each("P", "P"), "big-y": each("P", "P"), "small-x": each("F", "F"), "small-y": each("P", "F")}
     axes = {name: dict(zip(("model", "prompt"), name.split("-"), strict=True)) for name in results}
-    compared = reports.load(make(results, axes=axes)).statistics.last_axis_comparisons
+    run = make(results, axes=axes)
+    compared = reports.load(run).statistics.last_axis_comparisons
     found = [(one.baseline, one.variant, one.difference) for one in compared]
+    assert "Changing only the prompt" in (run / "run.md").read_text()
     assert found == [("big-x", "big-y", 0), ("small-x", "small-y", 0.5)]
 
 

@@ -10,7 +10,9 @@ from coder_eval.errors import BadInput
 
 commands = typer.Typer()
 
-Runs = Annotated[list[Path], typer.Argument(metavar="RUN...", help="Run directories. Several are merged.")]
+Runs = Annotated[
+    list[Path], typer.Argument(metavar="RUN", help="Run directories, such as runs/latest. Several are merged.")
+]
 Baseline = Annotated[
     list[Path] | None, typer.Option("--baseline", metavar="RUN", help="An earlier run to compare with. Repeatable.")
 ]
@@ -66,8 +68,9 @@ def triage(
     from coder_eval.reports import load, wording
     from coder_eval.reports.formats import sections
 
-    findings = sections.findings(load(runs, baseline=baseline), limit, examples, paths=True)
-    print("\n".join(map(wording.one_line, findings.lines)) or "Nothing stands out.")
+    loaded = load(runs, baseline=baseline)
+    lines = sections.findings(loaded, limit, examples, paths=True).lines or ["Nothing stands out."]
+    print("\n".join(map(wording.one_line, (*lines, *sections.changed_criteria(loaded)))))
 
 
 @commands.command()

@@ -59,6 +59,17 @@ def changed_between_runs(trials: Iterable[Trial]) -> list[tuple[str, str]]:
     return [key for key, seen in fingerprints.items() if len(seen) > 1]
 
 
+def graded_differently(earlier: Iterable[Trial], later: Iterable[Trial]) -> list[str]:
+    """The tasks that a variant has scored on both sides, by different criteria."""
+    before = {(one.variant_id, one.task_id): one.planned.cell.grading_fingerprint for one in earlier if one.scored}
+    changed = (
+        one.task_id
+        for one in later
+        if one.scored and before.get((one.variant_id, one.task_id)) not in (None, one.planned.cell.grading_fingerprint)
+    )
+    return list(dict.fromkeys(changed))
+
+
 @frozen(kw_only=True)
 class Spend:
     """What was paid, in dollars. A cost that is not known is None, never 0."""

@@ -115,6 +115,12 @@ class Report:
         return merging.changed_between_runs(self.trials) if len(self.runs) > 1 else ()
 
     @cached_property
+    def graded_differently(self) -> Sequence[str]:
+        """The tasks whose criteria are not those that the baseline run had."""
+        earlier = self.baseline.trials if self.baseline else ()
+        return merging.graded_differently(earlier, self.trials)
+
+    @cached_property
     def gate(self) -> GateResult | None:
         if self.requirements is None:
             return None

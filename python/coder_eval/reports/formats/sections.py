@@ -56,9 +56,10 @@ def overview(report: Report) -> str:
 def _ruling(gate: GateResult, is_shard: bool) -> str:
     if is_shard and gate.decision == "undecided":
         return "Gate undecided: this shard alone does not fail it."
-    deciding = (f"{one.subject} needs {one.requirement}" for one in gate.checks if one.decision == gate.decision)
-    why = f"{count(len(gate.checks), 'check')} held" if gate.decision == "passed" else some(deciding, 2)
-    return f"Gate {gate.decision}: {clip(why, 300)}."
+    if gate.decision == "passed":
+        return f"Gate passed: {count(len(gate.checks), 'check')} held."
+    deciding = [f"{one.subject} needs {one.requirement}" for one in gate.checks if one.decision == gate.decision]
+    return " ".join([f"Gate {gate.decision}: {clip(', '.join(deciding[:2]), 300)}.", *rest(len(deciding), 2, "check")])
 
 
 def verdict(report: Report) -> list[str]:
@@ -102,6 +103,8 @@ def comparisons(report: Report) -> Section:
         if one.sensitivity:
             reaches[wording.reach(one.sensitivity)].append(one.variant)
     lines = [f"For {some(variants)}, this run {reach}." for reach, variants in reaches.items()]
+    if any(one.tasks == 1 for one in compared):
+        lines.append("One task says little of others like it, however often it is repeated: add more tasks.")
     rows = ((one.variant, *_differences(one)) for one in compared)
     return _table(f"Against {report.statistics.baseline}", ("Variant", *_DIFFERENCES), rows, lines)
 
@@ -109,7 +112,8 @@ def comparisons(report: Report) -> Section:
 def last_axis(report: Report) -> Section:
     compared = (one for one in report.statistics.last_axis_comparisons if one.difference is not None)
     rows = ((one.variant, one.baseline, *_differences(one)) for one in compared)
-    return _table("Changing only the last axis", ("Variant", "Against", *_DIFFERENCES), rows)
+    axis = next(reversed(list(report.statistics.by_axis)), "")
+    return _table(f"Changing only the {axis}", ("Variant", "Against", *_DIFFERENCES), rows)
 
 
 def checks(report: Report, limit: int = 30) -> Section:
@@ -142,6 +146,14 @@ def findings(report: Report, limit: int = 10, examples: int = 2, *, paths: bool 
     return Section("Read first", lines=lines + rest(len(report.findings), limit, "cause"))
 
 
+def changed_criteria(report: Report) -> Iterator[str]:
+    if tasks := report.graded_differently:
+        yield (
+            f"The criteria of {some(tasks)} changed since the baseline, so a rise or fall there may not be the "
+            "agent's doing. `coder-eval evaluate TASKS BASELINE` grades it by the new ones."
+        )
+
+
 def _notes(report: Report) -> Iterator[str]:
     trials = report.trials
     for run in report.runs:
@@ -164,6 +176,7 @@ def _notes(report: Report) -> Iterator[str]:
         yield f"{count(len(over), 'trial')} took more turns or tool calls than expected: {some(over, 3)}."
     if changed := report.changed_between_runs:
         yield f"Pooled although their set-up or criteria changed between runs: {some(map('/'.join, changed))}."
+    yield from changed_criteria(report)
     if report.requirements and report.requirements.max_regression is not None and not report.baselines:
         yield "max_regression was not checked: there is one variant, and no --baseline run."
     if reused := sum(bool(trial.reused_from) for trial in trials):

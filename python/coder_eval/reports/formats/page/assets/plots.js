@@ -116,14 +116,26 @@ const ratePoint = (mark, x, y, ...more) =>
     more,
   );
 
-/** Heights for labels, each moved down until it clears those that are already placed near it. Null past `bottom`. */
-function labelPlacer(bottom) {
-  const placed = [];
-  return (x, y) => {
-    while (placed.some(([px, py]) => Math.abs(px - x) < 110 && Math.abs(py - y) < 15)) y += 5;
-    if (y > bottom) return null;
-    placed.push([x, y]);
-    return y;
+/** Puts each name beside its point, as near as it can be without covering a point or a name. Null if it cannot. */
+function namePlacer(points, right) {
+  const taken = points.map(([x, y]) => ({ from: x - 8, to: x + 8, y }));
+  const isFree = ({ from, to, y }) =>
+    from > 44 &&
+    to < right &&
+    y > 6 &&
+    y < 226 &&
+    taken.every((box) => box.to <= from || to <= box.from || Math.abs(box.y - y) >= 16);
+  return ([x, y], name) => {
+    const width = 7.5 * name.length;
+    const spot = [0, -16, 16, -32, 32, -48, 48]
+      .flatMap((shift) => [
+        { from: x + 10, to: x + 10 + width, y: y + shift, anchor: "start" },
+        { from: x - 10 - width, to: x - 10, y: y + shift, anchor: "end" },
+      ])
+      .find(isFree);
+    if (!spot) return null;
+    taken.push(spot);
+    return label(spot.anchor === "start" ? spot.from : spot.to, spot.y + 4, spot.anchor, name, "name tinted");
   };
 }
 
@@ -133,16 +145,11 @@ function costCard() {
   if (shown.length < 2) return null;
   const x = axis(0, Math.max(...shown.map((variant) => variant[key])) * 1.15, 44, 560);
   const { y, grid } = rateAxis(560);
-  const place = labelPlacer(258);
-  const points = shown
-    .toSorted((a, b) => b.value - a.value)
-    .map((variant) => {
-      const at = x.at(variant[key]);
-      const [offset, anchor] = at + 7 * variant.name.length > 560 ? [-12, "end"] : [12, "start"];
-      const height = place(at, y.at(variant.value) + 4);
-      const name = height && label(at + offset, height, anchor, shorten(variant.name, NAME_LENGTH), "name");
-      return ratePoint(variant, at, y, name);
-    });
+  const spots = shown.map((variant) => [x.at(variant[key]), y.at(variant.value)]);
+  const place = namePlacer(spots, 580);
+  const points = shown.map((variant, index) =>
+    ratePoint(variant, spots[index][0], y, place(spots[index], shorten(variant.name, NAME_LENGTH))),
+  );
   const ticks = x.ticks.map((tick) =>
     label(
       x.at(tick),
