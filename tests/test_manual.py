@@ -21,7 +21,7 @@ from tests.project import CODER_EVAL, REPO, exists, scripted
 PAGES = {str(path.relative_to(REPO)): path.read_text() for path in (REPO / "README.md", *REPO.glob("docs/**/*.md"))}
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.M | re.S)
 CLI = typer.main.get_command(app)
-OTHER_PROGRAMS = {"--ae", "--ak", "--flag", "--secret", "--version"}
+OTHER_PROGRAMS = {"--ae", "--ak", "--flag", "--load", "--secret", "--version"}
 """Flags that the prose names, and that are not ours."""
 
 
@@ -165,9 +165,11 @@ def test_the_first_comparison_runs_as_written(project):
     for text in (*blocks(page, "markdown"), *blocks(page, "yaml")):
         title, _, content = text.partition("\n")
         project.write(title.split()[1], content)
+    assert "codex_house" in project.cli("plan", "-e", "experiments/harnesses.yaml").stdout
     with ModelServer(model) as server:
         first = shell(project, compare + resume, path, **server.env)
         assert (first.returncode, "with is undecided against without" in first.stdout) == (0, True)
+        assert "add more tasks" in first.stdout
         assert len(server.requests()) == 3
 
         project.write("plugins/house/skills/slugs/SKILL.md", "---\nname: slugs\ndescription: Vague.\n---\n")
@@ -175,6 +177,13 @@ def test_the_first_comparison_runs_as_written(project):
         assert [done.returncode for done in second] == [0, 0, 1, 1]
         assert len(server.requests()) == 4
     assert "with/slug/00: regression" in shell(project, triage, path).stdout
+
+    task = project.root / "tasks/slug/task.yaml"
+    task.write_text(task.read_text().replace("release-notes", "release_notes"))
+    [regrade] = [span for span in spans(page) if span.startswith("coder-eval evaluate")]
+    assert "The criteria of slug" not in shell(project, triage, path).stdout
+    assert shell(project, regrade, path).returncode == 1
+    assert "The criteria of slug changed" in shell(project, triage, path).stdout
 
 
 def python(project, source, **env):

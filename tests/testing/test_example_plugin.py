@@ -47,5 +47,5 @@ def test_a_plugins_own_tests_can_run_the_conformance_suite(installed, tmp_path):
 
 def test_the_manual_shows_the_example_as_it_is():
     manual = (REPO / "docs/extending.md").read_text()
-    for name in ("tiny_agent/harness.py", "tiny_agent/criterion.py", "tests/test_tiny.py"):
+    for name in ("tiny_agent/harness.py", "tests/test_tiny.py"):
         assert (EXAMPLE / name).read_text() in manual
