@@ -93,8 +93,8 @@ def verdicts(run):
 def write_matrix(project):
     project.write("template/start.txt", "1")
     project.write("solution/out.txt", "1\n")
-    project.write("tasks/check.sh", '. "$TASK_DIR/../lib/same.sh"; same out.txt "$REFERENCE_DIR/out.txt"')
-    project.write("lib/same.sh", 'same() { cmp "$1" "$2"; }')
+    project.write("tasks/check.sh", '. "$TASK_DIR/../lib/runs/same.sh"; same out.txt "$REFERENCE_DIR/out.txt"')
+    project.write("lib/runs/same.sh", 'same() { cmp "$1" "$2"; }')
     for number in range(10):
         project.task(
             f"task-{number}",

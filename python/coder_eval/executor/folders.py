@@ -3,7 +3,7 @@
 import itertools
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -76,3 +76,14 @@ def free_subfolder(artifacts: Path) -> str:
     if not artifacts.exists() or not os.listdir(artifacts):
         return ""
     return next(name for n in itertools.count(1) if not (artifacts / (name := f"workspace-{n}")).exists())
+
+
+def all_but(hidden: Sequence[Path], folder: Path) -> list[str]:
+    """The relative paths that cover all of a folder but the hidden paths inside it."""
+    names = []
+    for entry in folder.iterdir():
+        if not any(path.is_relative_to(entry) for path in hidden):
+            names.append(entry.name)
+        elif entry not in hidden and entry.is_dir():
+            names += (f"{entry.name}/{name}" for name in all_but(hidden, entry))
+    return names

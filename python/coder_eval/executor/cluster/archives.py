@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from coder_eval._core import TreeFilter, copy_tree, remove_tree
-from coder_eval.executor.folders import earlier_folder
+from coder_eval.executor.folders import all_but, earlier_folder
 from coder_eval.executor.station import Station
 from coder_eval.records import TrialResult
 from coder_eval.rundir import RESULT, read_result
@@ -39,8 +39,8 @@ def pack_input(station: Station, place: Path) -> bytes:
         return pack({name: place})
     # Helpers may use any file of the project, as they can here, but for what is hidden from graders.
     with tempfile.TemporaryDirectory(dir=station.host.scratch) as copy:
-        ignored = ignore_set(tuple(path.name for path in station.host.hidden))
-        copy_tree(str(snapshot.plan.root), copy, TreeFilter(ignore=ignored))
+        if names := all_but(station.host.hidden, snapshot.plan.root):
+            copy_tree(snapshot.plan.root, copy, TreeFilter(ignore=ignore_set([".env"]), only=names))
         copy_tree(str(place), copy, TreeFilter(links=False))
         return pack({name: Path(copy)})
 

@@ -1,6 +1,6 @@
 """Grades any folder as if an agent had left it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
@@ -14,6 +14,7 @@ from coder_eval.errors import BadInput, Fault
 from coder_eval.executor.claim import claim, link_latest
 from coder_eval.executor.evaluate import UNSURVEYED, grade_jobs
 from coder_eval.executor.execution import opening_record
+from coder_eval.executor.folders import all_but
 from coder_eval.executor.job import Job, trial_name
 from coder_eval.executor.observer import Observer
 from coder_eval.executor.options import Options, checked
@@ -86,13 +87,5 @@ def _replace_contents(workspace: Path, folder: Path, hidden: Sequence[Path]) -> 
     for entry in workspace.iterdir():
         if entry.name not in (".venv", "node_modules") or (folder / entry.name).exists():
             remove_tree(entry)
-    if names := [str(path.relative_to(folder)) for path in _all_but(hidden, folder)]:
+    if names := all_but(hidden, folder):
         copy_tree(folder, workspace, TreeFilter(only=names, exact=True))
-
-
-def _all_but(hidden: Sequence[Path], folder: Path) -> Iterator[Path]:
-    for entry in folder.iterdir():
-        if not any(path.is_relative_to(entry) for path in hidden):
-            yield entry
-        elif entry not in hidden and entry.is_dir():
-            yield from _all_but(hidden, entry)
