@@ -90,6 +90,9 @@ def verdicts(run):
     return [[row[key] for key in keys] for row in run.json("run.json")["task_results"]]
 
 
+PIPE = "mkfifo -m 666 pipe"
+
+
 def write_matrix(project):
     project.write("template/start.txt", "1")
     project.write("solution/out.txt", "1\n")
@@ -99,7 +102,7 @@ def write_matrix(project):
         project.task(
             f"task-{number}",
             succeeds('sh "$TASK_DIR/check.sh"'),
-            agent=scripted(f"{says(reply(0.5))}; echo $(( $(cat start.txt) * {number % 3} )) > out.txt"),
+            agent=scripted(f"{says(reply(0.5))}; {PIPE}; echo $(( $(cat start.txt) * {number % 3} )) > out.txt"),
             sandbox={"template_sources": [{"type": "template_dir", "path": "../template"}]},
             reference={"directory": "../solution"},
         )
@@ -122,7 +125,7 @@ def test_a_lost_driver_resumes_and_a_regrade_travels(project, cluster):
     with project.start("run", "tasks", "--run-dir", run_dir, *flags) as driver:
         wait_for(lambda: any(run_dir.glob("default/*/*/task.json")))
         driver.kill()
-    project.write("tasks/check.sh", "test -s out.txt")
+    project.write("tasks/check.sh", "test -s out.txt -a -p pipe -a $(stat -c %a pipe) = 666")
 
     run = project.run(*flags, "--resume", into=run_dir)
 

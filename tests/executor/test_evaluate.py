@@ -64,6 +64,15 @@ def test_one_trial_is_regraded_alone_and_decides_the_exit_code(project):
     assert project.cli("evaluate", run.run_dir / "default/works/01").code == 1
 
 
+def test_a_verdict_on_another_folder_is_not_reused_as_the_agents(project):
+    counted(project, "fails", agent=scripted("true"))
+    run = project.run()
+    by_hand = project.write("by-hand/out.txt", "").parent
+
+    assert project.cli("evaluate", run.run_dir / "default/fails/00", "--workspace", by_hand).code == 0
+    assert (project.run("--reuse", run.run_dir).statuses, starts(project)) == ({"fails": "FAILURE"}, {"fails": 2})
+
+
 def test_work_that_post_run_changed_is_not_regraded_unless_forced(project):
     keys = {"agent": WORKS, "post_run": [{"command": "rm out.txt"}]}
     project.task("works", **keys)

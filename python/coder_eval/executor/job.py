@@ -8,6 +8,9 @@ from attrs import Factory, frozen
 
 from coder_eval.plan import Cell, Trial
 
+NO_AGENT = "evaluate"
+"""The `harness_version` of work that no agent did, which no run may take for an agent's trial."""
+
 
 @frozen(kw_only=True)
 class Setting:
@@ -39,6 +42,8 @@ class Job:
     """What to regrade, reuse or replay."""
     alone: bool = False
     """A regrade by criteria that the run's plan does not have."""
+    foreign: bool = False
+    """A regrade of a folder that the user named, which is not the agent's work."""
 
 
 def cells_of(trials: Iterable[Trial]) -> list[Cell]:

@@ -17,18 +17,23 @@ from coder_eval.sandboxes.workspace.ignore import ignore_set
 
 
 def pack(parts: Mapping[str, Path]) -> bytes:
-    """Folders or files as one archive, under the given names. Pipes and devices are left out."""
+    """Folders or files as one archive, under the given names. Devices are left out."""
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w", format=tarfile.GNU_FORMAT) as archive:
         for name, path in parts.items():
             if path.exists():
-                archive.add(path, name, filter=lambda entry: None if entry.isdev() else entry)
+                archive.add(path, name, filter=lambda entry: None if entry.ischr() or entry.isblk() else entry)
     return buffer.getvalue()
 
 
 def unpack(data: bytes, folder: Path) -> None:
     with tarfile.open(fileobj=io.BytesIO(data), mode="r:") as archive:
-        archive.extractall(folder, filter="tar")
+        archive.extractall(folder, filter=_contained)
+
+
+def _contained(entry: tarfile.TarInfo, folder: str) -> tarfile.TarInfo:
+    """Stays in the folder, with the permissions that a criterion may check."""
+    return tarfile.tar_filter(entry, folder).replace(mode=entry.mode & 0o777, deep=False)
 
 
 def pack_input(station: Station, place: Path) -> bytes:

@@ -15,7 +15,7 @@ from coder_eval.executor.claim import claim, link_latest
 from coder_eval.executor.evaluate import UNSURVEYED, grade_jobs
 from coder_eval.executor.execution import opening_record
 from coder_eval.executor.folders import all_but
-from coder_eval.executor.job import Job, trial_name
+from coder_eval.executor.job import NO_AGENT, Job, trial_name
 from coder_eval.executor.observer import Observer
 from coder_eval.executor.options import Options, checked
 from coder_eval.executor.station import Station
@@ -76,8 +76,7 @@ async def _grade_folder(
         if spend := attempt.spend:
             station.abandoned[f"{trial_name(job.trial)}@{attempt.started_at}"] = spend
         raise
-    # No agent made this, so no run may take it for an agent's trial.
-    result = evolve(attempt.result(), agent_type="none", model_used=None, harness_version="evaluate", sandbox_path=kept)
+    result = evolve(attempt.result(), agent_type="none", model_used=None, harness_version=NO_AGENT, sandbox_path=kept)
     write_record(logs / RESULT, result)
     return result
 

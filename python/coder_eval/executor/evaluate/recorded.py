@@ -71,7 +71,8 @@ def _regrades(
         kept = workspace or run.workspace(trial, result)
         earlier = Earlier(run_id=None, logs=logs, workspace=kept)
         if kept and (result.evidence_intact or ((workspace or force) and result.final_status.category != "error")):
-            jobs.append(Job(trial=trial, setting=UNSURVEYED, action="regrade", earlier=earlier, alone=alone))
+            job = Job(trial=trial, setting=UNSURVEYED, action="regrade", earlier=earlier)
+            jobs.append(evolve(job, alone=alone, foreign=workspace is not None))
         elif result.final_status.category != "error":
             spoiled.append(trial_name(trial) + ("" if kept else " (workspace not kept)"))
             outdated |= fate(result, trial.cell) != "keep"

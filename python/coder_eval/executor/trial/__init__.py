@@ -59,7 +59,7 @@ async def _play(attempt: Attempt, box: Box, *, kept: bool) -> Stamp | None:
 def _regradable(attempt: Attempt, box: Box) -> bool:
     """Whether the workspace is all the evidence: a server, or a container's other files, would not be kept."""
     whole = not box.servers_running() and all(criterion.regradable for criterion in attempt.task.success_criteria)
-    return whole and attempt.blame() is None
+    return whole and attempt.blame() is None and not attempt.grading_timed_out
 
 
 async def _let_the_agent_work(attempt: Attempt, box: Box) -> None:

@@ -13,7 +13,7 @@ from coder_eval._core import TreeFilter, copy_tree, mentioning, remove_tree
 from coder_eval.criteria.commands.runner_hooks import could_be_hook
 from coder_eval.errors import Fault
 from coder_eval.executor.folders import REUSED, agent_files, judge_files
-from coder_eval.executor.job import Earlier
+from coder_eval.executor.job import NO_AGENT, Earlier
 from coder_eval.executor.trial.attempt import Attempt
 from coder_eval.records import CriterionResult, TrialResult, Usage
 
@@ -57,6 +57,7 @@ async def regrade(attempt: Attempt, before: TrialResult, workspace: Path) -> Tri
         expected_tool_calls=after.expected_tool_calls,
         expected_commands=after.expected_commands,
         judge_usage=Usage.total((paid_here, after.judge_usage)),
+        harness_version=NO_AGENT if attempt.job.foreign else before.harness_version,
         regraded=True,
         evaluated_alone=attempt.job.alone,
         completed_at=after.completed_at,
