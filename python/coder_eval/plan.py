@@ -233,6 +233,8 @@ class Plan:
             raise
         except Exception as error:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).splitlines()[0]
+            if path.suffix in (".yaml", ".yml"):
+                raise BadInput(f"{path} is not a plan; `run` takes YAML, and `compile -o` makes a plan of it") from None
             raise BadInput(f"{path} is not a plan, or is damaged ({cause}); make one with `compile -o`") from None
 
 

@@ -75,6 +75,14 @@ def test_diff_says_what_changed_since_a_run_and_what_would_be_redone(project, co
     assert fates == {"same": "keep", "regraded": "regrade", "rerun": "rerun", "added": "new", "gone": "dropped"}
 
 
+def test_diff_shows_a_late_edit_of_a_long_prompt(project, compiler):
+    for name in ("Monday", "Friday"):
+        project.task("t", initial_prompt=f"{'Work with care. ' * 20}Finish by {name}.")
+        compiler.cli("compile", "-o", f"{name}.json")
+
+    assert 'by Monday." → "…are. Finish by Friday."' in compiler.cli("diff", "Monday.json", "Friday.json").stdout
+
+
 def test_a_forecast_scales_an_earlier_runs_cost_and_gives_a_range(project, compiler):
     for name, tokens in (("small", 1_000_000), ("large", 3_000_000)):
         events = [{"type": "usage", "model": "cheap", "output": tokens}, {"type": "end"}]

@@ -16,7 +16,7 @@ def test_a_folder_is_searched_for_tasks_and_not_for_their_contents(project, comp
     project.task("b").rename(project.write("tasks/deep/er/b.yml", ""))
     for content in ("start/broken.yaml", "solution/ci.yml", "skills/s/data.yaml", ".hidden/x.yaml"):
         project.write(f"tasks/{content}", "task_id: {{ not YAML")
-    project.write("tasks/skills/s/SKILL.md", "x")
+    project.write("tasks/skills/s/SKILL.md", "---\nname: s\n---\n")
     project.write("tasks/nightly.yaml", {"experiment_id": "nightly"})
     project.write("tasks/compose.yaml", {"services": {}})
 

@@ -182,5 +182,6 @@ def init(folder: Annotated[Path, Argument(help="Where the project goes.")] = Pat
         print(f"wrote {path}")
     if not (ignored := folder / ".gitignore").exists():
         ignored.write_text("runs/\nplan.json\n.env\n")
+        print(f"wrote {ignored}")
     for name, what in (("scripted", "Run it now, with scripted agents"), ("claude", "Then with Claude Code")):
         print(f"\n{what}:\n  coder-eval run -e {shlex.quote(str(folder / 'experiments' / f'{name}.yaml'))}")

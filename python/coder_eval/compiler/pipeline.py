@@ -37,7 +37,8 @@ def compile_plan(request: Request) -> Compiled:
     source, experiment = _experiment(request, diagnostics)
     documents = discover(_wanted(request, source, experiment), source, request.env, diagnostics)
     if not documents:
-        nothing_selected(diagnostics, "no task was found", "name task files, a glob, or a folder that holds some")
+        way_out = "name task files, a glob or a folder that holds some, or start a project with `coder-eval init`"
+        nothing_selected(diagnostics, "no task was found", way_out)
     project = Project(find_root(documents, source, request.env), request.env)
     files, skipped = select_tasks(documents, request, project, diagnostics)
     check_ids("task", ((file.header.task_id, file.locate(("task_id",))) for file in files), diagnostics)

@@ -73,10 +73,14 @@ class Plugin(Spec):
 
 @frozen(kw_only=True)
 class Skill:
-    folder: str
+    file: Path
     front_matter: Mapping[str, Any]
     is_yaml: bool
     """False for front matter that could only be read line by line, as with an unquoted colon in a description."""
+
+    @property
+    def folder(self) -> str:
+        return self.file.parent.name
 
 
 ServerName = Annotated[str, Field(pattern=r"^[A-Za-z0-9]+([_-][A-Za-z0-9]+)*$")]

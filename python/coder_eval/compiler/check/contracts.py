@@ -54,11 +54,21 @@ def check_agent(agent: Agent, project: Project, at: KeyPath = ("agent",)) -> Ite
     for index, plugin in enumerate(agent.plugins or ()):
         contents, path = project.plugin(plugin.path), (*at, "plugins", index, "path")
         if not contents.skills and not contents.beyond_skills:
-            yield Problem("empty-plugin", path, "this plugin offers nothing", "add `skills/<name>/SKILL.md`", "warning")
+            way_out = "add `skills/<name>/SKILL.md`, with the file's name in capitals"
+            yield Problem("empty-plugin", path, "this plugin offers nothing", way_out, "warning")
         elif contents.beyond_skills and Feature.PLUGINS not in agent.contract.features:
             message = f"harness `{agent.type}` loads a plugin's skills, but not its `{contents.beyond_skills[0]}`"
             way_out = "use `claude-code` to measure the whole plugin"
             yield Problem("unsupported-setting", path, message, way_out, "warning" if contents.skills else "error")
+        for skill in contents.skills:
+            if need := agent.skips(skill):
+                message = f"harness `{agent.type}` will not load the skill `{skill.folder}`"
+                yield Problem("unusable-skill", path, message, need, "warning")
+            elif not skill.front_matter:
+                way_out = "start its SKILL.md with `name` and `description` between `---` lines"
+                yield Problem(
+                    "unusable-skill", path, f"the skill `{skill.folder}` has no front matter", way_out, "warning"
+                )
 
 
 def check_limits(agent: Agent, limits: RunLimits, sources: Mapping[str, str], prices: Prices) -> Iterator[Problem]:

@@ -14,7 +14,7 @@ def check_skills(criteria: Placed, arms: Sequence[Mapping[str, Any]], project: P
     """A control arm may lack the skill, but some variant must offer it."""
     wanted = [(path, name) for path, criterion in criteria if (name := vars(criterion).get("skill_name"))]
     plugins = [plugin for specs in arms for plugin in specs["agent"].plugins or ()] if wanted else []
-    offered = {skill for plugin in plugins for skill in project.plugin(plugin.path).skills}
+    offered = {skill for plugin in plugins for skill in project.plugin(plugin.path).skill_names}
     for path, name in wanted if plugins else ():
         if name.rpartition(":")[2] not in offered and not any(_in_workspace(name, specs, project) for specs in arms):
             way_out = suggest(name, offered) if offered else f"add `skills/{name}/SKILL.md` to a plugin"

@@ -10,6 +10,7 @@ _NAMED = 24
 def nearest(word: object, known: Iterable[str]) -> str | None:
     by_spelling = {name.lower(): name for name in known}
     near = get_close_matches(str(word).lower(), by_spelling, n=1, cutoff=0.7)
+    near = near or [name for name in by_spelling if name.endswith(f"_{word}")]
     return by_spelling[near[0]] if near else None
 
 

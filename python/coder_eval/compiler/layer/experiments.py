@@ -6,7 +6,7 @@ from typing import Any
 
 from attrs import evolve, frozen
 
-from coder_eval.compiler.diagnostics.found import Diagnostics
+from coder_eval.compiler.diagnostics.found import Diagnostics, refusal
 from coder_eval.compiler.diagnostics.places import Document, Place
 from coder_eval.compiler.diagnostics.validation import validate
 from coder_eval.compiler.diagnostics.wording import suggest
@@ -82,6 +82,8 @@ class Experiment:
 def load_experiment(document: Document, diagnostics: Diagnostics) -> Experiment:
     """Raises `CompileError` when the file is too broken to give variants."""
     top = Place(document)
+    if isinstance(document.data, dict) and "task_id" in document.data and "experiment_id" not in document.data:
+        raise refusal("not-an-experiment", "this is a task, not an experiment", top, "pass it without `-e`")
     spec: ExperimentFile = validate(ExperimentFile, document.data, top.at)
     place = Place(document, ("defaults",), "the experiment's defaults")
     defaults = [Part("experiment-defaults", spec.defaults or Defaults(), place)]

@@ -3,28 +3,30 @@
 import os
 import re
 from pathlib import Path
-from typing import Any
 
-import orjson
 from attrs import frozen
 
 from coder_eval.compiler.diagnostics.places import shown
+from coder_eval.harnesses.base import Skill
+from coder_eval.harnesses.skills import MANIFEST, paths_in, read_manifest, read_skills, read_text
 from coder_eval.spec.base import Mistake
 
-_MANIFEST = ".claude-plugin/plugin.json"
 _BEYOND_SKILLS = ("commands", "agents", "hooks", ".mcp.json")
 PARTS = (".claude-plugin", "skills", "scripts", *_BEYOND_SKILLS)
 _PATH_KEYS = ("skills", "commands", "agents", "hooks", "mcpServers", "outputStyles", "lspServers")
 _OWN_FILE = re.compile(r"CLAUDE_PLUGIN_ROOT\}?\\?\"?/([\w.@-][\w./@-]*)")
-_SKILL_NAME = re.compile(r"\A---\n(?:.*\n)*?name:[ \t]*[\"']?([\w.:-]+)")
 
 
 @frozen
 class Offer:
     parts: tuple[str, ...]
     """Relative paths. The rest of the folder is often a whole repository, with the tasks inside it."""
-    skills: frozenset[str]
+    skills: tuple[Skill, ...]
     beyond_skills: tuple[str, ...]
+
+    @property
+    def skill_names(self) -> set[str]:
+        return {str(name) for skill in self.skills for name in (skill.folder, skill.front_matter.get("name")) if name}
 
 
 def is_plugin(folder: str) -> bool:
@@ -38,18 +40,21 @@ def inspect_plugin(path: str) -> Offer:
         way_out = "name the folder that holds `skills/<name>/SKILL.md`"
         way_out += f", which here is `{shown(str(above))}`" if above else ", moving the skill there if need be"
         raise Mistake("invalid-plugin", f"`{shown(path)}` is not a plugin", way_out)
-    declared = _declared(folder)
-    homes = [folder / "skills", *(folder / home for home in declared.get("skills", ()))]
-    skills = {file: _read(file) for home in homes for glob in ("SKILL.md", "*/SKILL.md") for file in home.glob(glob)}
-    settings = (folder / name for name in (_MANIFEST, ".mcp.json", "hooks/hooks.json"))
-    texts = [*skills.values(), *(_read(file) for file in settings if file.is_file())]
-    named = [own for text in texts for own in _OWN_FILE.findall(text)] + [p for ps in declared.values() for p in ps]
+    try:
+        manifest = read_manifest(folder)
+    except ValueError as error:
+        way_out = 'write a JSON object such as `{"name": "my-plugin"}`, or delete the file'
+        raise Mistake("invalid-plugin", f"`{shown(f'{path}/{MANIFEST}')}` is malformed: {error}", way_out) from None
+    skills = read_skills(folder)
+    settings = (folder / name for name in (MANIFEST, ".mcp.json", "hooks/hooks.json"))
+    files = [*(skill.file for skill in skills), *filter(Path.is_file, settings)]
+    named = [own for file in files for own in _OWN_FILE.findall(read_text(file))]
+    named += [declared for key in _PATH_KEYS for declared in paths_in(manifest, key)]
     parts = {os.path.normpath(part) for part in (*PARTS, *named)}
     parts = {part for part in parts if part.split("/")[0] not in (".", "..", "")}
-    names = {file.parent.name for file in skills} | {m[1] for text in skills.values() if (m := _SKILL_NAME.match(text))}
     return Offer(
         tuple(sorted(_with_link_targets(folder.resolve(), parts))),
-        frozenset(names),
+        tuple(skills),
         tuple(part for part in _BEYOND_SKILLS if (folder / part).exists()),
     )
 
@@ -69,23 +74,3 @@ def _with_link_targets(folder: Path, parts: set[str]) -> set[str]:
         elif path.is_dir() and path.name not in (".venv", ".git"):
             pending += path.iterdir()
     return parts
-
-
-def _read(file: Path) -> str:
-    return file.read_text(encoding="utf-8-sig", errors="replace")
-
-
-def _declared(folder: Path) -> dict[str, list[str]]:
-    """The paths that the manifest names, by its key."""
-    file = folder / _MANIFEST
-    if not file.exists():
-        return {}
-    try:
-        manifest: Any = orjson.loads(_read(file))
-        if not isinstance(manifest, dict) or not isinstance(manifest.get("name"), str):
-            raise ValueError("it has no `name`")
-    except ValueError as error:
-        way_out = 'write a JSON object such as `{"name": "my-plugin"}`, or delete the file'
-        raise Mistake("invalid-plugin", f"`{shown(str(file))}` is malformed: {error}", way_out) from None
-    listed = {key: value if isinstance(value := manifest.get(key), list) else [value] for key in _PATH_KEYS}
-    return {key: [path for path in paths if isinstance(path, str)] for key, paths in listed.items()}

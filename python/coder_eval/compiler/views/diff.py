@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import takewhile
+from operator import eq
 from typing import Any
 
 import orjson
@@ -13,6 +15,8 @@ from coder_eval.plan import Cell, Plan, fate
 
 FATES = ("keep", "regrade", "rerun", "new", "dropped")
 _NAMED = 5
+_LEAD_IN = 15
+"""Characters of a long text that are shown before its first difference."""
 _EMPTY: tuple[object, ...] = (None, [], {})
 
 
@@ -23,7 +27,12 @@ class Change:
     after: Any
 
     def __str__(self) -> str:
-        return f"{self.key}: {brief(self.before)} → {brief(self.after)}"
+        sides = [self.before, self.after]
+        if isinstance(self.before, str) and isinstance(self.after, str):
+            alike = sum(1 for _ in takewhile(bool, map(eq, self.before, self.after)))
+            if alike > 2 * _LEAD_IN:
+                sides = [f"…{side[alike - _LEAD_IN :]}" for side in sides]
+        return f"{self.key}: {' → '.join(map(brief, sides))}"
 
 
 @frozen

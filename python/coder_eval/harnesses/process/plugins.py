@@ -1,21 +1,17 @@
 """Makes a task's plugins ready for a harness, once a run."""
 
-import re
 import tempfile
 import threading
 from functools import cache
 from pathlib import Path
-from typing import Any
 
-import orjson
 from attrs import frozen
 
-from coder_eval._core import TreeFilter, copy_tree, parse_yaml
+from coder_eval._core import TreeFilter, copy_tree
 from coder_eval.errors import Fault
 from coder_eval.harnesses.base import Agent, Feature, Skill
+from coder_eval.harnesses.skills import read_manifest, read_skills
 
-_FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?)\n---", re.DOTALL)
-_KEY_AND_VALUE = re.compile(r"""^([\w-]+):[ \t]*["']?(.*?)["']?[ \t]*$""", re.MULTILINE)
 _staging = threading.Lock()
 
 
@@ -46,12 +42,13 @@ def stage(agent: Agent, scratch: Path) -> Staged:
 
 @cache
 def _stage(plugins: tuple[Path, ...], scratch: Path, loads_whole: bool) -> Staged:
-    files = [file for plugin in plugins for file in _skill_files(plugin)]
+    skills = tuple(skill for plugin in plugins for skill in read_skills(plugin))
+    folders = [skill.file.parent for skill in skills]
     return Staged(
         plugins=plugins,
-        plugin_names=tuple(_manifest(plugin).get("name", plugin.name) for plugin in plugins),
-        skills=tuple(map(_read_skill, files)),
-        skills_folder=_one_folder([file.parent for file in files], scratch) if files and not loads_whole else None,
+        plugin_names=tuple(read_manifest(plugin).get("name", plugin.name) for plugin in plugins),
+        skills=skills,
+        skills_folder=_one_folder(folders, scratch) if skills and not loads_whole else None,
     )
 
 
@@ -65,28 +62,3 @@ def _one_folder(skills: list[Path], scratch: Path) -> Path:
             raise Fault("agent_config_error", f"two plugins have a skill `{skill.name}`; rename one")
         copy_tree(str(skill.resolve()), str(folder / skill.name), TreeFilter())
     return folder
-
-
-def _manifest(plugin: Path) -> dict[str, Any]:
-    file = plugin / ".claude-plugin/plugin.json"
-    return dict(orjson.loads(file.read_text(encoding="utf-8-sig"))) if file.is_file() else {}
-
-
-def _skill_files(plugin: Path) -> list[Path]:
-    """In `skills/`, and wherever else in the plugin its manifest says."""
-    declared = _manifest(plugin).get("skills") or []
-    homes = [plugin / home for home in ("skills", *([declared] if isinstance(declared, str) else declared))]
-    files = {file for home in homes for pattern in ("SKILL.md", "*/SKILL.md") for file in home.glob(pattern)}
-    return sorted(file for file in files if file.resolve().is_relative_to(plugin.resolve()))
-
-
-def _read_skill(file: Path) -> Skill:
-    found = _FRONT_MATTER.match(file.read_text(encoding="utf-8-sig", errors="replace"))
-    text = found[1] if found else ""
-    try:
-        keys = parse_yaml(text)
-    except ValueError:
-        keys = None
-    if isinstance(keys, dict):
-        return Skill(folder=file.parent.name, front_matter=keys, is_yaml=True)
-    return Skill(folder=file.parent.name, front_matter=dict(_KEY_AND_VALUE.findall(text)), is_yaml=False)
