@@ -8,9 +8,10 @@ export PIP_DISABLE_PIP_VERSION_CHECK := 1
 demo: .venv/.installed
 	$(BIN)/coder-eval run -e tasks/experiments/demo.yaml
 
+# Many tests wait, so there is one worker more than there are cores.
 test: setup
 	cargo test --locked --quiet
-	$(BIN)/pytest --numprocesses auto --dist loadgroup
+	$(BIN)/pytest --numprocesses $$(($$(getconf _NPROCESSORS_ONLN) + 1)) --dist loadgroup
 
 setup: .venv/.development
 	.ci/install-agents

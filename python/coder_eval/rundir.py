@@ -3,11 +3,12 @@
 import io
 import os
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, BinaryIO, Protocol, TypeVar, runtime_checkable
+from types import NoneType
+from typing import Any, BinaryIO, Protocol, TypeVar, get_args, runtime_checkable
 
 import attrs
 import cattrs
@@ -52,10 +53,18 @@ def _flag(value: object, _: type) -> bool:
     return value
 
 
+def _optional(kind: Any, converter: cattrs.Converter) -> Callable[[Any, Any], Any]:
+    """cattrs would look the inner hook up again for each value."""
+    inner, _ = get_args(kind)
+    hook = converter.get_structure_hook(inner)
+    return lambda value, _: None if value is None else hook(value, inner)
+
+
 @cache
 def _converter() -> cattrs.Converter:
     converter = cattrs.Converter()
     converter.register_structure_hook(bool, _flag)
+    converter.register_structure_hook_factory(lambda kind: get_args(kind)[1:] == (NoneType,), _optional)
     converter.register_unstructure_hook(Usage, attrs.asdict)
     as_is = override(unstruct_hook=lambda items: items)
     hook = make_dict_unstructure_fn(Iteration, converter, commands=as_is, messages=as_is)
@@ -115,14 +124,23 @@ def read_result(folder: Path | str, *, transcript: bool | int = True) -> TrialRe
 
     `transcript` says whether to read each iteration's calls and messages, or how many of them.
     """
+    return _read(folder, None if transcript is True else int(transcript), {})
+
+
+def read_outcome(folder: Path | str) -> TrialResult | None:
+    """Without its iterations and criteria, which are most of the cost, and do not decide whether it is kept."""
+    return _read(folder, 0, {"iterations": (), "success_criteria_results": ()})
+
+
+def _read(folder: Path | str, keep: int | None, left_out: dict[str, Any]) -> TrialResult | None:
     path = os.path.join(folder, RESULT)
-    keep = None if transcript is True else int(transcript)
     try:
         with open(path, "rb", buffering=0) as file:
             whole = keep is None or os.fstat(file.fileno()).st_size < 1 << 20
             data = _parse(file.readall() if whole else b"".join(_shortened(file, keep or 0)), path)
     except FileNotFoundError:
         return None
+    data.update(left_out)
     with suppress(TypeError, AttributeError, KeyError):  # `_structure` says what is wrong
         for iteration in data.get("iterations", ()):
             for key in ("commands", "messages"):

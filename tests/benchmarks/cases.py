@@ -141,6 +141,9 @@ def scale(bench):
     run = ("run", "tasks", *RUN, "-j", 8, *DISCARD, "--repeats")
     bench.ours(*run, 10, cwd=folder, runs=1)
     row("`run --resume`, 10,000 finished trials", bench.ours(*run, 10, "--resume", cwd=folder, fresh=()), goal="3 s")
+    resumed = bench.ours("exec", "run/plan.json", "--run-dir", "run", *DISCARD, "--resume", cwd=folder, fresh=())
+    row("`exec --resume`, the same", resumed, goal="3 s")
+    row("`run`, 1,000 trials", bench.ours(*run, 1, cwd=folder, runs=1))
     row("`run`, 50,000 trials", bench.ours(*run, 50, cwd=folder, runs=1), goal="the rate of 1,000; 500 MB")
 
 

@@ -15,9 +15,9 @@ from coder_eval.executor.job import Earlier, Job, Setting, queue_name, trial_nam
 from coder_eval.executor.replay import Recordings
 from coder_eval.executor.station import Station
 from coder_eval.harnesses import HARNESSES
-from coder_eval.plan import Cell, Plan, Trial, fate
+from coder_eval.plan import Cell, Plan, Trial, fate, no_collections
 from coder_eval.records import Status, TrialResult, Usage, dollars
-from coder_eval.rundir import PLAN, Damaged, RunDir, read_result
+from coder_eval.rundir import PLAN, Damaged, RunDir, read_outcome
 
 
 @define
@@ -37,6 +37,7 @@ class Backlog:
             self.abandoned.pop(name, None)
 
 
+@no_collections()
 def backlog(run: RunDir, station: Station, setting: Callable[[Cell], Setting]) -> Backlog:
     options = station.options
     found = Backlog(abandoned={**dict(_left_out(run) if options.resume else ()), **run.execution.abandoned})
@@ -96,7 +97,7 @@ def awaiting_regrade(run: RunDir, jobs: Iterable[Job]) -> Iterator[tuple[str, Us
 
 def _result(run: RunDir, trial: Trial) -> TrialResult | None:
     try:
-        return read_result(run.logs(trial), transcript=False)
+        return read_outcome(run.logs(trial))
     except Damaged:  # as a power cut can leave it
         return None
 

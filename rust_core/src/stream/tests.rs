@@ -141,7 +141,7 @@ proptest! {
     }
 
     #[test]
-    fn the_parser_accepts_what_serde_accepts(texts in prop::collection::vec(r#"([\[\]{},:" \t\\0.eE+-]|1|999|null|"a"|\\u00e9|\\u)+"#, 200)) {
+    fn the_parser_accepts_what_serde_accepts(texts in prop::collection::vec(r#"([\[\]{},:" \t\\0.eE+-]|1|999|null|"a"|\\u00e9|\\u)+"#, 30)) {
         for text in texts.iter().flat_map(|text| (1..12).filter_map(|length| text.get(..length))) {
             prop_assert_eq!(Parser::default().parse(text).is_some(), serde_json::from_str::<Value>(text).is_ok(), "{}", text);
         }

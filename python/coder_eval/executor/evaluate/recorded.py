@@ -19,7 +19,7 @@ from coder_eval.executor.station import Station
 from coder_eval.executor.worker import LocalCrew
 from coder_eval.plan import Plan, Trial, fate
 from coder_eval.records import TrialResult
-from coder_eval.rundir import EXECUTION, PLAN, RunDir, read_result
+from coder_eval.rundir import EXECUTION, PLAN, RunDir, read_outcome
 
 
 def evaluate_run(
@@ -65,7 +65,7 @@ def _regrades(
     jobs, spoiled, outdated = [], [], False
     for trial in trials:
         logs = trial.folders(run.path)[0]
-        result = read_result(logs, transcript=False)
+        result = read_outcome(logs)
         if result is None or fate(result, trial.cell) == "rerun":
             continue
         kept = workspace or run.workspace(trial, result)
