@@ -14,6 +14,6 @@ if unknown := set(arguments.cases) - set(CASES):
 if not BENCH.is_dir():
     parser.error(f"the workloads are not in {BENCH}")
 
-print("| Case | coder-eval | Beside | Ratio | Goal |\n|---|---|---|---|---|")
+print("| Case | coder-eval | Beside | Ratio | Goal |\n|---|---|---|---|---|", flush=True)
 for name in arguments.cases or CASES:
     CASES[name](Bench(arguments.runs))
