@@ -8,10 +8,9 @@ export PIP_DISABLE_PIP_VERSION_CHECK := 1
 demo: .venv/.installed
 	$(BIN)/coder-eval run -e tasks/experiments/demo.yaml
 
-# Many tests wait, so there is one worker more than there are cores.
 test: setup
 	cargo test --locked --quiet
-	$(BIN)/pytest --numprocesses $$(($$(getconf _NPROCESSORS_ONLN) + 1)) --dist loadgroup
+	$(BIN)/pytest --numprocesses auto --dist loadgroup
 
 setup: .venv/.development
 	.ci/install-agents
@@ -41,5 +40,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/.development: .venv/.installed
-	$(BIN)/pip install --quiet --requirement requirements.lock
+	$(BIN)/pip install --quiet --no-compile --requirement requirements.lock
 	touch $@
