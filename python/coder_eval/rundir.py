@@ -159,6 +159,13 @@ def read_execution(run_dir: Path) -> Execution:
     return _structure(_parse(path.read_bytes(), path), Execution, path)
 
 
+def stands(result: TrialResult, trial: Trial) -> bool:
+    """Whether a result answers for the trial as it is now planned: a resume may leave older ones to regrade."""
+    if (verdict := fate(result, trial.cell)) == "rerun":
+        return False
+    return verdict == "keep" or result.final_status.category in ("error", "ungraded") or result.evaluated_alone
+
+
 @attrs.frozen
 class RunDir:
     path: Path
@@ -186,12 +193,9 @@ class RunDir:
         return trial.logging_dir.replace("${run_dir}", str(self.path))
 
     def result(self, trial: Trial, *, transcript: bool | int = True) -> TrialResult | None:
-        """None unless the trial has finished under this plan: a resume may leave older results to regrade."""
+        """None unless the trial has finished under this plan."""
         result = read_result(self.logs(trial), transcript=transcript)
-        if result is None or (verdict := fate(result, trial.cell)) == "rerun":
-            return None
-        ungraded = result.final_status.category in ("error", "ungraded")
-        return result if verdict == "keep" or ungraded or result.evaluated_alone else None
+        return result if result and stands(result, trial) else None
 
     def workspace(self, trial: Trial, result: TrialResult) -> Path | None:
         """Where the kept workspace is now, even if the run directory has moved."""

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from attrs import frozen
 
-from coder_eval.compiler.check.contracts import IDLE, check_agent, check_limits, check_sandbox
+from coder_eval.compiler.check.contracts import check_agent, check_limits, check_sandbox
 from coder_eval.compiler.check.problems import Problem, unfilled
 from coder_eval.compiler.diagnostics.found import Diagnostic
 from coder_eval.compiler.diagnostics.places import KeyPath, Place
@@ -16,6 +16,7 @@ from coder_eval.compiler.layer.experiments import BUILT_IN, Arm, Experiment
 from coder_eval.compiler.layer.merge import BLOCKS, Layer, merge
 from coder_eval.compiler.layer.resolving import Resolver
 from coder_eval.compiler.load.tasks import TaskFile
+from coder_eval.harnesses import STAND_INS
 from coder_eval.providers.prices import Prices
 
 
@@ -95,7 +96,7 @@ class Setups:
         scripts = [(path, script) for path, script in _scripts(specs) if "$" in script]
         problems += [unfilled(path) for path, script in scripts if "${row." in script]
         bundle = bundle_of(blocks)
-        if limits.max_usd and agent.type not in IDLE:
+        if limits.max_usd and agent.type not in STAND_INS:
             bundle += Bundle(seen=digest_of(self._experiment.rate_card))
         return Setup(specs, bundle, sources, repeats, problems, scripts)
 

@@ -17,7 +17,7 @@ from coder_eval.executor.station import Station
 from coder_eval.harnesses import HARNESSES
 from coder_eval.plan import Cell, Plan, Trial, fate, no_collections
 from coder_eval.records import Status, TrialResult, Usage, dollars
-from coder_eval.rundir import PLAN, Damaged, RunDir, read_outcome
+from coder_eval.rundir import PLAN, Damaged, RunDir, read_outcome, stands
 
 
 @define
@@ -90,7 +90,7 @@ def awaiting_regrade(run: RunDir, jobs: Iterable[Job]) -> Iterator[tuple[str, Us
     """The spend of results that reports leave out until these jobs have regraded them."""
     for trial in (job.trial for job in jobs if job.action == "regrade" and not job.alone):
         result = _result(run, trial)
-        spend = result.spend if result and not run.result(trial, transcript=False) else None
+        spend = result.spend if result and not stands(result, trial) else None
         if spend and (key := attempt_key(Path(run.logs(trial)))):
             yield key, spend
 

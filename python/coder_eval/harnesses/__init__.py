@@ -23,3 +23,6 @@ HARNESSES = Kinds[Agent](
 )
 
 AnyAgent = Annotated[SerializeAsAny[Agent], HARNESSES.validator()]
+
+STAND_INS = ("none", "oracle")
+"""The agents that run no model."""

@@ -12,6 +12,8 @@ from coder_eval.spec.sandbox import Sandbox
 
 Role = Literal["agent", "grader", "host"]
 
+PROBE_SECONDS = 60
+
 
 @frozen(kw_only=True)
 class Command:

@@ -5,13 +5,12 @@ from collections.abc import Iterator, Mapping
 from coder_eval.compiler.check.problems import Problem, said
 from coder_eval.compiler.diagnostics.places import KeyPath
 from coder_eval.compiler.load.project import Project
+from coder_eval.harnesses import STAND_INS
 from coder_eval.harnesses.base import LIMITS, Agent, Feature
 from coder_eval.providers.prices import Prices
 from coder_eval.spec.limits import RunLimits
 from coder_eval.spec.sandbox import Repo, Sandbox
 
-IDLE = ("none", "oracle")
-"""The agents that run no model."""
 _SETTINGS = {
     "plugins": Feature.SKILLS,
     "mcp_servers": Feature.MCP_SERVERS,
@@ -76,7 +75,7 @@ def check_limits(agent: Agent, limits: RunLimits, sources: Mapping[str, str], pr
         if getattr(limits, key) and sources[f"run_limits.{key}"] != "default":
             yield from unsupported(agent, ("run_limits", key), feature)
     yield from (said("unsupported-setting", ("run_limits", key), why) for key, why in agent.limit_refusals(limits))
-    if limits.max_usd and agent.model and agent.type not in IDLE and not prices.knows(agent.model):
+    if limits.max_usd and agent.model and agent.type not in STAND_INS and not prices.knows(agent.model):
         message = f"`max_usd` cannot be enforced, as model `{agent.model}` has no price"
         way_out = "give its rates under the experiment's `prices`, or use `max_total_tokens`"
         yield Problem("no-price", ("run_limits", "max_usd"), message, way_out)

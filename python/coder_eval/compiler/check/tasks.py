@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from coder_eval.compiler.check.contracts import IDLE, check_agent, needs_docker, needs_writing, unsupported
+from coder_eval.compiler.check.contracts import check_agent, needs_docker, needs_writing, unsupported
 from coder_eval.compiler.check.problems import Placed, Problem, said, unfilled
 from coder_eval.compiler.diagnostics.places import KeyPath
 from coder_eval.compiler.load.project import Project
+from coder_eval.harnesses import STAND_INS
 from coder_eval.harnesses.base import Agent, Feature
 from coder_eval.spec.limits import RunLimits
 from coder_eval.task import Simulation
@@ -52,7 +53,7 @@ def check_cell(
     simulation: Simulation | None = specs.get("simulation")
     steps = written.get("steps") or ()
     dialog = bool(simulation and simulation.enabled)
-    if not (prompted or steps or dialog or agent.type in IDLE):
+    if not (prompted or steps or dialog or agent.type in STAND_INS):
         way_out = "add `initial_prompt`, `initial_prompt_file` or `steps`"
         yield Problem("missing-key", (), "the task has no prompt", way_out)
     if dialog or len(steps) + prompted > 1:

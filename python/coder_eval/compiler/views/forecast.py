@@ -8,8 +8,8 @@ from statistics import fmean, variance
 
 from attrs import frozen
 
-from coder_eval.compiler.check.contracts import IDLE
 from coder_eval.errors import BadInput
+from coder_eval.harnesses import STAND_INS
 from coder_eval.plan import Cell, Plan
 from coder_eval.providers.prices import Prices
 from coder_eval.records import TrialResult, Usage
@@ -45,7 +45,7 @@ def forecast(plan: Plan, run: RunDir) -> str:
     demand: Counter[tuple[Key, str | None, bool]] = Counter()
     for cell in plan.cells:
         likeness = next(key for key in _likenesses(cell) if key in pools)
-        demand[likeness, cell.model, cell.agent_type in IDLE] += cell.repeats
+        demand[likeness, cell.model, cell.agent_type in STAND_INS] += cell.repeats
     prices = Prices(plan.prices)
     costs = [
         ([0.0 if idle else _cost(s, model, prices) for s in pools[key]], n) for (key, model, idle), n in demand.items()

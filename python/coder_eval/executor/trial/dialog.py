@@ -7,8 +7,9 @@ from typing import cast
 from coder_eval.criteria.base import Inspection
 from coder_eval.errors import Fault
 from coder_eval.executor.trial.attempt import CUT_SHORT, Attempt
-from coder_eval.executor.trial.sending import STAND_INS, Container, Send, sender
+from coder_eval.executor.trial.sending import Container, Send, sender
 from coder_eval.executor.trial.undo import undone
+from coder_eval.harnesses import STAND_INS
 from coder_eval.records import Dialog, Ending, Iteration, Usage
 from coder_eval.sandboxes.base import Box
 from coder_eval.task import Simulation

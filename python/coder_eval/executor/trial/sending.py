@@ -12,6 +12,7 @@ from coder_eval._core import TreeFilter, copy_tree
 from coder_eval.criteria.early_stop import Watcher
 from coder_eval.errors import Fault
 from coder_eval.executor.trial.attempt import Attempt
+from coder_eval.harnesses import STAND_INS
 from coder_eval.harnesses.clock import awake_seconds
 from coder_eval.harnesses.conversation import Conversation
 from coder_eval.sandboxes.base import Box, Command
@@ -19,8 +20,6 @@ from coder_eval.spec.docker import Setup
 from coder_eval.task import Step
 
 Send = Callable[[str, Step | None], Awaitable[None]]
-
-STAND_INS = ("none", "oracle")
 
 
 @runtime_checkable

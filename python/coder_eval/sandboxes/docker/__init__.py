@@ -7,13 +7,11 @@ from contextlib import asynccontextmanager, suppress
 import anyio
 
 from coder_eval.errors import BadInput, Fault
-from coder_eval.sandboxes.base import Command, Host, Output, Site
+from coder_eval.sandboxes.base import PROBE_SECONDS, Command, Host, Output, Site
 from coder_eval.sandboxes.docker.box import ContainerBox
 from coder_eval.sandboxes.docker.engine import Image, fill
 from coder_eval.sandboxes.docker.yard import Yard
 from coder_eval.spec.sandbox import Sandbox
-
-_PROBE_SECONDS = 60
 
 
 class Docker:
@@ -71,7 +69,7 @@ class Docker:
         docker = spec.docker.model_copy(update={"working_dir": None, "setup": (), "entrypoint": False})
         bare = Sandbox(driver=spec.driver, python=None, docker=docker, limits=spec.limits)
         async with self.open(bare, Site()) as box:
-            output = await box.run(Command(argv=tuple(argv), role="agent"), _PROBE_SECONDS)
+            output = await box.run(Command(argv=tuple(argv), role="agent"), PROBE_SECONDS)
         if output.exit_code != 0 and not in_image:
             cause = f"the host's does not start there ({output.stderr.strip()[-300:]})" if lent else "nor is it on PATH"
             raise BadInput(f"the container's image has no `{argv[0]}`, and {cause}; install it in the image")

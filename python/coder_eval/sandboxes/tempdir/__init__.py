@@ -10,7 +10,7 @@ from pathlib import Path
 import anyio
 
 from coder_eval.errors import BadInput, Fault
-from coder_eval.sandboxes.base import Box, Command, Host, Output, Site
+from coder_eval.sandboxes.base import PROBE_SECONDS, Box, Command, Host, Output, Site
 from coder_eval.sandboxes.process.variables import MARK
 from coder_eval.sandboxes.tempdir.box import LocalBox, Machine
 from coder_eval.sandboxes.tempdir.confinement import CONFINEMENTS, Confinement
@@ -18,7 +18,6 @@ from coder_eval.sandboxes.tempdir.resources import groups_named, remove_group
 from coder_eval.spec.sandbox import Sandbox
 
 _AUTO = ("seatbelt",) if sys.platform == "darwin" else ("bubblewrap", "landlock")
-_PROBE_SECONDS = 60
 _BARE = {"template_sources": None, "python": None, "node": None, "record_cli": None, "mock_path_dirs": None}
 _CANARY = """
 echo >made || exit 1
@@ -45,7 +44,7 @@ class TempDir:
 
     async def probe(self, spec: Sandbox, argv: Sequence[str]) -> Output:
         async with self.open(spec.model_copy(update=_BARE), Site()) as box:
-            return await box.run(Command(argv=tuple(argv), role="agent"), _PROBE_SECONDS)
+            return await box.run(Command(argv=tuple(argv), role="agent"), PROBE_SECONDS)
 
     @asynccontextmanager
     async def open(self, spec: Sandbox, site: Site) -> AsyncIterator[Box]:
@@ -87,7 +86,7 @@ class TempDir:
         canary.write_text("untouched\n")
         command = Command(argv=("sh", "-c", _CANARY, "sh", str(canary), str(os.getpid()), "PATH="), role="agent")
         async with LocalBox(self._machine, spec, Site(), kind, walls).opened() as box:
-            done = await box.run(command, _PROBE_SECONDS)
+            done = await box.run(command, PROBE_SECONDS)
         if done.exit_code != 0:
             raise Fault("sandbox_setup_error", done.stderr.strip() or f"a test command ended with {done.exit_code}")
         if kind != "none" and (done.stdout or canary.read_text() != "untouched\n"):
