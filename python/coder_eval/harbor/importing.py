@@ -6,7 +6,8 @@ from pathlib import Path
 
 from coder_eval.errors import BadInput
 from coder_eval.harbor.output import check_distinct, new_folder, write_yaml
-from coder_eval.harbor.tasks import Table, is_task, to_task
+from coder_eval.harbor.tasks import is_task, to_task
+from coder_eval.harbor.tasks.config import Table
 
 _COPIED_FOLDERS = ("environment", "tests", "solution", "steps")
 

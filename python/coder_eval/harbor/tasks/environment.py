@@ -1,0 +1,102 @@
+"""Translates a Harbor task's `[environment]` into a sandbox."""
+
+import math
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from coder_eval.harbor.tasks.config import Table, user_of
+
+_MAKE_LOG_FOLDERS = "mkdir -p -m 777 /logs/agent /logs/verifier /logs/artifacts"
+_MEGABYTES_PER_UNIT = {"G": 1024, "M": 1, "K": 1 / 1024}
+
+
+def unsupported_environment(folder: Path, config: Table) -> Iterator[str]:
+    environment = config.get("environment", {})
+    for key in ("gpus", "tpu", "mcp_servers", "skills_dir"):
+        if environment.get(key):
+            yield f"`environment.{key}`"
+    if environment.get("os", "linux").lower() != "linux":
+        yield f"the operating system `{environment['os']}`"
+    network = _network_mode(environment)
+    if network not in ("public", "no-network"):
+        yield f"the network mode `{network}`"
+    if any(folder.glob("environment/docker-compose.y*ml")):
+        yield "the services of a Compose file"
+    for table in [config, *config.get("steps", ())]:
+        if any(table.get(phase, {}).get("network_mode") not in (None, network) for phase in ("agent", "verifier")):
+            yield "a network mode that changes during the trial"
+
+
+def _network_mode(environment: Table) -> str:
+    if environment.get("network_mode"):
+        return str(environment["network_mode"])
+    return "public" if environment.get("allow_internet", True) else "no-network"
+
+
+def to_sandbox(folder: Path, config: Table) -> Table:
+    environment = config.get("environment", {})
+    has_dockerfile = (folder / "environment/Dockerfile").is_file()
+    if not has_dockerfile and not environment.get("docker_image"):
+        raise ValueError("it has neither `environment/Dockerfile` nor `environment.docker_image`")
+    templates = []
+    if not has_dockerfile and any(folder.glob("environment/*")):
+        # With an image and no Dockerfile, Harbor copies the folder into the working directory.
+        templates.append({"type": "template_dir", "path": "environment", "include_patterns": ["*"]})
+    return {
+        "driver": "docker",
+        "python": None,
+        "template_sources": templates,
+        "limits": {"max_memory_mb": _memory_mb(environment), "max_cpus": environment.get("cpus")},
+        "docker": _docker(config),
+    }
+
+
+def _memory_mb(environment: Table) -> Any:
+    """Older tasks write a size such as `2G` in `memory`."""
+    stated = environment.get("memory_mb")
+    size = environment.get("memory", "").strip()
+    if not size:
+        return stated
+    number = float(size[:-1])
+    unit = size[-1].upper()
+    megabytes = int(number * _MEGABYTES_PER_UNIT[unit])
+    if stated not in (None, megabytes):
+        raise ValueError("`memory` and `memory_mb` disagree")
+    return megabytes
+
+
+def _docker(config: Table) -> Table:
+    environment = config.get("environment", {})
+    image = environment.get("docker_image")
+    solution_env = config.get("solution", {}).get("env", {})
+    return {
+        "image": image,
+        "dockerfile_path": None if image else "environment/Dockerfile",
+        "build": {"timeout": environment.get("build_timeout_sec", 600)},
+        "network": "bridge" if _network_mode(environment) == "public" else "none",
+        "working_dir": environment.get("workdir", "auto"),
+        "user": user_of(config.get("agent", {})),
+        "entrypoint": True,
+        "setup": [{"command": _MAKE_LOG_FOLDERS, "user": "0"}, *health_checks(environment)],
+        "env": environment.get("env"),
+        "solution_env": solution_env | {"DEBIAN_FRONTEND": "noninteractive"},
+    }
+
+
+def health_checks(table: Table) -> list[Table]:
+    """The table's health check, if it has one, as a set-up command that is tried several times."""
+    check = table.get("healthcheck")
+    if not check:
+        return []
+    interval = check.get("interval_sec", 5)
+    attempts_while_starting = math.ceil(check.get("start_period_sec", 0) / (interval or 1))
+    attempts_once_started = max(1, check.get("retries", 3))
+    command = {
+        "command": f"bash -c {shlex.quote(check['command'])}",
+        "timeout": check.get("timeout_sec", 30),
+        "attempts": attempts_while_starting + attempts_once_started,
+        "interval": interval,
+    }
+    return [command]
