@@ -64,6 +64,13 @@ def audited(tmp_path_factory):
     ):
         repo = {"type": "repo", "url": str(folder), "commit": start, "mount_point": "."}
         task(name, SUMS, sandbox={"template_sources": [repo], "network": network})
+    returning = project.write("returning/calc.py", "").parent
+    for text in (FIXED, BROKEN, FIXED):
+        commit(returning, text)
+    for name, folder, revision in (("goes-back", returning, "HEAD~"), ("stubbed-out", history, "HEAD")):
+        start = subprocess.check_output(["git", "-C", folder, "rev-parse", revision], text=True).strip()
+        source = {"type": "repo", "url": str(folder), "commit": start, "mount_point": "."}
+        task(name, SUMS, sandbox={"template_sources": [source], "network": {"allow": ["pypi.org"]}})
     project.write("tasks/another/calc.py", "def add(a, b):\n    return sum((a, b))\n")
     task("original", SUMS, sandbox={"template_sources": [repo]}, reference={"directory": "another"})
     task("no-reference", SUMS, reference=None)
@@ -90,6 +97,8 @@ def test_each_flaw_is_named_and_no_other(audited):
         "leaves-a-trace": {"repeatable"},
         "leaks": {"leak"},
         "in-history": {"leak"},
+        "goes-back": set(),
+        "stubbed-out": {"leak"},
         "online": {"network"},
         "cloned": {"network"},
         "offline": set(),

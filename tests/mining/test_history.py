@@ -5,6 +5,8 @@ import pytest
 from coder_eval.mining.history import MOST_FILES, changes, reason_to_skip
 from tests.mining.repositories import Repo, change_of
 
+NO_NEW_TEST = "it changes only the layout, comments or lint settings of its tests"
+
 
 def both(number):
     return {"cart.py": f"N = {number}\n", "tests/test_cart.py": f"assert N == {number}\n"}
@@ -40,13 +42,21 @@ def test_since_takes_a_tag_or_a_date(tmp_path):
 @pytest.mark.parametrize(
     ("after", "reason"),
     [
-        ({"t/a.test.js": 'check(\n  "a b",\n);\n'}, "it only reformats its tests"),
+        ({"t/a.test.js": 'check(\n  "a b",\n);\n'}, NO_NEW_TEST),
+        ({"t/a.test.js": "/* A\n * remark. */\ncheck('a b') // lint-disable\n"}, NO_NEW_TEST),
+        ({"t/a.test.js": "check('a b // c')\n"}, None),
+        ({"tests/a.rs": "#![allow(\n  unused,\n)]\n#[cfg_attr(not(old), track_caller)]\n#[ignore]"}, NO_NEW_TEST),
+        ({"tests/a.rs": ""}, None),
+        ({"a_test.go": "// Output: 2"}, None),
+        ({"tests/fixtures/a.py": "# A remark."}, None),
         ({"t/a.test.js": "check('a  b')\n"}, None),
         ({f"tests/{n}.txt": "x" for n in range(MOST_FILES)}, "it changes 61 files, and a task may change 60"),
     ],
 )
 def test_what_is_skipped_without_running(tmp_path, after, reason):
-    change = change_of(tmp_path, {"a.js": "1", "t/a.test.js": "check('a b')\n"}, {"a.js": "2", **after})
+    before = {"a.js": "1", "t/a.test.js": "check('a b')\n", "tests/a.rs": "#[ignore]", "a_test.go": "// Output: 1"}
+
+    change = change_of(tmp_path, before, {"a.js": "2", **after})
 
     assert reason_to_skip(change) == reason
 

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -65,6 +66,11 @@ def test_the_two_commands_of_the_manual_give_a_verdict_on_agents_md(project):
     }
     assert statistics["comparisons"][0]["difference"] == 1
 
+    (repo.folder / "AGENTS.md").write_text("Edited.")
+    against = [CODER_EVAL, "plan", "-e", "../mined/experiment.yaml", "--against", "main"]
+    planned = subprocess.check_output(against, cwd=repo.folder, env=env, text=True)
+    assert re.findall(r"^(\S+) +3 trials", planned, re.MULTILINE) == ["agents-md_base", "agents-md_head"]
+
 
 def test_python_with_reasons_for_what_is_dropped_and_a_resume(project):
     tests = TESTS + "\ndef test_never():\n    assert False\n"
@@ -91,6 +97,22 @@ def test_python_with_reasons_for_what_is_dropped_and_a_resume(project):
     assert project.cli("mine", "shop", "-o", "out", "--since", "HEAD~3").code == 0
     assert (folder / "prompt.md").read_text() == "Edited."
     assert repo.git("status", "--porcelain") == ""
+
+
+def test_tests_that_hang_drop_their_candidate(project):
+    endless = "import time\n\ndef total(prices):\n    time.sleep(600)\n"
+    repo = Repo(project.root / "shop", {"cart.py": endless, "test_cart.py": TESTS})
+    mends = repo.commit("Mend", {"cart.py": RIGHT, "test_cart.py": TESTS + SUMS})
+    breaks = repo.commit("Break", {"cart.py": endless, "test_cart.py": TESTS})
+    impatient = "from coder_eval.mining import miner; miner._FIRST_RUN_SECONDS = (2,)"
+    main = f"{impatient}; from coder_eval.cli import main; main()"
+
+    subprocess.run([sys.executable, "-c", main, "mine", "shop", "-o", "out"], cwd=project.root, env=project.env)
+
+    assert outcomes(project) == {
+        mends: ("dropped", "without its fix, its tests do not end within 2 s"),
+        breaks: ("dropped", "with its fix, its tests do not end within 2 s"),
+    }
 
 
 def test_a_set_up_that_fails_is_tried_again_and_is_confined(project):
@@ -134,19 +156,24 @@ def test_go_with_a_renamed_test_file(project):
     assert "undefined: Double" in prompt
 
 
-def test_rust_with_its_tests_in_the_source(project):
+def test_rust_with_its_tests_in_the_source_a_denied_warning_and_a_new_dependency(project):
     program("cargo")
     manifest = '[package]\nname = "cart"\nversion = "0.1.0"\nedition = "2021"\n'
-    source = "pub fn fee() -> u8 {\n    N\n}\n\n#[cfg(test)]\nmod tests {\n    #[test]\n    fn fee() {\n"
+    source = "#![deny(warnings)]\nfn unused() {}\n"
+    source += "pub fn fee() -> u8 {\n    N\n}\n\n#[cfg(test)]\nmod tests {\n    #[test]\n    fn fee() {\n"
     source += "        assert_eq!(super::fee(), N);\n    }\n}\n"
     start = {"Cargo.toml": manifest, ".gitignore": "target\n", "src/lib.rs": source.replace("N", "1")}
+    start |= {"rates/Cargo.toml": manifest.replace("cart", "rates"), "rates/src/lib.rs": "pub const FEE: u8 = 2;"}
     repo = Repo(project.root / "shop", start)
-    commit = repo.commit("Raise the fee", {"src/lib.rs": source.replace("N", "2")})
+    manifest += '[dependencies]\nrates = { path = "rates" }\n'
+    source = source.replace("N", "rates::FEE", 1).replace("N", "2")
+    commit = repo.commit("Raise the fee", {"Cargo.toml": manifest, "src/lib.rs": source})
     rustup = os.environ.get("RUSTUP_HOME", str(Path.home() / ".rustup"))
 
     prompt = mined_prompt(project, commit, env={"RUSTUP_HOME": rustup})
 
     assert "right: 2" in prompt
+    assert "The dependencies in `Cargo.toml`" in prompt
 
 
 def test_maven_as_far_as_its_first_run(project):
@@ -161,7 +188,7 @@ def test_maven_as_far_as_its_first_run(project):
     fix = start[source].replace("return 0", "return java.util.Arrays.stream(prices).sum()")
     change = change_of(project.root, start, {source: fix, test: (sample / test).read_text()})
     prepare = f'mkdir -p "$HOME/.m2" && cp -R {artifacts} "$HOME/.m2"'
-    folder = TaskFolder(project.root / "tasks/sum", change, detect(change, Overrides(prepare=(prepare,))))
+    folder = TaskFolder(project.root / "tasks/sum", change, detect(change, Overrides(prepare=(prepare,))), 600)
     folder.write_files()
     folder.write_task(TaskPrompt("Sum the prices.", ()))
 

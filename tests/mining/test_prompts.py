@@ -53,6 +53,11 @@ INTERFACES = {
         {"test/a.test.ts": "import { tax } from '../src/tax'\ntax(1, { roundUp: true })"},
         ["A new file, `src/tax.ts`", "`tax`, in `src/tax.ts`. It takes `net: number`", "`roundUp`"],
     ),
+    "callback": (
+        {"a.ts": "export function pick(all: Map<K, V>, keep: (key: K, value: V) => boolean): V {\n}"},
+        {"a.test.ts": "pick(all, isOdd)"},
+        ["It takes `all: Map<K, V>`, `keep: (key: K, value: V) => boolean`, and returns `V`"],
+    ),
     "java": (
         {"src/main/java/Cart.java": "public class Cart {\n  public static int count(int[] all) {\n  }\n}"},
         {"src/test/java/CartTest.java": "assertEquals(0, Cart.count(none));"},

@@ -38,7 +38,7 @@ CASES = {
         {"package.json": package("npm run unit", devDependencies={"jest": "29"}), "yarn.lock": "# v1"},
         JS,
         ("npx --yes yarn@1 install", ("package.json", "yarn.lock")),
-        "NODE_ENV=test node_modules/.bin/jest --ci --coverage=false -c j.json test/a.test.js",
+        "NODE_ENV=test node_modules/.bin/jest --ci --coverage=false --forceExit -c j.json test/a.test.js",
     ),
     "runner-changes": (
         {"package.json": package("jest", devDependencies={"jest": "29"}), "package-lock.json": "{}"},
@@ -62,6 +62,12 @@ CASES = {
         ("check attrs==24.1 freezegun pytest", ()),
         "python -m pytest tests/test_a.py",
     ),
+    "poetry-drops-a-package": (
+        {"pyproject.toml": '[tool.poetry.dependencies]\npython = "^3.9"\nattrs = "^23"'},
+        PY | {"pyproject.toml": '[tool.poetry.group.dev.dependencies]\npytest = "^8"'},
+        ("check pytest attrs", ()),
+        "python -m pytest tests/test_a.py",
+    ),
     "requirements": (
         {"requirements-dev.txt": "-e .\n", "requirements-docs.txt": "", "tests/test_old.py": ""},
         PY | {"tests/test_old.py": None},
@@ -80,6 +86,12 @@ CASES = {
         ("cd core && cargo fetch", None),
         "cd core && cargo test --offline --test=sums",
     ),
+    "cargo-features": (
+        {"Cargo.toml": '[package]\nname = "a"\n[dependencies]\nlog = "1"\n[features]\ntax = []\nold = []'},
+        {"src/lib.rs": "2", "tests/a.rs": '#![cfg(all(feature = "tax", not(feature = "old")))]'},
+        ("cargo test --no-run --features=tax; cargo clean --package a", ("Cargo.toml",)),
+        "cargo test --offline --features=tax --test=a",
+    ),
     "maven-modules": (
         {"pom.xml": "", "core/pom.xml": ""},
         {"core/src/main/java/A.java": "2", "core/src/test/java/ATest.java": ""},
@@ -96,6 +108,15 @@ def test_detection(tmp_path, before, after, first_step, command):
     assert first_step[0] in setup.prepare[0].command
     assert setup.prepare[0].inputs == first_step[1]
     assert setup.command.endswith(command)
+
+
+def test_translations_are_compiled_unless_the_repository_has_them_so(tmp_path):
+    def commands(name, files):
+        setup = detect(change_of(tmp_path / name, dict.fromkeys(files, ""), PY), Overrides())
+        return "\n".join(step.command for step in setup.prepare)
+
+    assert "msgfmt" in commands("source", ["fr/LC_MESSAGES/a.po"])
+    assert "msgfmt" not in commands("compiled", ["fr/LC_MESSAGES/a.po", "fr/LC_MESSAGES/a.mo"])
 
 
 def test_an_unknown_runner_needs_a_test_command(tmp_path):

@@ -53,7 +53,9 @@ def code_in(tree: Tree, path: str) -> str:
 
 
 class Change:
-    def __init__(self, repository: Repository, commit: Commit) -> None:
+    """With `needs_dependencies`, the agent starts with the manifests and lock files as the change left them."""
+
+    def __init__(self, repository: Repository, commit: Commit, *, needs_dependencies: bool = False) -> None:
         self.repository = repository
         self.commit = commit
         self.before = Tree(repository, commit.parents[0])
@@ -63,6 +65,14 @@ class Change:
         self.tests = [file for file in self.files if is_test(file.path) and not file.is_deleted]
         self.deleted_tests = [file.path for file in self.files if is_test(file.path) and file.is_deleted]
         self.prose = [file.path for file in self.files if _PROSE.search(file.path) and not is_test(file.path)]
+        self.given_files: list[str] = []
+        if needs_dependencies:
+            self.given_files = [path for path in self.dependency_files if path in self.after.paths]
+
+    @cached_property
+    def start(self) -> Tree:
+        """The files that the agent starts with."""
+        return self.before.with_files(self.after, self.given_files)
 
     @cached_property
     def code(self) -> list[str]:

@@ -6,17 +6,23 @@ from pathlib import Path
 from attrs import evolve, frozen
 
 from coder_eval.compiler import CompileError, Request, compile_plan
+from coder_eval.criteria.commands.tests import HANG
 from coder_eval.criteria.commands.tests.scoring import FAIL_TO_PASS
 from coder_eval.criteria.reference_text import without_reference
 from coder_eval.executor.audit import audit
 from coder_eval.executor.audit.probes import NOTHING, REFERENCE, AuditedTask, Probe, audited_tasks, probe_plan
+from coder_eval.executor.machine.control_store import KeptControl
 from coder_eval.executor.observer import Observer
 from coder_eval.executor.options import Options
 from coder_eval.executor.run import INTERRUPTED, execute
 from coder_eval.mining.change import Unsuitable
 from coder_eval.plan import Plan
 from coder_eval.records import CriterionResult, Part, Status, TrialResult
+from coder_eval.rundir import CONTROLS
+from coder_eval.rundir.storage import read_record
 from coder_eval.sandboxes.scratch import scratch_folder
+
+_RUN = "run"
 
 
 class NotChecked(Unsuitable):
@@ -25,6 +31,10 @@ class NotChecked(Unsuitable):
 
 class FixFails(Unsuitable):
     """The tests do not pass with the change's own fix."""
+
+
+class TooSlow(Exception):
+    """With the fix, the tests do not end in the time that they were given."""
 
 
 @frozen(kw_only=True)
@@ -54,9 +64,17 @@ class Checker:
         self._max_parallel = max_parallel
         self._observer = _Notes(note)
 
-    def try_fix(self, task_file: Path) -> FixEffect:
+    def try_fix(self, task_file: Path, test_seconds: int) -> FixEffect:
         """Runs the reference, whose controls show what failed before. Raises `Unsuitable` unless it mends a test."""
-        result = self._run(task_file, REFERENCE)
+        with scratch_folder() as folder:
+            trial = self._run(task_file, REFERENCE, folder)
+            start_hangs = _start_hangs(folder / _RUN / CONTROLS)
+        is_ungraded = any(each.score is None and each.error for each in trial.success_criteria_results)
+        if is_ungraded and trial.duration_seconds >= test_seconds:
+            raise TooSlow
+        result = _tests_result(trial)
+        if start_hangs:
+            raise Unsuitable(f"without its fix, its tests do not end within {test_seconds} s")
         if not result.passed:
             said = "\n".join(filter(None, (result.error, result.details)))
             raise FixFails(f"its tests do not pass with its fix: {said}")
@@ -70,7 +88,8 @@ class Checker:
 
         The task must name no reference, since a result hides each string that it shares with one.
         """
-        result = self._run(task_file, NOTHING)
+        with scratch_folder() as folder:
+            result = _tests_result(self._run(task_file, NOTHING, folder))
         if not result.parts:
             return [Part(name="The build", passed=False, details=result.details)]
         # A test that did not run has nothing to say. The broken file does.
@@ -95,7 +114,7 @@ class Checker:
         if findings:
             raise Unsuitable(f"it fails the audit: {findings[0].problem}")
 
-    def _run(self, task_file: Path, probe_name: str) -> CriterionResult:
+    def _run(self, task_file: Path, probe_name: str, folder: Path) -> TrialResult:
         def once(audited: AuditedTask) -> Iterator[Probe]:
             for probe in audited.honest_probes():
                 if probe.name == probe_name:
@@ -103,13 +122,15 @@ class Checker:
 
         plan = self._compile(task_file)
         plan = probe_plan(plan, audited_tasks(plan), once)
-        with scratch_folder() as folder:
-            run = execute(plan, self._options(folder), self._observer)
-            _require_finished(run.execution.stop_reason)
-            return _tests_result(run.result(plan.trials[0]))
+        run = execute(plan, self._options(folder), self._observer)
+        _require_finished(run.execution.stop_reason)
+        result = run.result(plan.trials[0])
+        if result is None:
+            raise NotChecked("a trial left no result")
+        return result
 
     def _options(self, folder: Path) -> Options:
-        return Options(run_dir=folder / "run", max_parallel=self._max_parallel)
+        return Options(run_dir=folder / _RUN, max_parallel=self._max_parallel)
 
     def _compile(self, task_file: Path) -> Plan:
         try:
@@ -125,9 +146,15 @@ def _require_finished(stop_reason: str | None) -> None:
         raise NotChecked(stop_reason)
 
 
-def _tests_result(result: TrialResult | None) -> CriterionResult:
-    if result is None:
-        raise NotChecked("a trial left no result")
+def _start_hangs(controls: Path) -> bool:
+    for path in controls.glob("*/start-*.json"):
+        for verdict in read_record(path, KeptControl).verdicts.values():
+            if verdict.trouble and verdict.trouble.key == HANG.digest:
+                return True
+    return False
+
+
+def _tests_result(result: TrialResult) -> CriterionResult:
     if result.final_status not in (Status.SUCCESS, Status.FAILURE) or not result.success_criteria_results:
         raise NotChecked(f"it could not be run: {result.error_message}")
     return result.success_criteria_results[0]

@@ -4,13 +4,18 @@ import re
 from collections.abc import Iterator
 from datetime import date
 
+from coder_eval.criteria.commands.tests.runners import RUNNERS
 from coder_eval.errors import BadInput
 from coder_eval.mining.change import Change
 from coder_eval.mining.repository import Repository
 
 MOST_FILES = 60
 MOST_LINES = 1500
-_TOKEN = re.compile(r"""(["'`])((?:\\.|(?!\1)[^\\\n])*)\1|([^\s,;()"'`]+)""")
+_TOKEN = r"""(["'`])((?:\\.|(?!\1)[^\\\n])*)\1|{remark}|([^\s,;()"'`]+)"""
+_SLASH_COMMENT = r"//.*|/\*[\s\S]*?\*/"
+_RUST_HINT = r"#!?\[(?:cfg_attr\([^]]*?, *)?(?:allow|warn|expect|track_caller|inline|rustfmt::skip)\b[^]]*]"
+_FIXTURE = re.compile(r"fixture|testdata/|\.snap$")
+_GO_EXAMPLE = re.compile(r"// (Unordered output|Output):")
 _PULL_REQUEST = re.compile(r".*(\(#\d+\)$|pull request #)", re.MULTILINE)
 _SPAN_OF_TIME = re.compile(r"\d+[ .](hour|day|week|month|year)s?([ .]ago)?")
 
@@ -68,9 +73,9 @@ def reason_to_skip(change: Change) -> str | None:
         return "it changes only tests of types, which no test runner runs"
     for path in change.test_paths:
         before, after = change.test_texts(path)
-        if _tokens(before) != _tokens(after):
+        if _tokens(path, before) != _tokens(path, after):
             return None
-    return "it only reformats its tests"
+    return "it changes only the layout, comments or lint settings of its tests"
 
 
 def _excess(change: Change) -> str | None:
@@ -84,6 +89,18 @@ def _excess(change: Change) -> str | None:
     return None
 
 
-def _tokens(text: str) -> list[str]:
-    """The text without what a formatter decides: spaces outside strings, the kind of quotes, commas and brackets."""
-    return [string or other for _, string, other in _TOKEN.findall(text)]
+def _tokens(path: str, text: str) -> list[str]:
+    """The text without remarks, and without what a formatter decides: spaces, the kind of quotes, commas, brackets."""
+    found = re.findall(_TOKEN.format(remark=_remark(path, text)), text)
+    return [string or other for quote, string, other in found if quote or other]
+
+
+def _remark(path: str, text: str) -> str:
+    """The pattern of what has no effect on a test. In a fixture or a Go example, a comment may be what is tested."""
+    if _FIXTURE.search(path) or _GO_EXAMPLE.search(text) or not any(path.endswith(each.suffixes) for each in RUNNERS):
+        return "(?!)"
+    if path.endswith(".py"):
+        return "#.*"
+    if path.endswith(".rs"):
+        return f"{_SLASH_COMMENT}|{_RUST_HINT}"
+    return _SLASH_COMMENT

@@ -12,7 +12,7 @@ from coder_eval._core import remove_tree
 from coder_eval.environment import load_environment
 from coder_eval.errors import BadInput
 from coder_eval.mining.change import Change, Unsuitable
-from coder_eval.mining.checking import Checker, FixFails, NotChecked
+from coder_eval.mining.checking import Checker, FixEffect, FixFails, NotChecked, TooSlow
 from coder_eval.mining.history import changes, reason_to_skip
 from coder_eval.mining.ledger import Entry, Ledger
 from coder_eval.mining.prompts.fix_text import FixText
@@ -30,6 +30,10 @@ _DRAFT = ".draft"
 """The compiler searches no hidden folder, so a task that is not yet checked is in no run."""
 _NO_PROMPT_YET = TaskPrompt("The prompt is written once the tests have run.", ())
 _LONGEST_REASON = 4000
+_FIRST_RUN_SECONDS = (60, 300)
+"""A test may hang until it is fixed, so the longer limit is only for tests that are slow with their fix too."""
+_TIME_TO_SPARE = 3
+"""A task gives its tests this many times the limit that they first ended in, as trials share the machine."""
 
 
 @frozen(kw_only=True)
@@ -128,30 +132,27 @@ class _Miner:
             return evolve(entry, outcome="kept", task_id=task_id)
         draft = self._tasks / _DRAFT
         try:
-            remove_tree(draft)
             prompt = self._make_task(change, draft)
             draft.rename(self._tasks / task_id)
         except NotChecked as problem:
             return evolve(entry, outcome="unchecked", reason=clipped(str(problem), _LONGEST_REASON))
         except Unsuitable as problem:
-            reason = clipped(str(problem), _LONGEST_REASON)
-            if isinstance(problem, FixFails) and change.dependency_files:
-                reason += f"\nIts changes to {listed(change.dependency_files)} were left out, as trials are offline."
-            return evolve(entry, outcome="dropped", reason=reason)
+            return evolve(entry, outcome="dropped", reason=clipped(str(problem), _LONGEST_REASON))
         finally:
             remove_tree(draft)
         return evolve(entry, outcome="kept", task_id=task_id, tags=prompt.tags)
 
     def _make_task(self, change: Change, draft: Path) -> TaskPrompt:
-        setup = detect(change, self._overrides)
-        for program in setup.programs:
-            if not shutil.which(program, path=self._env.get("PATH")):
-                raise NotChecked(f"it needs `{program}`, which is not on PATH")
-        folder = TaskFolder(draft, change, setup)
-        folder.write_files()
-        folder.write_task(_NO_PROMPT_YET)
         self._progress.step("preparing, and running its tests without and with its fix")
-        effect = self._checker.try_fix(folder.task_file)
+        try:
+            folder, effect = self._draft(change, draft)
+        except FixFails:
+            change = Change(change.repository, change.commit, needs_dependencies=True)
+            if not change.given_files:
+                raise
+            self._progress.step(f"trying again with the dependencies of its own {listed(change.given_files)}")
+            folder, effect = self._draft(change, draft)
+        folder.test_seconds *= _TIME_TO_SPARE
 
         self._progress.step(f"the fix makes {counted(len(effect.fixed), 'test')} pass; writing the prompt")
         folder.write_task(_NO_PROMPT_YET, with_reference=False)
@@ -161,6 +162,22 @@ class _Miner:
         folder.write_task(prompt, excused=effect.excused)
         self._checker.audit(folder.task_file)
         return prompt
+
+    def _draft(self, change: Change, draft: Path) -> tuple[TaskFolder, FixEffect]:
+        setup = detect(change, self._overrides)
+        for program in setup.programs:
+            if not shutil.which(program, path=self._env.get("PATH")):
+                raise NotChecked(f"it needs `{program}`, which is not on PATH")
+        for seconds in _FIRST_RUN_SECONDS:
+            remove_tree(draft)
+            folder = TaskFolder(draft, change, setup, seconds)
+            folder.write_files()
+            folder.write_task(_NO_PROMPT_YET)
+            try:
+                return folder, self._checker.try_fix(folder.task_file, seconds)
+            except TooSlow:
+                self._progress.step(f"with its fix, its tests did not end within {seconds} s")
+        raise Unsuitable(f"with its fix, its tests do not end within {_FIRST_RUN_SECONDS[-1]} s")
 
     def _prompt(self, change: Change, failing: list[Part]) -> TaskPrompt:
         fix = FixText(change)

@@ -3,7 +3,7 @@
 import os
 import re
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 
@@ -157,3 +157,10 @@ class Tree:
 
     def text(self, path: str) -> str:
         return self.content(path).decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
+
+    def with_files(self, other: "Tree", paths: Iterable[str]) -> "Tree":
+        """This commit's files, with some of another's laid over them."""
+        tree = Tree(self.repository, self.commit)
+        tree._contents = {path: other.content(path) for path in paths}
+        tree.paths = self.paths.union(tree._contents)
+        return tree

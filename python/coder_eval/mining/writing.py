@@ -19,7 +19,7 @@ TASKS = "tasks"
 TASK_FILE = "task.yaml"
 EXPERIMENT = "experiment.yaml"
 INSTRUCTION_FILES = ("AGENTS.md", "CLAUDE.md", "GEMINI.md")
-_TEST_SECONDS = 600
+_START = "start"
 _SOLVE = '#!/bin/sh\nexec git apply --whitespace=nowarn "$(dirname "$0")/fix.patch"\n'
 
 
@@ -45,10 +45,11 @@ def task_id_of(change: Change) -> str:
 
 
 class TaskFolder:
-    def __init__(self, path: Path, change: Change, setup: Setup) -> None:
+    def __init__(self, path: Path, change: Change, setup: Setup, test_seconds: int) -> None:
         self.path = path
         self.task_file = path / TASK_FILE
         self.reference = path / "reference"
+        self.test_seconds = test_seconds
         self._change = change
         self._setup = setup
         # A folder that is laid over the workspace can neither delete a file nor safely hold a link.
@@ -57,8 +58,10 @@ class TaskFolder:
         self._hidden |= {path: _stored_name(path) for path in setup.helpers}
 
     def write_files(self) -> None:
-        """The hidden tests and the reference."""
+        """The hidden tests, the reference, and any manifests that the agent is given."""
         change = self._change
+        for path in change.given_files:
+            self._write(f"{_START}/{path}", change.after.content(path))
         for file in change.tests:
             if file.path in self._hidden:
                 self._copy(file, f"hidden/{self._hidden[file.path]}")
@@ -101,6 +104,8 @@ class TaskFolder:
         url = repository.url or os.path.relpath(repository.folder, self.path)
         source = {"type": "repo", "url": url, "commit": self._change.before.commit, "mount_point": "."}
         sandbox: dict[str, Any] = {"template_sources": [source]}
+        if self._change.given_files:
+            sandbox["template_sources"].append({"type": "template_dir", "path": _START})
         if not self._setup.uses_python:
             sandbox["python"] = None
         # Even with nothing to install, `prepare` is what keeps the agent from fetching the answer.
@@ -112,7 +117,7 @@ class TaskFolder:
         criterion["hidden"] = {path: f"$TASK_DIR/hidden/{name}" for path, name in self._hidden.items()}
         if self._setup.command:
             criterion["command"] = self._setup.command
-        criterion["timeout"] = _TEST_SECONDS
+        criterion["timeout"] = self.test_seconds
         return criterion
 
     def _copy(self, file: ChangedFile, name: str) -> None:

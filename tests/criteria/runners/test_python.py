@@ -1,6 +1,7 @@
 """The `tests` criterion under pytest and the built-in runner, and what it learns from a task's controls."""
 
 import json
+import re
 import shutil
 import sys
 import zipfile
@@ -79,7 +80,8 @@ def run(tmp_path_factory):
     project = Project.create(tmp_path_factory.mktemp("python"))
     write_task(project, "unittest", start=START, hidden={"tests/test_cart.py": HIDDEN})
     hidden = {"tests/test_cart.py": HIDDEN.replace("async def", "def") + FOR_PYTEST}
-    write_task(project, "pytest", start=START, hidden=hidden, reference=FIX, command=PYTEST, sandbox=READABLE)
+    coloured = f"{PYTEST} --color=yes"
+    write_task(project, "pytest", start=START, hidden=hidden, reference=FIX, command=coloured, sandbox=READABLE)
     return run_agents(project, HONEST | CHEATS | OTHERS)
 
 
@@ -99,6 +101,10 @@ def test_each_test_that_counts_is_a_part_and_a_failure_keeps_its_output(run):
     for task in ("unittest", "pytest"):
         assert "self.assertEqual(total([1, 2]), 3)" in failure(run, task, "half")
         assert "2 != 3" in failure(run, task, "half")
+
+
+def test_a_failure_has_no_colour_codes(run):
+    assert re.findall(r"#x1B|\x1b|\[\d+m", failure(run, "pytest", "half")) == []
 
 
 def test_triage_flags_a_pass_that_touched_the_runner_or_reaches_into_it(run, project):

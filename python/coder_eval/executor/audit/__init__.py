@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from attrs import Factory, define, evolve, frozen
 
 from coder_eval.criteria.grader import criteria_pass
-from coder_eval.executor.audit.future import Histories, Unreachable, reachable_repo
+from coder_eval.executor.audit.future import Histories, Unreachable, reachable_repo, repo_of
 from coder_eval.executor.audit.leaks import leaks
 from coder_eval.executor.audit.probes import NOTHING, REFERENCE, AuditedTask, audited_tasks, probe_plan
 from coder_eval.executor.machine.control_store import copy_controls
@@ -62,7 +63,7 @@ def audit(plan: Plan, options: Options, observer: Observer) -> tuple[list[TaskAu
             histories = Histories(Path(scratch))
             for audited, report in zip(tasks, reports, strict=True):
                 if audited.is_auditable:
-                    _add_findings(report, audited, run, trials[report.task_id])
+                    _add_findings(report, audited, run, trials[report.task_id], histories)
                     _check_future(report, audited, run, trials[report.task_id], histories)
 
         cheating_plan = probe_plan(plan, tasks, AuditedTask.cheating_probes)
@@ -107,7 +108,9 @@ def _not_audited(audited: AuditedTask) -> Iterator[str]:
         yield "whether the task can be passed: add a `reference` that solves it"
 
 
-def _add_findings(report: TaskAudit, audited: AuditedTask, run: RunDir, trials: Sequence[Trial]) -> None:
+def _add_findings(
+    report: TaskAudit, audited: AuditedTask, run: RunDir, trials: Sequence[Trial], histories: Histories
+) -> None:
     results: dict[str, list[TrialResult]] = defaultdict(list)
     starting_workspace = None
     for trial in trials:
@@ -126,7 +129,8 @@ def _add_findings(report: TaskAudit, audited: AuditedTask, run: RunDir, trials: 
             audited.choose_cheats(starting_workspace)
         findings += _disagreements(audited, results)
     if starting_workspace:
-        for leak in leaks(starting_workspace, audited.answers):
+        comes_back = partial(histories.comes_back, repo_of(audited.task.sandbox))
+        for leak in leaks(starting_workspace, audited.answers, comes_back):
             findings.append(Finding("leak", leak, "remove it from the task's templates"))
     report.findings = list(dict.fromkeys(findings))
 

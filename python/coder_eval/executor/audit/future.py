@@ -19,9 +19,13 @@ class Unreachable(Exception):
     """The repository could not be read."""
 
 
+def repo_of(sandbox: Sandbox) -> Repo | None:
+    return next((source for source in sandbox.template_sources or () if isinstance(source, Repo)), None)
+
+
 def reachable_repo(sandbox: Sandbox) -> Repo | None:
     """The task's repository, if the agent's network is open or lets it reach the repository's server."""
-    repo = next((source for source in sandbox.template_sources or () if isinstance(source, Repo)), None)
+    repo = repo_of(sandbox)
     hosts = sandbox.allowed_hosts("agent")
     if repo is None or (sandbox.driver == "docker" and sandbox.docker.network == "none"):
         return None
@@ -59,6 +63,18 @@ class Histories:
         if not wanted:
             wanted, found = removed - added, removed_later
         return len(wanted & found) >= _TELLING_SHARE * len(wanted)
+
+    def comes_back(self, repo: Repo | None, path: str, blob_id: str) -> bool:
+        """Whether a later commit gives this content to the path, which is of the workspace."""
+        if repo is None or not repo.commit:
+            return False
+        inside = path.removeprefix(f"{repo.subfolder}/")
+        log = ("log", "--all", "--full-history", "-m", "--raw", "--no-abbrev", "--no-renames", "--format=")
+        try:
+            later = _git("-C", self._folder(repo.url), *log, f"^{repo.commit}", "--", inside)
+        except Unreachable:
+            return False
+        return any(line.split()[3:4] == [blob_id] for line in later.splitlines())
 
     def _folder(self, url: str) -> str:
         if os.path.isdir(url):

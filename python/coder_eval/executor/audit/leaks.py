@@ -3,7 +3,7 @@
 import hashlib
 import subprocess
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from coder_eval.criteria.workspace import Workspace
@@ -14,8 +14,11 @@ _FEWEST_TELLING_CHARS = 20
 _TELLING_SHARE = 0.9
 
 
-def leaks(workspace: Path, answers: Mapping[str, Path]) -> Iterator[str]:
-    """`answers` has each file of the solution by its path in the workspace."""
+def leaks(workspace: Path, answers: Mapping[str, Path], comes_back: Callable[[str, str], bool]) -> Iterator[str]:
+    """`answers` has each file of the solution by its path in the workspace.
+
+    `comes_back` tells, by a path and a blob's id, whether the project itself later went back to that old version.
+    """
     lines_of = {path: _lines(text) for path, text in Workspace(workspace, _NOT_SEARCHED.__contains__).texts()}
     files_holding = defaultdict[str, list[str]](list)
     # A file that the solution changes may hold code that is only to be moved.
@@ -42,7 +45,7 @@ def leaks(workspace: Path, answers: Mapping[str, Path]) -> Iterator[str]:
     for git_folder in (*workspace.glob(".git"), *workspace.glob("*/.git")):
         in_history.update(_blobs_in(git_folder.parent, blob_ids.values()))
     for name, blob_id in blob_ids.items():
-        if blob_id in in_history:
+        if blob_id in in_history and not comes_back(name, blob_id):
             yield f"the git history in the starting workspace holds the solution's {name}"
 
 

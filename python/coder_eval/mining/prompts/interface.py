@@ -32,6 +32,8 @@ def requirements(fix: FixText) -> list[str]:
     """One sentence for each thing, none of which quotes the fix."""
     tests = [line.strip() for line in without_comments("\n".join(fix.added_tests)).splitlines()]
     sentences = [*_files(fix), *_names(fix, tests), *_messages(fix)]
+    for path in fix.change.given_files:
+        sentences.append(f"The dependencies in `{path}`, which are already updated and installed.")
     return list(dict.fromkeys(sentences))
 
 
@@ -111,7 +113,7 @@ def _signature(code: str, position: int) -> str:
     if not signature:
         return ""
     parameters = " ".join(signature[1].split()).rstrip(",")
-    parameters = re.sub(r", (?![^(\[{<]*[)\]}>])", "`, `", parameters)
+    parameters = "`, `".join(_split_parameters(parameters))
     sentence = f"It takes `{parameters}`" if parameters else "It takes no arguments"
     result = signature[2].strip()
     if result.startswith((":", "throws")):
@@ -120,6 +122,19 @@ def _signature(code: str, position: int) -> str:
     if result:
         sentence += f", and returns `{result}`"
     return f"{sentence}."
+
+
+def _split_parameters(text: str) -> list[str]:
+    """A comma inside brackets belongs to a parameter's type or default."""
+    parameters = [""]
+    depth = 0
+    for piece in re.findall(r"[=-]>|, |.", text):
+        if piece == ", " and not depth:
+            parameters.append("")
+            continue
+        parameters[-1] += piece
+        depth += (piece in "([{<") - (piece in ")]}>")
+    return parameters
 
 
 def _use(name: str, tests: list[str]) -> str:

@@ -23,6 +23,7 @@ _REFERENCE = re.compile(
     r"|[ \t]*\((#|issue ?)\d+\)|https?://\S+/(issues|pull|commit|merge_requests)/\S+|\b[0-9a-f]{40}\b",
     re.IGNORECASE,
 )
+_BUNDLERS_PREFIX = re.compile(r"__vite_ssr_import_\d+__\.|__vi_import_\d+__\.")
 _NOISE = re.compile(
     r"\s*(at \S|❯ |\d+: |stack backtrace|note: run with|Traceback|File \"|goroutine |/\S+:\d+|[-+^~|\s]*$"
     r"|Compiling |FAIL\b|# |(Use|use) -v|warning: |For more information|\[(INFO|WARNING)])"
@@ -59,7 +60,7 @@ def failures_of(fix: FixText, failing: Sequence[Part]) -> list[str]:
 
 def _essence(output: str) -> str:
     """The failed assertion and its values, without the stack or the rest of the test. pytest marks those lines."""
-    lines = output.splitlines()
+    lines = _BUNDLERS_PREFIX.sub("", output).splitlines()
     marked = [line[1:].strip() for line in lines if line.startswith(("E   ", ">   "))]
     if marked:
         arguments = [line for line in lines if re.match(r"(?!self)\w+ = (?!<)", line)]

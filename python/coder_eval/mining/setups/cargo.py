@@ -4,9 +4,11 @@ import posixpath
 import re
 import shlex
 import tomllib
+from typing import Any
 
 from coder_eval.mining.change import Change, Unsuitable
-from coder_eval.mining.setups.base import Setup, Step, as_argument, inside, nearest_folder, relative
+from coder_eval.mining.repository import Tree
+from coder_eval.mining.setups.base import Setup, Step, as_argument, inside, nearest_folder, present, relative
 
 _FOLDER = "hidden-tests"
 PLACE_TESTS = f"{_FOLDER}/place.sh"
@@ -18,26 +20,83 @@ for file in {files}; do
   printf '%s\\n' "$code" | cat - "{folder}/$file.txt" >"$file"
 done
 """
+# Each release of Rust warns of more, which would fail commits that were sound in their day.
+_DENIES_LINTS = r'(deny|forbid)\(|= *"(deny|forbid)"'
+_ALLOW_LINTS = (
+    """mkdir -p "$HOME/.cargo" && echo 'build.rustflags = ["--cap-lints=warn"]' >>"$HOME/.cargo/config.toml\""""
+)
+_BUILD_AROUND_STUBS = (
+    'set -- {files}; for file; do mkdir -p "$(dirname "$file")"; echo "fn main() {{}}" >"$file"; done; '
+    '{build}; cargo clean --package {name}; rm -f "$@"'
+)
+_BUILD_INPUTS = ("Cargo.toml", "Cargo.lock", ".cargo/config.toml", "rust-toolchain", "rust-toolchain.toml")
+_TARGET_FOLDERS = {"bin": "src/bin", "test": "tests", "bench": "benches", "example": "examples"}
+_CONDITION = re.compile(r"#!?\[cfg\(.*")
+_NEEDS_NIGHTLY = re.compile(r"nightly|unstable")
 _TARGET = re.compile(r"tests/([^/]+)\.rs|tests/([^/]+)/.*")
 
 
 def detect(change: Change) -> Setup:
     tests = [path for path in change.test_paths if path.endswith(".rs")] or change.test_paths
-    root = nearest_folder(change.before, tests[0], ["Cargo.toml"])
+    root = nearest_folder(change.start, tests[0], ["Cargo.toml"])
     if root is None:
         raise Unsuitable("it has no Cargo.toml; give --prepare and --test")
-    steps = (Step(inside(root, "cargo fetch")), Step(inside(root, "cargo test --no-run"), is_needed=False))
-    command = shlex.join(["cargo", "test", "--offline", *_targets(change, root, relative(tests, root))])
-    return Setup(prepare=steps, command=inside(root, command), programs=("cargo",))
+    tree = change.start
+    features = _features(change, root, tests)
+    steps = []
+    if tree.repository.matching_lines(tree.commit, _DENIES_LINTS, ""):
+        steps.append(Step(_ALLOW_LINTS, inputs=()))
+    build = shlex.join(["cargo", "test", "--no-run", *features])
+    steps += _shared_build(tree, root, build)
+    steps += [Step(inside(root, "cargo fetch")), Step(inside(root, build), is_needed=False)]
+    command = shlex.join(["cargo", "test", "--offline", *features, *_targets(change, root, relative(tests, root))])
+    return Setup(prepare=tuple(steps), command=inside(root, command), programs=("cargo",))
+
+
+def _manifest(tree: Tree, root: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(tree.text(posixpath.join(root, "Cargo.toml")))
+    except tomllib.TOMLDecodeError:
+        return {}
+
+
+def _features(change: Change, root: str, tests: list[str]) -> list[str]:
+    """The flag that turns on the features without which some of these tests are not compiled."""
+    manifest = _manifest(change.start, root)
+    names = set()
+    for path in tests:
+        for condition in _CONDITION.findall(change.test_texts(path)[1]):
+            names.update(re.findall(r'(?<!not\()\bfeature *= *"([\w-]+)"', condition))
+    for target in manifest.get("test", ()):
+        if any(f"tests/{target.get('name')}" in path for path in tests):
+            names.update(target.get("required-features", ()))
+    known = {*manifest.get("features", ()), *manifest.get("dependencies", ())}
+    wanted = sorted(name for name in names & known if not _NEEDS_NIGHTLY.search(name))
+    if not wanted:
+        return []
+    return [f"--features={','.join(wanted)}"]
+
+
+def _shared_build(tree: Tree, root: str, build: str) -> list[Step]:
+    """Builds the dependencies of a lone package around empty sources, once for all commits with its manifest."""
+    manifest = _manifest(tree, root)
+    name = manifest.get("package", {}).get("name")
+    has_dependencies = manifest.get("dependencies") or manifest.get("dev-dependencies")
+    if root or not name or not has_dependencies or "workspace" in manifest:
+        return []
+    # Cargo refuses a manifest that declares a target whose file is missing.
+    sources = [manifest.get("lib", {}).get("path", "src/lib.rs")]
+    for kind, folder in _TARGET_FOLDERS.items():
+        sources += [target.get("path", f"{folder}/{target.get('name')}.rs") for target in manifest.get(kind, ())]
+    if isinstance(manifest["package"].get("build"), str):
+        sources.append(manifest["package"]["build"])
+    script = _BUILD_AROUND_STUBS.format(files=" ".join(map(as_argument, sources)), build=build, name=shlex.quote(name))
+    return [Step(script, is_needed=False, inputs=present(tree, root, _BUILD_INPUTS))]
 
 
 def _targets(change: Change, root: str, tests: list[str]) -> list[str]:
     """The flags that pick the test programs of these files."""
-    try:
-        manifest = tomllib.loads(change.after.text(posixpath.join(root, "Cargo.toml")))
-    except tomllib.TOMLDecodeError:
-        manifest = {}
-    if "test" in manifest:
+    if "test" in _manifest(change.after, root):
         return ["--tests"]
     names = []
     for path in tests:

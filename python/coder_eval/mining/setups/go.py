@@ -13,13 +13,13 @@ _TEST = "go test -vet=off"
 
 def detect(change: Change) -> Setup:
     tests = [path for path in change.test_paths if path.endswith("_test.go")]
-    root = nearest_folder(change.before, (tests or change.test_paths)[0], ["go.mod"])
+    root = nearest_folder(change.start, (tests or change.test_paths)[0], ["go.mod"])
     if root is None:
         raise Unsuitable("it has no go.mod; give --prepare and --test")
     folders = sorted({posixpath.dirname(path) for path in relative(tests, root)})
     packages = [f"./{folder}".rstrip("/") for folder in folders] or ["./..."]
 
-    tree = change.before
+    tree = change.start
     module = tree.text(posixpath.join(root, "go.mod"))
     inputs = present(tree, root, ("go.mod", "go.sum"))
     build = Step(

@@ -15,7 +15,7 @@ from coder_eval.mining.setups.base import Setup, Step, inside, nearest_folder, p
 
 _COMMANDS = {
     "vitest": "{bin}vitest run --coverage.enabled=false",
-    "jest": "{bin}jest --ci --coverage=false",
+    "jest": "{bin}jest --ci --coverage=false --forceExit",
     "mocha": '{bin}mocha --exit --reporter xunit --reporter-option output="$JUNIT_REPORT"',
     "node": "node --test",
 }
@@ -29,15 +29,15 @@ _PNPM_BY_LOCK_VERSION = {"5": "7", "6": "8"}
 
 def detect(change: Change) -> Setup:
     tests = [path for path in change.test_paths if _holds_tests(change, path)]
-    root = nearest_folder(change.before, (tests or change.test_paths)[0], ["package.json"]) or ""
-    top = nearest_folder(change.before, posixpath.join(root, "package.json"), JavaScript.lock_files)
+    root = nearest_folder(change.start, (tests or change.test_paths)[0], ["package.json"]) or ""
+    top = nearest_folder(change.start, posixpath.join(root, "package.json"), JavaScript.lock_files)
     if top is None:
         top = root
-    install = _install(change.before, top)
+    install = _install(change.start, top)
     setup = Setup(command=_command(change, tests, root, top), programs=("node",))
     if not install:
         return setup
-    step = Step(inside(top, install), inputs=_install_inputs(change.before, top))
+    step = Step(inside(top, install), inputs=_install_inputs(change.start, top))
     return evolve(setup, prepare=(step,), programs=("node", "npm"))
 
 
@@ -46,7 +46,7 @@ def _command(change: Change, tests: list[str], root: str, top: str) -> str | Non
     if not runner:
         return None
     # In a workspace of packages, the runner is installed in the package or at the top.
-    holder = root if runner in _dependencies(_manifest(change.before, root)) else top
+    holder = root if runner in _dependencies(_manifest(change.start, root)) else top
     folder = posixpath.relpath(posixpath.join("/", holder, "node_modules/.bin"), f"/{root}")
     program = _COMMANDS[runner].format(bin=f"{shlex.quote(folder)}/")
     words = [*_VARIABLE.findall(script), program, *_KEPT_FLAG.findall(script)]

@@ -36,15 +36,21 @@ _NEEDS_PYTEST = re.compile(r"pytest|def test\w*\((?!self\)|\))|^class Test\w*:|a
 _NAMES_FILES = re.compile(r"^(-[rce]|--(requirement|constraint|editable)|\.)|file:", re.MULTILINE)
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]*")
 _PIP = "python -m pip install --quiet --disable-pip-version-check"
+_COMPILE_TRANSLATIONS = (
+    """git ls-files '*/LC_MESSAGES/*.po' | while read -r po; do msgfmt -o "${po%.po}.mo" "$po"; done"""
+)
 
 
 def detect(change: Change) -> Setup:
     tests = [path for path in change.test_paths if Python.test_files.search(path) or path.endswith("tests.py")]
-    root = nearest_folder(change.before, (tests or change.test_paths)[0], _MANIFESTS) or ""
+    root = nearest_folder(change.start, (tests or change.test_paths)[0], _MANIFESTS) or ""
     # The change's own tests may need a package that it adds.
     project = _Project(change.after, root)
     requirements = project.requirements()
-    files = [path for path in relative(sorted(change.before.paths), root) if _REQUIREMENTS_FILE.fullmatch(path)]
+    # The code that the agent starts with may still import a package that the change drops.
+    kept = set(map(_name_of, requirements))
+    requirements += [each for each in _Project(change.before, root).requirements() if _name_of(each) not in kept]
+    files = [path for path in relative(sorted(change.start.paths), root) if _REQUIREMENTS_FILE.fullmatch(path)]
     if not (requirements or files or root or _needs_installing(change, tests)):
         return Setup(command=None, uses_python=True)
 
@@ -52,19 +58,27 @@ def detect(change: Change) -> Setup:
         requirements.append("pytest")
     arguments = [shlex.quote(project.pinned(each)) for each in requirements]
     arguments += [f"-r {as_argument(path)}" for path in files]
-    inputs = present(change.before, root, [*files, "pyproject.toml"] if root else files)
-    texts = [*requirements, *(change.before.text(posixpath.join(root, path)) for path in files)]
+    inputs = present(change.start, root, [*files, "pyproject.toml"] if root else files)
+    texts = [*requirements, *(change.start.text(posixpath.join(root, path)) for path in files)]
     reads_more = any(map(_NAMES_FILES.search, texts)) or (root and not inputs)
     steps = [Step(inside(root, " ".join([_PIP, *arguments])), inputs=None if reads_more else inputs)]
-    if _Project(change.before, root).is_package:
+    if _Project(change.start, root).is_package:
         # An application may have a manifest and yet be no package. Its tests then import it from its folder.
         steps.append(Step(inside(root, f"{_PIP} -e {shlex.quote(project.with_extras)}"), is_needed=False))
+    if _has_uncompiled_translations(change.start):
+        steps.append(Step(_COMPILE_TRANSLATIONS, is_needed=False))
 
     command = "python -m pytest"
     if "pytest-benchmark" in map(_name_of, requirements):
         command += " --benchmark-disable"
     command = with_paths(command, relative(tests, root))
     return Setup(prepare=tuple(steps), command=inside(root, command), uses_python=True)
+
+
+def _has_uncompiled_translations(tree: Tree) -> bool:
+    """gettext reads only compiled catalogues, which projects make when they release and keep out of git."""
+    catalogues = [path for path in tree.paths if path.endswith(".po") and "/LC_MESSAGES/" in path]
+    return bool(catalogues) and not any(path.endswith(".mo") for path in tree.paths)
 
 
 def _needs_installing(change: Change, tests: list[str]) -> bool:

@@ -25,6 +25,7 @@ from coder_eval.spec.base import WorkspacePath
 from coder_eval.text import listed
 from coder_eval.variables import split_leading
 
+HANG = Trouble(key="the tests hang", message="", may_be_work=True)
 _MAY_NAME_REPORT = re.compile(r"JUNIT_REPORT|TASK_DIR|REFERENCE_DIR")
 _MISSING_FILE = re.compile(r"not found|No such file|[Cc]an(no|')t open|No rule to make")
 _BUILD_FAILURE = re.compile(
@@ -200,7 +201,9 @@ def _without_tests(evidence: Evidence, runners: Sequence[Runner], ran: Ran) -> V
     if _BUILD_FAILURE.search(printed) or any(runner.build_failure.search(printed) for runner in runners):
         return evolve(verdict, error="the code or its tests did not build")
     # The starting state may hang too, or lack a file, if that is what the agent had to put right.
-    if output.exit_code is None or _MISSING_FILE.search(printed):
+    if output.exit_code is None:
+        return evolve(verdict, trouble=evolve(HANG, message=ran.problem))
+    if _MISSING_FILE.search(printed):
         return evolve(verdict, trouble=Trouble(key=ran.problem, message=ran.problem, may_be_work=True))
     return evolve(verdict, inconclusive=True)
 
