@@ -11,6 +11,7 @@ from coder_eval.spec.base import InputPath, Spec, WorkspacePath
 from coder_eval.spec.docker import Setup
 from coder_eval.spec.judging import CheckerContext
 from coder_eval.spec.limits import RunLimits
+from coder_eval.spec.network import Network
 from coder_eval.spec.sandbox import Sandbox
 
 CLEANED_UP = ("node_modules", ".npm-prefix")
@@ -68,6 +69,7 @@ class Step(Spec):
     min_score: float | None = Field(None, description="Later steps are skipped if this step's mean score is lower.")
     solution: WorkspacePath | None = Field(None, description="A script in `reference.directory` that `oracle` runs.")
     setup: tuple[Setup, ...] = Field((), description="What to do in the container before this prompt.")
+    network: Network | None = Field(None, description="In a container, the agent's network for this prompt alone.")
 
 
 class Simulation(Spec):

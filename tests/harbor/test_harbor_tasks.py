@@ -146,7 +146,7 @@ def test_steps_share_a_container_and_stop_below_their_least_reward(project):
 def test_what_cannot_be_honoured_is_a_compile_error(project):
     harbor_task(project, "gpu", environment={"gpus": 1})
     harbor_task(project, "services", {"environment/docker-compose.yaml": "services: {main: {}, db: {}}"})
-    harbor_task(project, "allowlist", environment={"network_mode": "allowlist"})
+    harbor_task(project, "mode", environment={"network_mode": "closed"})
     harbor_task(project, "windows", environment={"os": "windows"})
     harbor_task(project, "separate", verifier={"environment_mode": "separate"})
     harbor_task(project, "untested", {"tests/test.sh": None})
@@ -159,7 +159,7 @@ def test_what_cannot_be_honoured_is_a_compile_error(project):
         for cause in (
             "gpus",
             "Compose",
-            "`allowlist`",
+            "`closed`",
             "`windows`",
             "separate container",
             "test.sh",

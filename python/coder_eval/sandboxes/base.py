@@ -8,6 +8,7 @@ from typing import Any, Literal, Protocol
 
 from attrs import Factory, frozen
 
+from coder_eval.spec.network import Network
 from coder_eval.spec.sandbox import Sandbox
 
 Role = Literal["agent", "grader", "host"]
@@ -40,6 +41,8 @@ class Command:
     """Where an agent that does not use the gateway reaches its model. A limited network lets these through."""
     network_role: Role | None = None
     """Whose network the command has, if not that of its own role."""
+    network: Network | None = None
+    """A network in place of the role's. Only a container can give one."""
 
     @property
     def can_read_task_files(self) -> bool:

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field
 
 from coder_eval.spec.base import InputPath, Spec
+from coder_eval.spec.network import Network
 
 MOUNT = re.compile(r"(?P<source>[^:]+):(?P<target>/[^:]*)(?::(?P<mode>ro|rw))?")
 
@@ -61,6 +62,9 @@ class Docker(Spec):
     user: str | None = Field(None, description="Who commands run as: `name`, `uid` or `uid:gid`. Null is the image's.")
     entrypoint: bool = Field(False, description="Start the image's `ENTRYPOINT` as a service beside the agent.")
     setup: tuple[Setup, ...] = Field((), description="What to do in the container before the agent starts.")
+    setup_network: Network | None = Field(
+        None, description="What `setup` and `entrypoint` reach, in the terms of `sandbox.network`. Null is the agent's."
+    )
     env: dict[str, str] = Field({}, description="Variables. A value `${NAME}` or `${NAME:-default}` is the host's.")
     solution_env: dict[str, str] = Field({}, description="Likewise, for `reference.script` alone.")
     env_passthrough: tuple[str, ...] = Field((), description="Names of host variables to pass in.")

@@ -2,6 +2,7 @@
 
 import re
 from fnmatch import fnmatchcase
+from ipaddress import ip_address, ip_network
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, Field, ValidatorFunctionWrapHandler, WrapValidator
@@ -20,6 +21,7 @@ _HOST_AND_PORT = re.compile(
     """,
     re.VERBOSE | re.ASCII,
 )
+_RANGE = re.compile(r"(?:[\d.]+|[\da-fA-F.]*:[\da-fA-F:.]*)/\d+", re.ASCII)
 
 
 class HostPattern(NamedTuple):
@@ -29,15 +31,37 @@ class HostPattern(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> Self:
+        if _RANGE.fullmatch(text):
+            return cls(str(ip_network(text)), None)
         found = _HOST_AND_PORT.fullmatch(text.lower())
         port = int(found["port"]) if found and found["port"] else None
         if not found or (port is not None and not 0 < port <= HIGHEST_PORT):
-            way_out = "write it as `pypi.org`, `*.npmjs.org` or `mirror.internal:8443`, with no scheme or path"
+            way_out = (
+                "write it as `pypi.org`, `*.npmjs.org`, `mirror:8443` or `10.0.0.0/8`, with no scheme or path"
+            )
             raise ValueError(f"`{text}` is not a host; {way_out}")
         return cls(found["name"] or found["ipv6"], port)
 
     def matches(self, host: str, port: int) -> bool:
-        return self.port in (None, port) and fnmatchcase(host.lower().removesuffix("."), self.host)
+        if self.port not in (None, port):
+            return False
+        if "/" in self.host or ":" in self.host:
+            return _is_in_range(host, self.host)
+        return fnmatchcase(host.lower().removesuffix("."), self.host)
+
+
+def _is_in_range(host: str, addresses: str) -> bool:
+    """A name is in no range. A wide range, such as `0.0.0.0/0`, leaves out the addresses of this machine's loopback."""
+    try:
+        address = ip_address(host)
+        network = ip_network(addresses)
+    except ValueError:
+        return False
+    plain = getattr(address, "ipv4_mapped", None) or address
+    is_this_machine = plain.is_loopback or plain.is_unspecified
+    if is_this_machine and not network.is_loopback:
+        return False
+    return address in network
 
 
 def _is_host(text: str) -> str:
@@ -49,7 +73,7 @@ class AllowList(Spec):
     """The hosts that may be reached, besides the model."""
 
     allow: tuple[Annotated[str, AfterValidator(_is_host)], ...] = Field(
-        description="Hosts, each with or without a port. `*` stands for any text, as in `*.npmjs.org`."
+        description="Hosts, with or without a port, and CIDR ranges. `*` stands for any text, as in `*.npmjs.org`."
     )
 
 
@@ -63,3 +87,10 @@ def _word_or_list(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
 
 
 Network = Annotated[Literal["host", "model"] | AllowList, WrapValidator(_word_or_list)]
+
+
+def hosts_of(network: Network) -> tuple[str, ...] | None:
+    """The hosts that a command may reach besides its model, or None if it has the host's network."""
+    if isinstance(network, AllowList):
+        return network.allow
+    return () if network == "model" else None

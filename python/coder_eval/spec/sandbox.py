@@ -8,7 +8,7 @@ from pydantic import AliasChoices, Field, field_validator
 
 from coder_eval.spec.base import GitUrl, HostPath, InputPath, Spec, WorkspacePath
 from coder_eval.spec.docker import Docker
-from coder_eval.spec.network import AllowList, Network
+from coder_eval.spec.network import Network, hosts_of
 from coder_eval.spec.record_cli import RecordCli
 
 
@@ -142,9 +142,7 @@ class Sandbox(Grants):
             network = self.grading.network or network
         elif role != "agent":
             return None
-        if isinstance(network, AllowList):
-            return network.allow
-        return () if network == "model" else None
+        return hosts_of(network)
 
     @property
     def limits_network(self) -> bool:

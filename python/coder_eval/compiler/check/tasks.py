@@ -125,6 +125,8 @@ def _check_early_stop(criterion_path: KeyPath, limits: RunLimits, simulated: boo
 
 def _check_step_setups(steps: Sequence[Any], agent: Agent, on_host: bool) -> Iterator[Problem]:
     for index, step in enumerate(steps):
+        if on_host and step.get("network"):
+            yield needs_docker(("steps", index, "network"), "network")
         if not step.get("setup"):
             continue
         path = ("steps", index, "setup")

@@ -12,6 +12,7 @@ from coder_eval.errors import Fault
 from coder_eval.providers.context import Providers
 from coder_eval.spec.base import InputPath
 from coder_eval.spec.judging import CheckerContext
+from coder_eval.spec.network import Network
 from coder_eval.text import clipped
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ class HarborVerifier(Criterion):
     timeout: float = Field(600, gt=0, description="Seconds.")
     user: str | None = Field(None, description="Who runs the tests. Null is the image's user.")
     env: dict[str, str] = Field({}, description="Variables. A value `${NAME}` or `${NAME:-default}` is the host's.")
+    network: Network | None = Field(None, description="What the tests reach, in place of `sandbox.grading.network`.")
     artifacts: tuple[str, ...] = Field(
         (), description="Paths in the container to keep in the trial's `harbor/` folder, besides `/logs`."
     )
@@ -46,7 +48,9 @@ class HarborVerifier(Criterion):
         box = _container(evidence)
         await box.put("/tests", *self.tests, executable="test.sh")
         await box.put("/logs/verifier")  # This empties the folder of whatever the agent wrote there.
-        output = await box.run_inside("/tests/test.sh", self.timeout, user=self.user, env=self.env)
+        output = await box.run_inside(
+            "/tests/test.sh", self.timeout, user=self.user, env=self.env, network=self.network
+        )
         log = clipped(evidence.redact(output.stdout + output.stderr), 4000)
         if output.exit_code is None:
             raise CannotGrade(f"test.sh ran for over {self.timeout:g} s:\n{log}")

@@ -24,6 +24,7 @@ from coder_eval.sandboxes.base import Box, Command
 from coder_eval.sandboxes.workspace.changes import Baseline
 from coder_eval.sandboxes.workspace.undoing import undone_afterwards
 from coder_eval.spec.docker import Setup
+from coder_eval.spec.network import Network
 from coder_eval.task import Step
 
 
@@ -32,6 +33,8 @@ class HasOwnFileSystem(Protocol):
     """What a container's box can do besides."""
 
     async def set_up(self, setup: Setup) -> None: ...
+
+    def set_agent_network(self, network: Network | None) -> None: ...
 
     async def solve(self, script: Path, timeout: float) -> object: ...
 
@@ -79,6 +82,8 @@ class AgentSession:
                 # The compiler allows these under the `docker` driver alone.
                 assert isinstance(self._box, HasOwnFileSystem)
                 await self._box.set_up(setup)
+            if isinstance(self._box, HasOwnFileSystem):
+                self._box.set_agent_network(step.network)
         if self._conversation:
             await self._send_to_agent(self._conversation, prompt, timeout, fresh=bool(step and step.new_conversation))
             excludes_question = self._setup.task.may_ask == "exclude" and not can_answer

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from coder_eval.harbor.tasks.config import Table, user_of
+from coder_eval.harbor.tasks.network import network_keys
 
 _MAKE_LOG_FOLDERS = "mkdir -p -m 777 /logs/agent /logs/verifier /logs/artifacts"
 _MEGABYTES_PER_UNIT = {"G": 1024, "M": 1, "K": 1 / 1024}
@@ -19,20 +20,8 @@ def unsupported_environment(folder: Path, config: Table) -> Iterator[str]:
             yield f"`environment.{key}`"
     if environment.get("os", "linux").lower() != "linux":
         yield f"the operating system `{environment['os']}`"
-    network = _network_mode(environment)
-    if network not in ("public", "no-network"):
-        yield f"the network mode `{network}`"
     if any(folder.glob("environment/docker-compose.y*ml")):
         yield "the services of a Compose file"
-    for table in [config, *config.get("steps", ())]:
-        if any(table.get(phase, {}).get("network_mode") not in (None, network) for phase in ("agent", "verifier")):
-            yield "a network mode that changes during the trial"
-
-
-def _network_mode(environment: Table) -> str:
-    if environment.get("network_mode"):
-        return str(environment["network_mode"])
-    return "public" if environment.get("allow_internet", True) else "no-network"
 
 
 def to_sandbox(folder: Path, config: Table) -> Table:
@@ -44,12 +33,14 @@ def to_sandbox(folder: Path, config: Table) -> Table:
     if not has_dockerfile and any(folder.glob("environment/*")):
         # With an image and no Dockerfile, Harbor copies the folder into the working directory.
         templates.append({"type": "template_dir", "path": "environment", "include_patterns": ["*"]})
+    networks = network_keys(config)
     return {
+        **networks,
         "driver": "docker",
         "python": None,
         "template_sources": templates,
         "limits": {"max_memory_mb": _memory_mb(environment), "max_cpus": environment.get("cpus")},
-        "docker": _docker(config),
+        "docker": _docker(config) | networks["docker"],
     }
 
 
@@ -75,7 +66,6 @@ def _docker(config: Table) -> Table:
         "image": image,
         "dockerfile_path": None if image else "environment/Dockerfile",
         "build": {"timeout": environment.get("build_timeout_sec", 600)},
-        "network": "bridge" if _network_mode(environment) == "public" else "none",
         "working_dir": environment.get("workdir", "auto"),
         "user": user_of(config.get("agent", {})),
         "entrypoint": True,

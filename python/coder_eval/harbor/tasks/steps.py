@@ -5,6 +5,7 @@ from pathlib import Path
 
 from coder_eval.harbor.tasks.config import Table, agent_timeout, checked_name, read_instruction
 from coder_eval.harbor.tasks.environment import health_checks
+from coder_eval.harbor.tasks.network import step_agent_network
 from coder_eval.harbor.tasks.verifier import to_verifier
 
 
@@ -48,6 +49,7 @@ def to_step(folder: Path, config: Table, step: Table) -> Table:
         "new_conversation": True,
         "timeout": agent_timeout(step) or agent_timeout(config),
         "setup": setup,
+        "network": step_agent_network(config, step),
         "solution": solution,
         "min_score": min_reward,
         "success_criteria": [verifier],

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from coder_eval.harbor.tasks.config import Table, user_of
+from coder_eval.harbor.tasks.network import step_verifier_network
 
 
 def unsupported_verifiers(config: Table) -> Iterator[str]:
@@ -40,6 +41,7 @@ def to_verifier(folder: Path, config: Table, step: Table, test_folders: list[str
         "timeout": settings.get("timeout_sec", 600),
         "user": user_of(settings),
         "env": task_settings.get("env", {}) | step_settings.get("env", {}),
+        "network": step_verifier_network(config, step),
         "artifacts": artifacts,
         "key": config.get("metadata", {}).get("coder_eval_verdict_key"),
     }

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from attrs import frozen
 
 from coder_eval.sandboxes.base import Command
-from coder_eval.spec.network import HostPattern
+from coder_eval.spec.network import HostPattern, hosts_of
 from coder_eval.spec.sandbox import Sandbox
 
 ENFORCING = ("bubblewrap", "container")
@@ -58,6 +58,8 @@ class NetworkPolicy:
 def network_policy(spec: Sandbox, command: Command) -> NetworkPolicy | None:
     """None if the command has the host's network."""
     hosts = spec.allowed_hosts(command.network_role or command.role)
+    if command.network:
+        hosts = hosts_of(command.network)
     if hosts is None:
         return None
     return policy_with_model(hosts, command)

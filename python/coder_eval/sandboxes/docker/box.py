@@ -23,6 +23,7 @@ from coder_eval.sandboxes.box import BaseBox
 from coder_eval.sandboxes.docker.container import EXCHANGE, Container, RunOptions
 from coder_eval.sandboxes.docker.engine import Image, fill
 from coder_eval.sandboxes.docker.mounts import HOST_PROGRAMS, Mount
+from coder_eval.sandboxes.docker.network_switch import NetworkSwitch
 from coder_eval.sandboxes.docker.state import DockerState
 from coder_eval.sandboxes.process.launcher import ProcessSpec
 from coder_eval.sandboxes.process.streams import Handler, serve
@@ -31,6 +32,7 @@ from coder_eval.sandboxes.process.variables import pick
 from coder_eval.sandboxes.workspace.prepared.state import HOME, PreparedState
 from coder_eval.sandboxes.workspace.sources import EVERYTHING
 from coder_eval.spec.docker import Setup
+from coder_eval.spec.network import Network
 from coder_eval.spec.sandbox import Sandbox
 
 # Root works on files that the host's user owns, which git would refuse.
@@ -67,6 +69,8 @@ class ContainerBox(BaseBox):
         self._agent_container: Container | None = None
         self._grader_containers: dict[tuple[object, ...], Container] = {}
         self._copied_paths: set[Path] = set()
+        self._agent_network: Network | None = None
+        self._switches: dict[Container, NetworkSwitch] = {}
 
     @asynccontextmanager
     async def spawn(self, command: Command) -> AsyncIterator[Process]:
@@ -85,12 +89,16 @@ class ContainerBox(BaseBox):
             return True
         return super().servers_running()
 
+    def set_agent_network(self, network: Network | None) -> None:
+        """Gives the agent's later commands this network in place of the sandbox's."""
+        self._agent_network = network
+
     async def set_up(self, setup: Setup) -> None:
         if setup.files:
             await run_sync(_core.copy_tree, setup.files, self.workspace, EVERYTHING)
         if not setup.command:
             return
-        command = shell(setup.command, "agent")
+        command = shell(setup.command, "agent", network=self._setup_network)
         options = evolve(self._options(command), user=setup.user or self._user, service=True)
         for attempt in range(setup.attempts):
             if attempt > 0:
@@ -112,7 +120,14 @@ class ContainerBox(BaseBox):
         await self.run_inside(program, timeout, user=self._user, env=self._spec.docker.solution_env, role="agent")
 
     async def run_inside(
-        self, program: str, timeout: float, *, user: str | None, env: Mapping[str, str], role: Role = "grader"
+        self,
+        program: str,
+        timeout: float,
+        *,
+        user: str | None,
+        env: Mapping[str, str],
+        role: Role = "grader",
+        network: Network | None = None,
     ) -> Output:
         """Runs a program with the image's own PATH, and returns both of its outputs as stdout.
 
@@ -121,7 +136,7 @@ class ContainerBox(BaseBox):
         variables = {"PATH": self._image.env["PATH"]}
         variables |= fill(env, self._host.env)
         argv = ("/bin/sh", "-c", _RUN_WITH_BASH_IF_PRESENT, program)
-        command = Command(argv=argv, role="agent", env=variables, network_role=role)
+        command = Command(argv=argv, role="agent", env=variables, network_role=role, network=network)
         options = evolve(self._options(command), user=user or self._image.user)
         return await self._run(command, options, timeout)
 
@@ -189,7 +204,7 @@ class ContainerBox(BaseBox):
 
     async def _start_entrypoint(self) -> None:
         argv = _RUN_SILENTLY + self._image.entrypoint + _SLEEP_FOREVER
-        command = Command(argv=argv, role="agent")
+        command = Command(argv=argv, role="agent", network=self._setup_network)
         options = evolve(self._options(command), user=self._image.user, service=True, detach=True)
         await self._run(command, options, _ENTRYPOINT_SECONDS)
 
@@ -231,7 +246,7 @@ class ContainerBox(BaseBox):
             await self._copy_unmounted(command.readable, container)
         variables = self._variables(command)
         handlers: dict[int, Handler] = {}
-        network = self._network_policy(command)
+        network = await self._apply_network(command, container)
         if network:
             variables |= network.variables(PROXY_PORT)
             on_refusal = partial(self._site.on_refusal, command.network_role or command.role)
@@ -246,20 +261,25 @@ class ContainerBox(BaseBox):
                 await stack.enter_async_context(in_background(serve, listening, handle))
             yield container, ProcessSpec(command.argv, variables, self.cwd)
 
-    def _network_policy(self, command: Command) -> NetworkPolicy | None:
-        """A verifier runs in the agent's container, whose kind of network cannot change."""
+    async def _apply_network(self, command: Command, container: Container) -> NetworkPolicy | None:
+        """Connects the container to the outside or cuts it off, and gives the policy of the command's proxy."""
+        if command.network is None and (command.network_role or command.role) == "agent":
+            command = evolve(command, network=self._agent_network)
         policy = network_policy(self._spec, command)
-        if command.role == "grader" or command.network_role != "grader":
-            return policy
-        if self._spec.allowed_hosts("agent") is None and policy:
-            problem = "`harbor_verifier` runs in the agent's container, so its network cannot be limited alone"
-            raise Fault("task_invalid", f"{problem}; write `sandbox.network: {{allow: ['*']}}`")
-        if self._spec.allowed_hosts("agent") is not None and self._spec.grading.network == "host":
+        if container in self._switches:
+            await self._switches[container].set(connected=policy is None)
+        elif policy is None and container is self._agent_container and self._spec.docker.network != "none":
+            # The container was started with no network, and cannot be given one.
             return policy_with_model(["*"], command)
         return policy
 
+    @property
+    def _setup_network(self) -> Network | None:
+        return self._spec.docker.setup_network
+
     def _engine_network(self, role: Role) -> str:
-        if self._spec.allowed_hosts(role) is None:
+        may_change = role == "agent" and self._setup_network is not None
+        if may_change or self._spec.allowed_hosts(role) is None:
             return self._spec.docker.network
         return "none"
 
@@ -273,7 +293,11 @@ class ContainerBox(BaseBox):
 
     async def _container_of_agent(self, command: Command) -> Container:
         if self._agent_container is None:
-            self._agent_container = await self._start_container(command, self._engine_network("agent"))
+            network = self._engine_network("agent")
+            container = await self._start_container(command, network)
+            self._agent_container = container
+            if network != "none":
+                self._switches[container] = NetworkSwitch(self._state.engine, container.name)
         if command.read_only_workspace:
             read_only = Mount(str(self.cwd), str(self.workspace))
             if read_only not in self._agent_container.mounts:
@@ -292,10 +316,16 @@ class ContainerBox(BaseBox):
         )
         if key not in self._grader_containers:
             network = self._engine_network("grader")
-            if self._agent_container and network == self._engine_network("agent"):
+            agents = self._agent_container
+            switch = None
+            if agents and (network == self._engine_network("agent") or self._spec.docker.setup_network):
                 # The agent's network has the task's services, and joining it costs half as much as making one.
-                network = f"container:{self._agent_container.name}"
-            self._grader_containers[key] = await self._start_container(command, network)
+                network = f"container:{agents.name}"
+                switch = self._switches.get(agents)
+            container = await self._start_container(command, network)
+            self._grader_containers[key] = container
+            if switch:
+                self._switches[container] = switch
         return self._grader_containers[key]
 
     async def _start_container(self, command: Command, network: str) -> Container:

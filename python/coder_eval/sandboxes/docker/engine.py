@@ -93,7 +93,7 @@ class Engine:
         async with self._connecting:
             while not self._connected:
                 try:
-                    listing = await self._call("ps", "--all", "--quiet", "--filter", f"label={_LABEL}")
+                    listing = await self.call("ps", "--all", "--quiet", "--filter", f"label={_LABEL}")
                 except Fault as fault:
                     if not self._other_programs:
                         raise BadInput(f"containers cannot be run on this machine: {fault}") from None
@@ -141,7 +141,7 @@ class Engine:
                 await anyio.to_thread.run_sync(client.wait, _REMOVAL_SECONDS)
         await self.launcher.close()
 
-    async def _call(self, *arguments: str, timeout: float = _CALL_SECONDS, env: Mapping[str, str] = {}) -> str:
+    async def call(self, *arguments: str, timeout: float = _CALL_SECONDS, env: Mapping[str, str] = {}) -> str:
         process_spec = ProcessSpec((self._program, *arguments), {**self._host.env, **env}, self._host.scratch)
         output = await self.launcher.run(process_spec, timeout)
         if output.exit_code == 0:
@@ -155,12 +155,12 @@ class Engine:
 
     async def _remove_if_abandoned(self, container: str) -> None:
         """A container is abandoned if its run was on this machine, and that run's scratch folder is gone."""
-        labels = await self._call("inspect", "--format", "{{json .Config.Labels}}", container)
+        labels = await self.call("inspect", "--format", "{{json .Config.Labels}}", container)
         hostname, _, scratch = json.loads(labels)[_LABEL].partition(":")
         if hostname != socket.gethostname():
             return
         if not await anyio.Path(scratch).exists():
-            await self._call("rm", "--force", "--volumes", container)
+            await self.call("rm", "--force", "--volumes", container)
 
     async def _build_or_pull(self, spec: Docker) -> Image:
         if is_pulled(spec):
@@ -181,7 +181,7 @@ class Engine:
             with suppress(Fault):  # The engine does not have the image yet.
                 return await self._inspect(name)
             self._host.note(note)
-            await self._call(*command, timeout=spec.build.timeout, env=env)
+            await self.call(*command, timeout=spec.build.timeout, env=env)
             return await self._inspect(name)
 
     async def _recipe(self, spec: Docker) -> tuple[str, list[str]]:
@@ -202,7 +202,7 @@ class Engine:
         return name, command
 
     async def _inspect(self, name: str) -> Image:
-        details = json.loads(await self._call("image", "inspect", name))[0]
+        details = json.loads(await self.call("image", "inspect", name))[0]
         config: dict[str, Any] = details.get("Config") or {}
         env = {"PATH": _DEFAULT_PATH}
         for entry in config.get("Env") or ():

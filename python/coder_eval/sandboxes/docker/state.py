@@ -70,8 +70,8 @@ class DockerState:
         self, spec: Sandbox, image: Image, mounts: Iterable[Mount], shared: list[str], folder: Path, network: str
     ) -> Container:
         flags = _limit_flags(spec.limits)
-        # Rootless Podman has another default than `bridge`, so the default is not named.
-        if network != "bridge":
+        # Rootless Podman has another default than `bridge`, so that is named only if it may have to be disconnected.
+        if network != "bridge" or spec.docker.setup_network:
             flags.append(f"--network={network}")
         all_mounts = self._certificates.union(mounts)
         return await Container.start(self.engine, image, flags, all_mounts, shared, folder)
