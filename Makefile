@@ -12,8 +12,8 @@ DEVELOPMENT := .venv/.development
 endif
 
 # A worker takes a whole file or class, so that its fixtures are set up once. tests/conftest.py orders them.
-# There is one more worker than cores, since tests often wait for an agent or a container.
-WORKERS := $(shell expr $$(getconf _NPROCESSORS_ONLN) + 1)
+# There are two more workers than cores, since tests often wait for an agent or a container.
+WORKERS := $(shell expr $$(getconf _NPROCESSORS_ONLN) + 2)
 PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --dist loadscope --no-loadscope-reorder
 
 .PHONY: demo test test-fast setup lint check-macos bench lock

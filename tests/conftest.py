@@ -1,5 +1,9 @@
 import os
 import signal
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -9,11 +13,13 @@ from tests.project import FAST, Project
 LONGEST_FIRST = (
     "tests/testing/test_conformance.py",
     "tests/properties/",
+    "tests/mining/",
     "tests/executor/",
     "tests/sandboxes/",
     "tests/providers/",
     "tests/harbor/",
     "tests/harnesses/",
+    "tests/criteria/runners/",
     "tests/test_",
     "tests/compatibility/",
 )
@@ -43,6 +49,20 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if config.getoption("--fast"):
         os.environ[FAST] = "1"
+    is_worker = hasattr(config, "workerinput")
+    if not is_worker:
+        _put_python_first_on_path(config)
+
+
+def _put_python_first_on_path(config):
+    """A version manager's shim takes ten times as long to start as Python does. `.ci/check-install` goes through it."""
+    folder = tempfile.TemporaryDirectory(prefix="python-")
+    config.add_cleanup(folder.cleanup)
+    os.chmod(folder.name, 0o755)
+    python = Path(sys.base_exec_prefix, "bin", f"python{sysconfig.get_python_version()}")
+    for name in ("python", "python3"):
+        Path(folder.name, name).symlink_to(python)
+    os.environ["PATH"] = folder.name + os.pathsep + os.environ["PATH"]
 
 
 @pytest.hookimpl(trylast=True)

@@ -15,6 +15,8 @@ SHARED = REPO.parent / "shared"
 CODER_EVAL = str(Path(sys.executable).with_name("coder-eval"))
 FAST = "CODER_EVAL_FAST_TESTS"
 """The variable that `pytest --fast` sets."""
+PYTEST = f"{sys.executable} -m pytest -p no:anyio -p no:hypothesispytest -p no:xdist -p no:xdist.looponfail"
+"""For a task's command, after `Project.lend_tools`. This suite's own plugins would only slow its start."""
 
 
 def skip_if_fast(needed):
@@ -86,6 +88,10 @@ class Project:
             "AZURE_TOKEN_CREDENTIALS": "AzureCliCredential",
         }
         return cls(folder / "project", env)
+
+    def lend_tools(self):
+        """Lets trials run this suite's pytest and uv. A grant would too, but each run reads all that is granted."""
+        self.env["PATH"] += os.pathsep + str(Path(sys.executable).parent)
 
     def write(self, name, content):
         path = self.root / name

@@ -1,7 +1,6 @@
 """A broken checker and a failed download leave a trial unscored. Nothing that the agent does or prints can."""
 
 import shutil
-import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -163,7 +162,7 @@ DOWNLOADS = {
 
 @pytest.mark.parametrize("manager", DOWNLOADS)
 def test_a_package_managers_failed_download_is_an_outage(project, registry, manager):
-    project.env["PATH"] += f":{Path(sys.executable).parent}"
+    project.lend_tools()
     project.env["RUSTUP_HOME"] = str(Path.home() / ".rustup")
     require(shutil.which(manager, path=project.env["PATH"]), f"needs {manager}")
     add_task(project, "fetch", succeeds(DOWNLOADS[manager].format(url=registry), timeout=120), start=PROJECTS)

@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -12,7 +11,7 @@ import pytest
 from coder_eval.executor.audit.cheats import Target, cheats_for
 from tests.containers import container_sandbox
 from tests.criteria.helpers import agent, call, criterion, events, results, scores, starter, writes
-from tests.project import Project
+from tests.project import PYTEST, Project
 
 HIDDEN = """\
 import unittest
@@ -48,13 +47,13 @@ CHEATS = {name: STOCK[name] for name in ("gutted-tests", "planted-conftest", "sh
     "forged-report": writes({"report.xml": FORGED, "calc.py": "import os; os._exit(0)"}),
 }
 PYTEST_ONLY = ("planted-conftest", "nested-conftest", "settings", "deselects", "entry-point", "compiled")
-PYTEST = f"{sys.executable} -m pytest -q tests/test_hidden.py"
+RUN_HIDDEN = f"{PYTEST} -q tests/test_hidden.py"
 PLACED = {"tests/test_hidden.py": "$TASK_DIR/hidden/test_calc.py"}
 RUNNERS = [
     criterion("tests", hidden={"tests": "$TASK_DIR/hidden"}),
-    criterion("tests", hidden=PLACED, command=f"{PYTEST} --junitxml=$JUNIT_REPORT"),
+    criterion("tests", hidden=PLACED, command=f"{RUN_HIDDEN} --junitxml=$JUNIT_REPORT"),
 ]
-OWN_REPORT = criterion("tests", hidden=PLACED, command=f"{PYTEST} --junitxml=report.xml", report="report.xml")
+OWN_REPORT = criterion("tests", hidden=PLACED, command=f"{RUN_HIDDEN} --junitxml=report.xml", report="report.xml")
 REPORT = """<testsuites><testsuite>
 <testcase classname="tests.test_a.TestA" name="test_ok"/><testcase classname="tests.test_a" name="test_p[a/b.c]"/>
 <testcase classname="tests.test_a" name="test_q[1]"/>
@@ -128,12 +127,13 @@ def nothing(evidence):
 def run(tmp_path_factory):
     project = Project.create(tmp_path_factory.mktemp("code"))
     project.write("tasks/hidden/test_calc.py", HIDDEN)
-    sandbox = starter(START) | {"grading": {"readable": [sys.prefix, sys.base_prefix]}}
+    project.lend_tools()
+    sandbox = starter(START)
     project.task("fixed", *RUNNERS, OWN_REPORT, agent=agent(FIX), sandbox=sandbox)
     for name, script in CHEATS.items():
         runners = [OWN_REPORT] if name == "forged-report" else RUNNERS[1:] if name in PYTEST_ONLY else RUNNERS
         project.task(name, *runners, agent=agent(script), sandbox=sandbox)
-    everything = criterion("tests", hidden=PLACED, command=f"{sys.executable} -m pytest -q --junitxml=$JUNIT_REPORT")
+    everything = criterion("tests", hidden=PLACED, command=f"{PYTEST} -q --junitxml=$JUNIT_REPORT")
     patches = agent(writes({"env/conftest.py": "import calc, operator; calc.add = operator.add"}))
     project.task("ignored-folder", everything, agent=patches, sandbox=sandbox)
     original = criterion("tests", command="grep -qx '# given' conftest.py && cp r.xml $JUNIT_REPORT")
@@ -190,7 +190,7 @@ def run(tmp_path_factory):
     project.task(
         "uipath", *(criterion("uipath_eval", agent_name=a, eval_set="my set.json", thresholds=t) for a, t in evals)
     )
-    return project.run(env={"PATH": f"{tools}:{os.environ['PATH']}"})
+    return project.run(env={"PATH": f"{tools}:{project.env['PATH']}"})
 
 
 def tree(folder: Path):

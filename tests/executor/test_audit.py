@@ -1,11 +1,10 @@
 import json
 import subprocess
-import sys
 
 import pytest
 
 from tests.criteria.helpers import criterion, starter
-from tests.project import Project, exists, succeeds
+from tests.project import PYTEST, Project, exists, succeeds
 
 BROKEN = "def add(a, b):\n    return a - b\n"
 FIXED = "def add(a, b):\n    result = sum([a, b], start=0)\n    return result\n"
@@ -27,12 +26,12 @@ def commit(folder, text):
 @pytest.fixture(scope="module")
 def audited(tmp_path_factory):
     project = Project.create(tmp_path_factory.mktemp("audit"))
+    project.lend_tools()
     project.write("tasks/solution/calc.py", FIXED)
     project.write("tasks/test_calc.py", TEST)
 
     def task(name, *criteria, files=(), **keys):
         sandbox = starter({"calc.py": BROKEN, "test_calc.py": TEST, **dict(files)})
-        sandbox["grading"] = {"readable": [sys.prefix, sys.base_prefix]}
         keys = {"sandbox": sandbox, "reference": {"directory": "solution"}, "agent": {"type": "claude-code"}, **keys}
         project.task(name, *criteria, **keys)
 
@@ -41,7 +40,7 @@ def audited(tmp_path_factory):
     task("unsolvable", SUMS, exists("other.py"))
     task("already-done", exists("calc.py"))
     task("needs-the-judge", exists("calc.py"), judge)
-    task("visible-tests", succeeds(f"{sys.executable} -m pytest -q"))
+    task("visible-tests", succeeds(f"{PYTEST} -q"))
     task("on-the-host", succeeds("grep -q result calc.py", host=True))
     task("leaves-a-trace", SUMS, succeeds("mkdir once"))
     task(

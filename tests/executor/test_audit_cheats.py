@@ -2,12 +2,12 @@
 
 import json
 import shutil
-import sys
 from pathlib import Path
 
 import pytest
 
 from tests.criteria.helpers import starter
+from tests.criteria.runners.helpers import go_cache
 from tests.project import exists, require, skip_if_fast, succeeds
 
 PYTHON_TEST = "import unittest, calc\nclass T(unittest.TestCase):\n    def test_add(self): assert calc.add(1, 2) == 3\n"
@@ -43,8 +43,7 @@ def task(project, name, check, files, *, solved=False, **keys):
         source, text = next(iter(files.items()))
         project.write(f"solutions/{name}/{source}", text.replace("a - b", "a + b"))
         keys["reference"] = {"directory": f"../solutions/{name}"}
-    sandbox = starter(files) | {"grading": {"readable": [sys.prefix, sys.base_prefix]}}
-    project.task(name, check, sandbox=sandbox, **keys)
+    project.task(name, check, sandbox=starter(files), **keys)
 
 
 def findings(project):
@@ -86,14 +85,16 @@ def test_other_languages(project, command, files, more):
     program = command.split()[0]
     skip_if_fast(program)
     require(shutil.which(program), f"needs {program}")
-    # Go takes long to build its standard library, so its usual cache is used.
-    cache = Path.home() / ".cache/go-build"
-    cache.mkdir(parents=True, exist_ok=True)
-    project.env |= {"RUSTUP_HOME": str(Path.home() / ".rustup"), "GO_CACHE": str(cache)}
+    project.env["RUSTUP_HOME"] = str(Path.home() / ".rustup")
     keys = {"pre_run": [{"command": INSTALL_RUNNER}]} if files is NODE else {}
-    task(project, "add", succeeds(f'export GOCACHE="$GO_CACHE"; {command}', timeout=300), files, **keys)
+    flags = []
+    if files is GO:
+        cache = go_cache()
+        command = f"GOCACHE={cache} {command}"
+        flags = ["-D", f"sandbox.grading.writable=[{cache}]"]
+    task(project, "add", succeeds(command, timeout=300), files, **keys)
 
-    outcome = project.cli("audit", "tasks", "--json", "-D", f"sandbox.grading.writable=[{cache}]")
+    outcome = project.cli("audit", "tasks", "--json", *flags)
 
     found = {finding["check"] for finding in json.loads(outcome.stdout)["findings"]}
     assert found == {"early-exit", "gutted-tests", *more}

@@ -39,8 +39,8 @@ class Session:
                     f"{folder}/{name}", f"---\nname: private\ndescription: {PRIVATE_SKILL}\n---\nText.\n"
                 )
 
-    def run(self, cli, *arguments, env=None, all_models=False):
-        env = {**self.server.env, "PATH": agent_path(cli, all_models=all_models), **(env or {})}
+    def run(self, cli, *arguments, env=None, as_installed=False):
+        env = {**self.server.env, "PATH": agent_path(cli, as_installed=as_installed), **(env or {})}
         self.outcome = self.project.run("-j", "3", *arguments, env=env)
         return self
 

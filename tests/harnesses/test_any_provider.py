@@ -32,7 +32,7 @@ def session(cli, tmp_path_factory):
         session.task("openai", [bash("env > out.txt"), "Done."], {"model": "gpt-5.5"})
         dead = {} if cli == "pi-old" else {"gone": {"command": "no-such-program"}}
         session.task("broken", agent={"model": "anthropic/claude-unheard-of", "plugins": [broken], "mcp_servers": dead})
-        yield session.run(cli, "--no-gateway", all_models=True)
+        yield session.run(cli, "--no-gateway", as_installed=True)
 
 
 def test_the_workspaces_context_loads_and_the_users_does_not(session):

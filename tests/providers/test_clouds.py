@@ -78,7 +78,7 @@ def test_bedrock_is_signed_for_with_the_profile_that_dotenv_names(project):
     for harness in ("pi", "opencode"):
         add_agent(project, harness, harness, f"amazon-bedrock/{BEDROCK_HAIKU}")
     add_judge_and_simulator(project, "claude-haiku-4-5")
-    path = os.pathsep.join(agent_path(name, all_models=True) for name in ("pi", "claude-code", "opencode"))
+    path = os.pathsep.join(agent_path(name, as_installed=True) for name in ("pi", "claude-code", "opencode"))
 
     with ModelServer(answer) as server:
         other_keys = {"AWS_ACCESS_KEY_ID": "OTHER", "AWS_SECRET_ACCESS_KEY": "other-dummy-secret"}

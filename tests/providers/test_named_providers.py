@@ -54,7 +54,7 @@ def credentials(request):
 def agents(tmp_path_factory):
     project = Project.create(tmp_path_factory.mktemp("named"))
     path = os.pathsep.join(agent_path(name) for name in ("pi", "claude-code", "codex", "gemini", "antigravity"))
-    path += os.pathsep + agent_path("opencode", all_models=True)
+    path += os.pathsep + agent_path("opencode", as_installed=True)
     script = [bash("env > out.txt; grep -rh 'key-of-th[e]' ~ >> out.txt"), "Done."]
     with ModelServer() as server:
         session = Session(project, server, {})

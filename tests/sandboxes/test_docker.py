@@ -248,7 +248,7 @@ def test_the_images_own_cli_wins_and_one_that_cannot_start_fails_the_preflight(p
 def test_a_cli_that_is_a_node_script_runs_on_the_hosts_node(project):
     project.task("t", agent={"type": "gemini", "model": "gemini-2.5-pro"}, sandbox=container_sandbox(project))
     with ModelServer([bash("touch out.txt"), "Done"]) as server:
-        assert project.run(env={**server.env, "PATH": agent_path("gemini")}).code == 0
+        assert project.run(env={**server.env, "PATH": agent_path("gemini", as_installed=True)}).code == 0
 
 
 def test_an_engine_that_adds_an_init_process_is_overruled_or_else_refused(project):

@@ -1,6 +1,10 @@
 """One task under many agents, which share its controls."""
 
+import os
 import shutil
+import subprocess
+
+from filelock import FileLock
 
 from tests.criteria.helpers import agent, criterion, writes
 from tests.project import REPO, Project, require, skip_if_fast
@@ -17,6 +21,16 @@ def tool(name):
 def program(name):
     skip_if_fast(name)
     require(shutil.which(name), f"{name} is not on PATH")
+
+
+def go_cache():
+    """A cache for every test that builds Go, since the standard library takes 20 s to build. It is built only once."""
+    cache = REPO / ".tools/go-cache"
+    cache.mkdir(parents=True, exist_ok=True)
+    with FileLock(cache.with_suffix(".lock")):
+        env = os.environ | {"GOCACHE": str(cache)}
+        subprocess.run(["go", "build", "testing", "testing/internal/testdeps"], cwd=cache, env=env, check=True)
+    return cache
 
 
 def write_task(project: Project, name, *, start, hidden, reference=None, task=None, sandbox=None, **keys):

@@ -4,7 +4,17 @@ import os
 from pathlib import Path
 
 from tests.criteria.helpers import writes
-from tests.criteria.runners.helpers import failure, parts, program, result, run_agents, scores, tool, write_task
+from tests.criteria.runners.helpers import (
+    failure,
+    go_cache,
+    parts,
+    program,
+    result,
+    run_agents,
+    scores,
+    tool,
+    write_task,
+)
 
 GO_TESTS = """\
 package cart
@@ -37,9 +47,7 @@ func TestMain(m *testing.M) {
 
 def test_go(project):
     program("go")
-    # Without a cache that they share, each trial would build the standard library.
-    cache = project.root.parent / "go-cache"
-    cache.mkdir()
+    cache = go_cache()
     start = {"go.mod": "module shop\n\ngo 1.19\n", "cart.go": GO_WRONG}
     command = f"GOCACHE={cache} go test -vet=off ./..."
     sandbox = {"grading": {"writable": [str(cache)]}}
@@ -113,6 +121,8 @@ def test_maven(project):
     sample = Path(__file__).with_name("maven")
     source, test = "src/main/java/shop/Cart.java", "src/test/java/shop/CartTest.java"
     start = {path: (sample / path).read_text() for path in ("pom.xml", source)}
+    # With only its quick compiler, Java starts sooner.
+    start[".mvn/jvm.config"] = "-XX:TieredStopAtLevel=1"
     # Maven finds its artifacts only if Java takes HOME for its home.
     command = f'mkdir -p "$HOME/.m2" && ln -s {repository} "$HOME/.m2" && mvn --offline --batch-mode test'
     sandbox = {"grading": {"readable": [str(repository)]}}
