@@ -47,6 +47,9 @@ def test_since_takes_a_tag_or_a_date(tmp_path):
         ({"t/a.test.js": "check('a b // c')\n"}, None),
         ({"tests/a.rs": "#![allow(\n  unused,\n)]\n#[cfg_attr(not(old), track_caller)]\n#[ignore]"}, NO_NEW_TEST),
         ({"tests/a.rs": ""}, None),
+        ({"test_a.py": "import b\nimport a\nassert a==1\nassert b"}, NO_NEW_TEST),
+        ({"test_a.py": "import a\nassert a == 1"}, "it only removes lines from its tests"),
+        ({"test_a.py": "import a\nassert b\nassert a == 1"}, None),
         ({"a_test.go": "// Output: 2"}, None),
         ({"tests/fixtures/a.py": "# A remark."}, None),
         ({"t/a.test.js": "check('a  b')\n"}, None),
@@ -55,6 +58,7 @@ def test_since_takes_a_tag_or_a_date(tmp_path):
 )
 def test_what_is_skipped_without_running(tmp_path, after, reason):
     before = {"a.js": "1", "t/a.test.js": "check('a b')\n", "tests/a.rs": "#[ignore]", "a_test.go": "// Output: 1"}
+    before["test_a.py"] = "import a\nimport b\nassert a == 1\nassert b"
 
     change = change_of(tmp_path, before, {"a.js": "2", **after})
 

@@ -101,6 +101,22 @@ def test_the_plain_prompt_has_the_message_the_failure_and_the_interface(fix):
     assert THIN in plain_prompt(fix, [], []).tags
 
 
+def test_failures_that_say_the_same_keep_their_names_and_a_build_shows_its_errors(fix):
+    build = "warning: unused\n" + "".join(f" = help: {n}\n" for n in range(9)) + "error[E0599]: no method `add`\n"
+    failing = [Part(name=name, passed=False, details=build) for name in ("half of 10 is 5", "all of 10 is 0")]
+
+    text = plain_prompt(fix, failing, []).text
+
+    assert "all of 10 is 0" in text
+    assert text.count("no method `add`") == 1
+
+
+def test_a_librarys_type_is_no_new_interface(tmp_path):
+    after = {"src/lib.rs": "unsafe impl Send for Cart {}", "tests/a.rs": "fn is_send<T: Send>() {}"}
+
+    assert requirements(FixText(change_of(tmp_path, {"src/lib.rs": ""}, after))) == []
+
+
 @given(st.lists(st.sampled_from([" ", "", "\n", "\t", "  "]), min_size=4, max_size=4))
 def test_a_line_of_the_fix_is_found_however_it_is_spaced(fix, gaps):
     quote = "".join(word + gap for word, gap in zip(SECRET.split(), [*gaps, ""], strict=True))

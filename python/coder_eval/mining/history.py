@@ -4,18 +4,13 @@ import re
 from collections.abc import Iterator
 from datetime import date
 
-from coder_eval.criteria.commands.tests.runners import RUNNERS
 from coder_eval.errors import BadInput
 from coder_eval.mining.change import Change
+from coder_eval.mining.edits import only_removes, only_restyles
 from coder_eval.mining.repository import Repository
 
 MOST_FILES = 60
 MOST_LINES = 1500
-_TOKEN = r"""(["'`])((?:\\.|(?!\1)[^\\\n])*)\1|{remark}|([^\s,;()"'`]+)"""
-_SLASH_COMMENT = r"//.*|/\*[\s\S]*?\*/"
-_RUST_HINT = r"#!?\[(?:cfg_attr\([^]]*?, *)?(?:allow|warn|expect|track_caller|inline|rustfmt::skip)\b[^]]*]"
-_FIXTURE = re.compile(r"fixture|testdata/|\.snap$")
-_GO_EXAMPLE = re.compile(r"// (Unordered output|Output):")
 _PULL_REQUEST = re.compile(r".*(\(#\d+\)$|pull request #)", re.MULTILINE)
 _SPAN_OF_TIME = re.compile(r"\d+[ .](hour|day|week|month|year)s?([ .]ago)?")
 
@@ -71,11 +66,13 @@ def reason_to_skip(change: Change) -> str | None:
         return excess
     if all(path.endswith(".test-d.ts") for path in change.test_paths):
         return "it changes only tests of types, which no test runner runs"
-    for path in change.test_paths:
-        before, after = change.test_texts(path)
-        if _tokens(path, before) != _tokens(path, after):
-            return None
-    return "it changes only the layout, comments or lint settings of its tests"
+    edits = [(path, *change.test_texts(path)) for path in change.test_paths]
+    edits = [edit for edit in edits if not only_restyles(*edit)]
+    if not edits:
+        return "it changes only the layout, comments or lint settings of its tests"
+    if all(only_removes(*edit) for edit in edits):
+        return "it only removes lines from its tests"
+    return None
 
 
 def _excess(change: Change) -> str | None:
@@ -87,20 +84,3 @@ def _excess(change: Change) -> str | None:
     if lines > MOST_LINES:
         return f"it changes {lines:,} lines of code, and a task may change {MOST_LINES:,}"
     return None
-
-
-def _tokens(path: str, text: str) -> list[str]:
-    """The text without remarks, and without what a formatter decides: spaces, the kind of quotes, commas, brackets."""
-    found = re.findall(_TOKEN.format(remark=_remark(path, text)), text)
-    return [string or other for quote, string, other in found if quote or other]
-
-
-def _remark(path: str, text: str) -> str:
-    """The pattern of what has no effect on a test. In a fixture or a Go example, a comment may be what is tested."""
-    if _FIXTURE.search(path) or _GO_EXAMPLE.search(text) or not any(path.endswith(each.suffixes) for each in RUNNERS):
-        return "(?!)"
-    if path.endswith(".py"):
-        return "#.*"
-    if path.endswith(".rs"):
-        return f"{_SLASH_COMMENT}|{_RUST_HINT}"
-    return _SLASH_COMMENT

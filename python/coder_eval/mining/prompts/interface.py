@@ -78,9 +78,15 @@ def _names(fix: FixText, tests: list[str]) -> Iterator[str]:
         # A method that the fix calls and does not declare is a library's.
         code = re.sub(r"(\.|::)\w+\(", "(", "\n".join(lines))
         for name in sorted((names_in(code) & used) - declared - _LANGUAGE_WORDS):
-            if _is_reached_from_outside(name, tests) and fix.is_new(name):
+            if _is_reached_from_outside(name, tests) and _may_declare(code, name) and fix.is_new(name):
                 declared.add(name)
                 yield _fullest(fix, f"`{name}`, which is new in `{path}`.", _use(name, tests))
+
+
+def _may_declare(code: str, name: str) -> bool:
+    """A name with a capital that starts no field, variant or constant is a library's type, which the fix only uses."""
+    starts = rf"(^\s*|[{{,]\s*){name}\b(?!\.|::)|\b{name}\s*(=(?!=)|:(?![:\n]))"
+    return not name[0].isupper() or re.search(starts, code, re.MULTILINE) is not None
 
 
 def _is_reached_from_outside(name: str, tests: list[str]) -> bool:
@@ -139,7 +145,7 @@ def _split_parameters(text: str) -> list[str]:
 
 def _use(name: str, tests: list[str]) -> str:
     lines = [line for line in tests if name in names_in(line) and len(line) <= _LONGEST_USE and "`" not in line]
-    lines = [line for line in lines if not re.match(r"(from|import|use)\b|\w+,$", line)]
+    lines = [line for line in lines if not re.match(r"(from|import|use|fn|def|func)\b|\w+,$", line)]
     return f"It is used as in `{lines[0]}`." if lines else ""
 
 

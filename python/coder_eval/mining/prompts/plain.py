@@ -13,6 +13,7 @@ THIN = "thin-prompt"
 _FEWEST_WORDS = 12
 _FEWEST_WORDS_WITHOUT_FAILURES = 30
 _MOST_FAILURES = 6
+_MOST_NAMES = 40
 _MOST_LINES = 8
 _LONGEST_LINE = 300
 _LONGEST_MESSAGE = 4000
@@ -24,6 +25,7 @@ _REFERENCE = re.compile(
     re.IGNORECASE,
 )
 _BUNDLERS_PREFIX = re.compile(r"__vite_ssr_import_\d+__\.|__vi_import_\d+__\.")
+_RUST_ERROR = re.compile(r"^error\[E\d+].*\n", re.MULTILINE)
 _NOISE = re.compile(
     r"\s*(at \S|❯ |\d+: |stack backtrace|note: run with|Traceback|File \"|goroutine |/\S+:\d+|[-+^~|\s]*$"
     r"|Compiling |FAIL\b|# |(Use|use) -v|warning: |For more information|\[(INFO|WARNING)])"
@@ -55,12 +57,21 @@ def failures_of(fix: FixText, failing: Sequence[Part]) -> list[str]:
         if output and not fix.quoted_in(part.name):
             by_output.setdefault(output, part.name)
     shown = list(by_output.items())[:_MOST_FAILURES]
-    return [f"{name[:_LONGEST_LINE]}\n{_indented(output)}" for output, name in shown]
+    sections = [f"{name[:_LONGEST_LINE]}\n{_indented(output)}" for output, name in shown]
+
+    # When all fail for want of one function, only their names tell what it has to do.
+    named = {name for _, name in shown}
+    others = [part.name[:_LONGEST_LINE] for part in failing if part.name not in named and not fix.quoted_in(part.name)]
+    if sections and others:
+        sections.append("These fail too:\n" + _indented("\n".join(others[:_MOST_NAMES])))
+    return sections
 
 
 def _essence(output: str) -> str:
     """The failed assertion and its values, without the stack or the rest of the test. pytest marks those lines."""
-    lines = _BUNDLERS_PREFIX.sub("", output).splitlines()
+    output = _BUNDLERS_PREFIX.sub("", output)
+    # Rust prints its warnings first, and each has many lines.
+    lines = "".join(_RUST_ERROR.findall(output)).splitlines() or output.splitlines()
     marked = [line[1:].strip() for line in lines if line.startswith(("E   ", ">   "))]
     if marked:
         arguments = [line for line in lines if re.match(r"(?!self)\w+ = (?!<)", line)]

@@ -62,7 +62,7 @@ def _manifest(tree: Tree, root: str) -> dict[str, Any]:
 
 def _features(change: Change, root: str, tests: list[str]) -> list[str]:
     """The flag that turns on the features without which some of these tests are not compiled."""
-    manifest = _manifest(change.start, root)
+    manifest = _manifest(change.after, root)
     names = set()
     for path in tests:
         for condition in _CONDITION.findall(change.test_texts(path)[1]):
@@ -98,14 +98,18 @@ def _targets(change: Change, root: str, tests: list[str]) -> list[str]:
     """The flags that pick the test programs of these files."""
     if "test" in _manifest(change.after, root):
         return ["--tests"]
-    names = []
+    files = relative(change.after.paths, root)
+    is_only_library = "src/lib.rs" in files and not any(path.startswith(("src/main.rs", "src/bin/")) for path in files)
+    flags = []
     for path in tests:
         target = _TARGET.fullmatch(path)
-        if not target:
+        if path.startswith("src/") and is_only_library:
+            flags.append("--lib")
+        elif not target:
             return ["--tests"]
-        if target[1] or posixpath.join(root, f"tests/{target[2]}/main.rs") in change.after.paths:
-            names.append(target[1] or target[2])
-    return [f"--test={name}" for name in dict.fromkeys(names)] or ["--tests"]
+        elif target[1] or f"tests/{target[2]}/main.rs" in files:
+            flags.append(f"--test={target[1] or target[2]}")
+    return list(dict.fromkeys(flags)) or ["--tests"]
 
 
 def inline_test_files(change: Change) -> dict[str, str]:

@@ -51,7 +51,10 @@ class Cargo(Runner):
     filters = re.compile(r"\b(test|run)\b.*\s([^-\s]|--(lib|bins?|doc)\b)")
     declarations = re.compile(r"(?<!]\n)^#\[test]\s+fn (?P<name>\w+)", re.MULTILINE)
     conditions = re.compile(r"^#!\[cfg|^/\*", re.MULTILINE)
-    build_failure = re.compile(r"^error: (could not compile|failed to (parse|load) manifest)", re.MULTILINE)
+    build_failure = re.compile(
+        r"^error: (could not compile|failed to (parse|load) manifest|.* (contain|contains|have) th\w+ feature)",
+        re.MULTILINE,
+    )
     forgery = re.compile(r"test result: |\.\.\. ok|\.init_array|macro_rules!\s*assert(_eq|_ne)?\b")
 
     def holds_dependencies(self, root: Path, path: str) -> bool:
