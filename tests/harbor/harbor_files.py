@@ -4,7 +4,7 @@ import subprocess
 
 import tomli_w
 
-from tests.containers import BARE
+from tests.containers import BARE, container_sandbox
 from tests.project import REPO, require
 
 HARBOR = REPO / ".tools/harbor/bin"
@@ -31,3 +31,10 @@ def harbor(project, program, *args, env=()):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def with_compose(project):
+    """Points the project at the tests' Podman, and at the podman-compose that is installed with Harbor."""
+    container_sandbox(project)
+    require((HARBOR / "podman-compose").exists(), "needs podman-compose: run .ci/install-harbor")
+    project.env["PATH"] += f":{HARBOR}"

@@ -145,7 +145,6 @@ def test_steps_share_a_container_and_stop_below_their_least_reward(project):
 
 def test_what_cannot_be_honoured_is_a_compile_error(project):
     harbor_task(project, "gpu", environment={"gpus": 1})
-    harbor_task(project, "services", {"environment/docker-compose.yaml": "services: {main: {}, db: {}}"})
     harbor_task(project, "mode", environment={"network_mode": "closed"})
     harbor_task(project, "windows", environment={"os": "windows"})
     harbor_task(project, "separate", verifier={"environment_mode": "separate"})
@@ -158,7 +157,6 @@ def test_what_cannot_be_honoured_is_a_compile_error(project):
         assert outcome.code == 2
         for cause in (
             "gpus",
-            "Compose",
             "`closed`",
             "`windows`",
             "separate container",

@@ -129,7 +129,7 @@ class ConfigMerger:
         problems = [
             *self._check_agent(blocks["agent"]),
             *check_limits(agent, limits, sources, self._prices),
-            *check_sandbox(agent, specs["sandbox"]),
+            *check_sandbox(agent, specs["sandbox"], self._blocks.project),
             *self._check_providers(specs),
         ]
         for script in agent_scripts + post_run_scripts:

@@ -11,7 +11,16 @@ from pydantic import AliasChoices, Field
 
 from coder_eval.harnesses.contract import LIMITS, TOKEN_BUDGETS, TOOLS, Contract, Feature
 from coder_eval.harnesses.launch import CAP_MESSAGE, Launch, Turn
-from coder_eval.harnesses.mcp import ALL_TOOLS, McpMock, McpServer, ServerName, mcp_tools, tools_of_server
+from coder_eval.harnesses.mcp import (
+    ALL_TOOLS,
+    AnyMcpServer,
+    McpMock,
+    McpServer,
+    RemoteMcpServer,
+    ServerName,
+    mcp_tools,
+    tools_of_server,
+)
 from coder_eval.harnesses.skills import Skill
 from coder_eval.providers.router import Router, Target
 from coder_eval.providers.routes import KEY_VARIABLES, Route
@@ -33,6 +42,7 @@ __all__ = [
     "McpServer",
     "Plugin",
     "Refusal",
+    "RemoteMcpServer",
     "Skill",
     "Turn",
     "mcp_tools",
@@ -82,6 +92,8 @@ class Agent(Spec):
     """The harness can be sent through a cloud or LiteLLM. Other harnesses always go direct."""
     apis: ClassVar[tuple[Api, ...]] = ()
     """The APIs that it can speak to a named provider, the best first. `turn.route.api` is the one that was chosen."""
+    mcp_transports: ClassVar[tuple[str, ...]] = ()
+    """The transports by which it reaches an MCP server at a URL: `http`, `sse` or both. See `turn.remote_servers`."""
     may_be_silent: ClassVar[bool] = False
     """Exit code 0 completes a turn, even if no event says so."""
     workspace_skills: ClassVar[tuple[str, ...]] = ()
@@ -101,7 +113,7 @@ class Agent(Spec):
     allowed_tools: tuple[str, ...] | None = Field(None, description="The only tools on offer, by canonical name.")
     disallowed_tools: tuple[str, ...] | None = Field(None, description="Tools to remove. Accumulates across layers.")
     plugins: tuple[Plugin, ...] | None = Field(None, description="Folders of skills.")
-    mcp_servers: dict[ServerName, McpServer] = Field({}, description="MCP servers by name.")
+    mcp_servers: dict[ServerName, AnyMcpServer] = Field({}, description="MCP servers by name.")
     mcp_mocks: dict[ServerName, McpMock] | None = Field(
         None, description="MCP servers with fixed replies, by name. With this key, plugins' own servers do not start."
     )
@@ -169,7 +181,7 @@ class Agent(Spec):
         and the model by itself.
         """
         names = set(self.setting_variables())
-        for server in self.real_servers.values():
+        for server in (self.real_servers | self.remote_servers).values():
             names.update(server.variables_read())
         for keys in KEY_VARIABLES.values():
             names.difference_update(keys)
@@ -190,7 +202,19 @@ class Agent(Spec):
 
     @property
     def real_servers(self) -> dict[str, McpServer]:
-        return {name: server for name, server in self.mcp_servers.items() if name not in self.mocks}
+        """The servers that the harness starts, apart from mocks."""
+        return {name: server for name, server in self._unmocked_servers() if isinstance(server, McpServer)}
+
+    @property
+    def remote_servers(self) -> dict[str, RemoteMcpServer]:
+        return {name: server for name, server in self._unmocked_servers() if isinstance(server, RemoteMcpServer)}
+
+    def resolved_remote_servers(self, host: Mapping[str, str]) -> dict[str, RemoteMcpServer]:
+        """Raises `BadInput` if the host lacks a variable that a header names."""
+        return {name: server.resolved(host) for name, server in self.remote_servers.items()}
+
+    def _unmocked_servers(self) -> list[tuple[str, AnyMcpServer]]:
+        return [(name, server) for name, server in self.mcp_servers.items() if name not in self.mocks]
 
     @property
     def allowed(self) -> tuple[str, ...] | None:
@@ -222,19 +246,30 @@ class Agent(Spec):
         """The MCP servers that `allowed_tools` does not name. All their tools are on offer."""
         return [server for server in self.server_names if not tools_of_server(server, self.allowed_tools)]
 
+    def remote_server_settings(self, server: RemoteMcpServer) -> dict[str, Any]:
+        """An MCP server at a URL, in the harness's own terms."""
+        return {"type": server.transport, "url": server.url, "headers": server.headers}
+
+    def server_settings(self, turn: Turn) -> dict[str, dict[str, Any]]:
+        """The settings of each MCP server, by its name."""
+        servers = {name: server.model_dump() for name, server in turn.mcp_servers.items()}
+        for name, remote in turn.remote_servers.items():
+            servers[name] = self.remote_server_settings(remote)
+        return servers
+
     def offered_servers(self, turn: Turn, *, allow_key: str, deny_key: str) -> dict[str, dict[str, Any]]:
         """The settings of each MCP server that the tool lists leave, with its own tool list under one of the keys."""
         servers = {}
-        for name, server in turn.mcp_servers.items():
+        for name, settings in self.server_settings(turn).items():
             allowed = tools_of_server(name, self.allowed_tools)
             denied = tools_of_server(name, self.disallowed_tools)
             if ALL_TOOLS in denied:
                 continue
             remaining = [tool for tool in allowed if tool not in denied]
             if not allowed or ALL_TOOLS in allowed:
-                servers[name] = server.model_dump() | {deny_key: denied}
+                servers[name] = settings | {deny_key: denied}
             elif remaining:
-                servers[name] = server.model_dump() | {allow_key: remaining}
+                servers[name] = settings | {allow_key: remaining}
         return servers
 
     def knows_tool(self, name: str) -> bool:
@@ -252,6 +287,10 @@ class Agent(Spec):
             for name in getattr(self, key) or ():
                 if not self.knows_tool(name):
                     refusals.append((key, self._describe_unknown_tool(name)))
+        for name, server in self.remote_servers.items():
+            if Feature.MCP_SERVERS in self.contract.features and server.transport not in self.mcp_transports:
+                problem = f"harness `{self.type}` cannot reach the MCP server `{name}` over `{server.transport}`"
+                refusals.append(("mcp_servers", f"{problem}; choose another harness, such as `claude-code`"))
         if self.system_prompt_mode == "replace" and not self.system_prompt:
             refusals.append(("system_prompt_mode", "`replace` needs a `system_prompt`; write one, or use `append`"))
         if self.instructions not in (None, "none") and not self.reads_instructions():

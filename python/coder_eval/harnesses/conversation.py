@@ -321,6 +321,7 @@ class Conversation:
             is_first=self._prompt_count == 1,
             replays_version_1=self.replays_version_1,
             mcp_servers=self._write_mcp_scripts(),
+            remote_servers=self.agent.resolved_remote_servers(self.providers.env),
         )
         launch = self.agent.launch(turn)
         if launch is None:

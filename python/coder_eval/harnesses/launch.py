@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from attrs import Factory, frozen
 
-from coder_eval.harnesses.mcp import McpServer
+from coder_eval.harnesses.mcp import McpServer, RemoteMcpServer
 from coder_eval.providers.routes import Route
 from coder_eval.spec.judging import Backend
 
@@ -63,6 +63,12 @@ class Turn:
     """The turn is answered from a recording of format version 1, so it must ask what that release's launch asked."""
     mcp_servers: Mapping[str, McpServer]
     """Each server runs a script that holds its arguments and variables, so none has text that needs escaping."""
+    remote_servers: Mapping[str, RemoteMcpServer] = Factory(dict)
+    """The MCP servers at a URL, with the host's values in their headers. Each uses one of `Agent.mcp_transports`."""
+
+    @property
+    def server_names(self) -> list[str]:
+        return [*self.mcp_servers, *self.remote_servers]
 
     @property
     def roots(self) -> tuple[Path, ...]:

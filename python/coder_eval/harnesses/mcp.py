@@ -2,9 +2,9 @@
 
 import shlex
 from collections.abc import Iterable, Mapping
-from typing import Annotated
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, JsonValue
+from pydantic import Field, JsonValue, ValidatorFunctionWrapHandler, WrapValidator
 
 from coder_eval.errors import BadInput
 from coder_eval.spec.base import Spec
@@ -15,6 +15,8 @@ _AS_UNDERSCORE = str.maketrans("-.", "__")
 
 ServerName = Annotated[str, Field(pattern=r"^[A-Za-z0-9]+([_-][A-Za-z0-9]+)*$")]
 """A server's name becomes part of each of its tools' names, `mcp__<server>__<tool>`."""
+
+Transport = Literal["http", "sse"]
 
 
 class McpServer(Spec):
@@ -31,23 +33,58 @@ class McpServer(Spec):
         """
         lines = []
         for name, text in self.env.items():
-            try:
-                value = expand(text, host, braced_only=True)
-            except Unset as unset:
-                message = f"an MCP server needs the variable {unset.name}; set it in the shell or in .env"
-                raise BadInput(message) from None
-            lines.append(shlex.join(["export", f"{name}={value}"]))
+            lines.append(shlex.join(["export", f"{name}={_expanded(text, host)}"]))
         lines.append(shlex.join(["exec", self.command, *self.args]))
         return "\n".join(lines)
 
     def variables_read(self) -> list[str]:
         """The host variables that `env` names."""
-        names = []
-        for text in self.env.values():
-            for reference in REFERENCE.finditer(text):
-                if reference["braced"]:
-                    names.append(reference["braced"])
-        return names
+        return _names_in(self.env.values())
+
+
+class RemoteMcpServer(Spec):
+    """An MCP server that is already running, at an address that the agent's network reaches."""
+
+    url: str = Field(pattern=r"^https?://\S+$", description="Its address.")
+    transport: Transport = Field("http", description="`http` is streamable HTTP, and `sse` is the older transport.")
+    headers: dict[str, str] = Field({}, description="Sent with each request. `${NAME}` is read from the host.")
+
+    def resolved(self, host: Mapping[str, str]) -> Self:
+        """With the host's values in its headers. Raises `BadInput` if the host lacks a variable."""
+        headers = {name: _expanded(text, host) for name, text in self.headers.items()}
+        return self.model_copy(update={"headers": headers})
+
+    def variables_read(self) -> list[str]:
+        """The host variables that `headers` names."""
+        return _names_in(self.headers.values())
+
+
+def _by_its_keys(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
+    """Reports a mistake in one of the two forms alone, and not once for each."""
+    if isinstance(value, McpServer | RemoteMcpServer):
+        return handler(value)
+    if isinstance(value, dict) and "url" in value:
+        return RemoteMcpServer.model_validate(value)
+    return McpServer.model_validate(value)
+
+
+AnyMcpServer = Annotated[McpServer | RemoteMcpServer, WrapValidator(_by_its_keys)]
+
+
+def _expanded(text: str, host: Mapping[str, str]) -> str:
+    try:
+        return expand(text, host, braced_only=True)
+    except Unset as unset:
+        raise BadInput(f"an MCP server needs the variable {unset.name}; set it in the shell or in .env") from None
+
+
+def _names_in(texts: Iterable[str]) -> list[str]:
+    names = []
+    for text in texts:
+        for reference in REFERENCE.finditer(text):
+            if reference["braced"]:
+                names.append(reference["braced"])
+    return names
 
 
 class MockTool(Spec):

@@ -37,6 +37,7 @@ def check_credentials(agent: Agent, router: Router, *, gateway: bool) -> str | N
     """
     for server in agent.real_servers.values():
         server.script(router.env)
+    agent.resolved_remote_servers(router.env)
     target = agent.target(router)
     route = agent.route(router)
     model = agent.model_id(router)

@@ -55,6 +55,14 @@ class Docker(Spec):
     image: str | None = Field(None, pattern=r"^\w\S*$", description="Any image. With none, a default one is built.")
     dockerfile_path: InputPath | None = Field(None, description="Wins over `image`. Its folder is the build context.")
     build: Build = Field(Build(), description="How the Dockerfile is built.")
+    compose_file: InputPath | None = Field(
+        None, description="A Compose file. The agent works in its service `main`, and the others run beside it."
+    )
+    compose_env: dict[str, str] = Field(
+        {}, description="Variables for that file, besides `env`. A value `${NAME}` or `${NAME:-default}` is the host's."
+    )
+    compose_trusted: bool = Field(False, description="Let that file have the host's files, devices and privileges.")
+    skills_dir: str | None = Field(None, description="A folder of `<name>/SKILL.md` in the container, for the agent.")
     network: Literal["bridge", "none"] = Field("bridge", description="`none` leaves only the way to the model.")
     working_dir: Annotated[str, AfterValidator(_working_dir)] | None = Field(
         None, description="The workspace's path, or `auto` for the image's. It starts with what the image has there."

@@ -36,9 +36,7 @@ class HostPattern(NamedTuple):
         found = _HOST_AND_PORT.fullmatch(text.lower())
         port = int(found["port"]) if found and found["port"] else None
         if not found or (port is not None and not 0 < port <= HIGHEST_PORT):
-            way_out = (
-                "write it as `pypi.org`, `*.npmjs.org`, `mirror:8443` or `10.0.0.0/8`, with no scheme or path"
-            )
+            way_out = "write it as `pypi.org`, `*.npmjs.org`, `mirror:8443` or `10.0.0.0/8`, with no scheme or path"
             raise ValueError(f"`{text}` is not a host; {way_out}")
         return cls(found["name"] or found["ipv6"], port)
 

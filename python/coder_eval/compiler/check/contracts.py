@@ -1,15 +1,18 @@
 """A setting is enforced by its harness and sandbox, or else rejected."""
 
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 from coder_eval.compiler.check.problems import Problem, problem_from_text
 from coder_eval.compiler.diagnostics.diagnostic import Severity
 from coder_eval.compiler.diagnostics.places import KeyPath
 from coder_eval.compiler.load.plugins import PluginContents
 from coder_eval.compiler.load.project import Project
+from coder_eval.errors import BadInput
 from coder_eval.harnesses import STAND_INS
 from coder_eval.harnesses.base import LIMITS, Agent, Feature
 from coder_eval.providers.prices import Prices
+from coder_eval.spec.docker import Docker
 from coder_eval.spec.limits import RunLimits
 from coder_eval.spec.sandbox import Repo, Sandbox
 
@@ -120,7 +123,7 @@ def check_limits(agent: Agent, limits: RunLimits, sources: Mapping[str, str], pr
         yield Problem("timeout-order", ("run_limits", written_key), message, way_out, "warning")
 
 
-def check_sandbox(agent: Agent, sandbox: Sandbox) -> Iterator[Problem]:
+def check_sandbox(agent: Agent, sandbox: Sandbox, project: Project) -> Iterator[Problem]:
     if agent.permission_mode == "plan":
         yield from _check_read_only(sandbox)
     for index, source in enumerate(sandbox.template_sources or ()):
@@ -132,16 +135,29 @@ def check_sandbox(agent: Agent, sandbox: Sandbox) -> Iterator[Problem]:
     if sandbox.driver == "docker" and sandbox.docker.network == "none" and has_allowed_hosts:
         message = "`none` shuts out the hosts that `sandbox.network` allows"
         yield Problem("invalid-value", ("sandbox", "docker", "network"), message, "remove one of the two")
-    if sandbox.docker.setup and sandbox.driver == "tempdir":
-        yield needs_docker(("sandbox", "docker", "setup"), "setup")
+    for key in ("setup", "compose_file", "skills_dir"):
+        if getattr(sandbox.docker, key) and sandbox.driver == "tempdir":
+            yield needs_docker(("sandbox", "docker", key), key)
+    if sandbox.docker.skills_dir:
+        yield from check_feature(agent, ("sandbox", "docker", "skills_dir"), Feature.SKILLS)
+    if sandbox.docker.compose_file:
+        yield from _check_compose_file(sandbox.docker, Path(project.absolute(sandbox.docker.compose_file)))
+
+
+def _check_compose_file(docker: Docker, file: Path) -> Iterator[Problem]:
+    from coder_eval.sandboxes.docker.compose.stack import check_before_run
+
+    try:
+        check_before_run(docker, file)
+    except BadInput as error:
+        yield problem_from_text("invalid-value", ("sandbox", "docker", "compose_file"), str(error))
 
 
 def _check_read_only(sandbox: Sandbox) -> Iterator[Problem]:
     if sandbox.driver != "tempdir":
-        if sandbox.docker.setup:
-            yield needs_writing(("sandbox", "docker", "setup"))
-        if sandbox.docker.entrypoint:
-            yield needs_writing(("sandbox", "docker", "entrypoint"))
+        for key in ("setup", "entrypoint", "compose_file", "skills_dir"):
+            if getattr(sandbox.docker, key):
+                yield needs_writing(("sandbox", "docker", key))
     elif sandbox.isolation == "none":
         message = "`plan` needs a read-only workspace, which `isolation: none` cannot give"
         yield Problem("unsupported-setting", ("agent", "permission_mode"), message, "remove one of the two")

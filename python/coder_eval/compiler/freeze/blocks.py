@@ -188,7 +188,7 @@ class Blocks:
                 return self.pins.pin_item(item, key, item.path)
             case ("sandbox", "template_sources", int(index), "path"):
                 return self.pins.pin_template(path, key, **template_rules(spec, spec.template_sources[index]))
-            case ("sandbox", "docker", "dockerfile_path"):
+            case ("sandbox", "docker", "dockerfile_path" | "compose_file"):
                 return self.pins.pin_folder(os.path.dirname(path) or ".", "context", key)
             case ("reference", _):
                 return self._pin_reference(spec, key, path)

@@ -10,6 +10,7 @@ from coder_eval.variables import SET_BY_THE_SANDBOX, names_in
 
 _PATH_KEYS = frozenset(
     {
+        "compose_file",
         "directory",
         "dockerfile_path",
         "extra_mounts",

@@ -278,6 +278,6 @@ def _layers_in(data: object) -> Iterator[object]:
 def _content_behind(key: str, path: str) -> list[str]:
     if key == path_keys.PLUGIN:
         return [f"{path}/{part}" for part in PARTS]
-    if key == path_keys.DOCKERFILE:
+    if key in path_keys.FILES_WITH_FOLDER:
         return [os.path.dirname(path)]
     return [path]

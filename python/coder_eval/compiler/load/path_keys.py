@@ -11,7 +11,8 @@ from coder_eval.compiler.load.plugins import is_plugin
 from coder_eval.compiler.load.project import Project, within
 
 PLUGIN = "agent.plugins.*.path"
-DOCKERFILE = "sandbox.docker.dockerfile_path"
+FILES_WITH_FOLDER = ("sandbox.docker.dockerfile_path", "sandbox.docker.compose_file")
+"""Each of these names a file, and brings that file's whole folder."""
 _INSTRUCTIONS = "agent.instructions"
 INSTRUCTION_WORDS = ("repository", "none")
 """The values of `agent.instructions` that are not paths."""
@@ -29,7 +30,7 @@ INPUTS = (
     "agent.claude_settings",
     "sandbox.template_sources.*.path",
     _GIT_URL,
-    DOCKERFILE,
+    *FILES_WITH_FOLDER,
     "sandbox.docker.setup.*.files",
     "reference.directory",
     "reference.file",

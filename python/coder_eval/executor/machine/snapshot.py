@@ -112,8 +112,8 @@ class Snapshot:
 
     def _path_in_copy(self, index: int, written_path: str) -> str:
         place = self.places[index]
-        if self.plan.inputs[index].key[-1] == "dockerfile_path":
-            # The input is the Dockerfile's whole folder.
+        if self.plan.inputs[index].key[-1] in ("dockerfile_path", "compose_file"):
+            # The input is the file's whole folder.
             return str(place / os.path.basename(written_path))
         return str(place / self.plan.inputs[index].skill)
 

@@ -7,6 +7,7 @@ from attrs import evolve
 
 from coder_eval.executor.machine.context import RunContext
 from coder_eval.executor.trial.commands import run_pre_run
+from coder_eval.executor.trial.container_skills import with_container_skills
 from coder_eval.executor.trial.instructions import instructions_in_place
 from coder_eval.executor.trial.session import AgentSession
 from coder_eval.executor.trial.simulation import SimulatedUser
@@ -28,6 +29,7 @@ async def run_agent(setup: TrialSetup, box: Box, context: RunContext) -> AgentWo
         await box.save_start(box)
     if pre_run and setup.controls:
         await setup.controls.save_start(box)
+    setup = await with_container_skills(setup, box, context.host.scratch)
     async with instructions_in_place(task, box, context.host.scratch):
         return await _converse(setup, box, context, pre_run)
 

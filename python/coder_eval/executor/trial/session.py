@@ -1,6 +1,7 @@
 """`AgentSession`: the agent's side of a trial while it goes on."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
@@ -33,6 +34,8 @@ class HasOwnFileSystem(Protocol):
     """What a container's box can do besides."""
 
     async def set_up(self, setup: Setup) -> None: ...
+
+    async def fetch(self, paths: Sequence[str], target: Path, secrets: Sequence[str]) -> None: ...
 
     def set_agent_network(self, network: Network | None) -> None: ...
 

@@ -1,11 +1,13 @@
 """Translates a Harbor task's `[environment]` into a sandbox."""
 
 import math
+import re
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from coder_eval.harbor.tasks.compose import compose_keys
 from coder_eval.harbor.tasks.config import Table, user_of
 from coder_eval.harbor.tasks.network import network_keys
 
@@ -13,24 +15,24 @@ _MAKE_LOG_FOLDERS = "mkdir -p -m 777 /logs/agent /logs/verifier /logs/artifacts"
 _MEGABYTES_PER_UNIT = {"G": 1024, "M": 1, "K": 1 / 1024}
 
 
-def unsupported_environment(folder: Path, config: Table) -> Iterator[str]:
+def unsupported_environment(config: Table) -> Iterator[str]:
     environment = config.get("environment", {})
-    for key in ("gpus", "tpu", "mcp_servers", "skills_dir"):
+    for key in ("gpus", "tpu"):
         if environment.get(key):
             yield f"`environment.{key}`"
     if environment.get("os", "linux").lower() != "linux":
         yield f"the operating system `{environment['os']}`"
-    if any(folder.glob("environment/docker-compose.y*ml")):
-        yield "the services of a Compose file"
 
 
 def to_sandbox(folder: Path, config: Table) -> Table:
     environment = config.get("environment", {})
     has_dockerfile = (folder / "environment/Dockerfile").is_file()
-    if not has_dockerfile and not environment.get("docker_image"):
-        raise ValueError("it has neither `environment/Dockerfile` nor `environment.docker_image`")
+    compose = compose_keys(folder, "environment", environment | {"memory_mb": _memory_mb(environment)})
+    has_recipe = has_dockerfile or compose
+    if not has_recipe and not environment.get("docker_image"):
+        raise ValueError("it has no `environment/Dockerfile`, Compose file or `environment.docker_image`")
     templates = []
-    if not has_dockerfile and any(folder.glob("environment/*")):
+    if not has_recipe and any(folder.glob("environment/*")):
         # With an image and no Dockerfile, Harbor copies the folder into the working directory.
         templates.append({"type": "template_dir", "path": "environment", "include_patterns": ["*"]})
     networks = network_keys(config)
@@ -40,8 +42,24 @@ def to_sandbox(folder: Path, config: Table) -> Table:
         "python": None,
         "template_sources": templates,
         "limits": {"max_memory_mb": _memory_mb(environment), "max_cpus": environment.get("cpus")},
-        "docker": _docker(config) | networks["docker"],
+        "docker": _docker(config, has_dockerfile) | compose | networks["docker"],
     }
+
+
+def mcp_servers(config: Table) -> Table:
+    """The value of `agent.mcp_servers`. Of two servers with one name, the later one counts."""
+    servers = {}
+    for server in config.get("environment", {}).get("mcp_servers", ()):
+        # The name becomes part of its tools' names, in which models allow few marks.
+        name = re.sub(r"[^A-Za-z0-9]{2,}|[^A-Za-z0-9-]", "_", server["name"]).strip("_-")
+        transport = server.get("transport", "sse")
+        if transport == "stdio":
+            servers[name] = {"command": server["command"], "args": server.get("args")}
+            continue
+        if transport == "streamable-http":
+            transport = "http"
+        servers[name] = {"url": server["url"], "transport": transport, "headers": server.get("headers")}
+    return servers
 
 
 def _memory_mb(environment: Table) -> Any:
@@ -58,17 +76,18 @@ def _memory_mb(environment: Table) -> Any:
     return megabytes
 
 
-def _docker(config: Table) -> Table:
+def _docker(config: Table, has_dockerfile: bool) -> Table:
     environment = config.get("environment", {})
     image = environment.get("docker_image")
     solution_env = config.get("solution", {}).get("env", {})
     return {
         "image": image,
-        "dockerfile_path": None if image else "environment/Dockerfile",
+        "dockerfile_path": "environment/Dockerfile" if has_dockerfile and not image else None,
         "build": {"timeout": environment.get("build_timeout_sec", 600)},
         "working_dir": environment.get("workdir", "auto"),
         "user": user_of(config.get("agent", {})),
         "entrypoint": True,
+        "skills_dir": environment.get("skills_dir"),
         "setup": [{"command": _MAKE_LOG_FOLDERS, "user": "0"}, *health_checks(environment)],
         "env": environment.get("env"),
         "solution_env": solution_env | {"DEBIAN_FRONTEND": "noninteractive"},

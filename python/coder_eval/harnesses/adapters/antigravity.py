@@ -38,6 +38,7 @@ class Antigravity(Agent):
             "WebSearch": ("search_web",),
         },
     )
+    mcp_transports: ClassVar[tuple[str, ...]] = ("http",)
     dialect: ClassVar[str] = "antigravity"
     apis: ClassVar[tuple[Api, ...]] = ("gemini",)
     model_variable: ClassVar[str] = "ANTIGRAVITY_MODEL"

@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from coder_eval.harnesses.base import Agent
+from coder_eval.harnesses.base import Agent, McpServer, RemoteMcpServer
 from coder_eval.harnesses.contract import Contract, Feature
 
 
@@ -12,6 +12,14 @@ class NoAgent(Agent):
     # With nothing running, every restriction holds, so any experiment's defaults can apply.
     contract: ClassVar[Contract] = Contract(features=frozenset(Feature))
     memory_mb: ClassVar[int] = 0
+
+    @property
+    def real_servers(self) -> dict[str, McpServer]:
+        return {}
+
+    @property
+    def remote_servers(self) -> dict[str, RemoteMcpServer]:
+        return {}
 
     def knows_tool(self, name: str) -> bool:
         return True

@@ -143,6 +143,7 @@ class ClaudeCode(Agent):
             "TodoWrite": ("TodoWrite", "TaskCreate", "TaskUpdate", "TaskGet", "TaskList"),
         },
     )
+    mcp_transports: ClassVar[tuple[str, ...]] = ("http", "sse")
     dialect: ClassVar[str] = "claude-code"
     program: ClassVar[str | None] = "claude"
     install: ClassVar[str | None] = "npm install -g @anthropic-ai/claude-code"
@@ -235,9 +236,8 @@ class ClaudeCode(Agent):
             files[_PROMPT_FILE] = self.system_prompt
             flag = "--system-prompt-file" if self.system_prompt_mode == "replace" else "--append-system-prompt-file"
             argv.append(f"{flag}={turn.home / _PROMPT_FILE}")
-        if turn.mcp_servers:
-            servers = {name: server.model_dump() for name, server in turn.mcp_servers.items()}
-            files[_MCP_FILE] = orjson.dumps({"mcpServers": servers}).decode()
+        if turn.server_names:
+            files[_MCP_FILE] = orjson.dumps({"mcpServers": self.server_settings(turn)}).decode()
             argv.append(f"--mcp-config={turn.home / _MCP_FILE}")
         for plugin in turn.plugins:
             argv.append(f"--plugin-dir={plugin}")

@@ -14,7 +14,7 @@ from pydantic import Field
 
 from coder_eval.errors import Fault
 from coder_eval.harnesses.adapters import hooks
-from coder_eval.harnesses.base import Agent, Refusal, Skill
+from coder_eval.harnesses.base import Agent, Refusal, RemoteMcpServer, Skill
 from coder_eval.harnesses.contract import Contract, Feature
 from coder_eval.harnesses.launch import CAP_MESSAGE, Launch, Turn, json_line
 from coder_eval.providers.routes import Route, custom_address
@@ -50,6 +50,7 @@ class Codex(Agent):
             "WebSearch": ("web_search",),
         },
     )
+    mcp_transports: ClassVar[tuple[str, ...]] = ("http",)
     dialect: ClassVar[str] = "codex"
     program: ClassVar[str | None] = "codex"
     install: ClassVar[str | None] = "npm install -g @openai/codex"
@@ -151,6 +152,9 @@ class Codex(Agent):
                     overrides[f"{table}.{key}"] = False
         overrides["features.hooks"] = True
         return overrides
+
+    def remote_server_settings(self, server: RemoteMcpServer) -> Json:
+        return {"url": server.url, "http_headers": server.headers}
 
     def _config(self, turn: Turn) -> Json:
         servers = self.offered_servers(turn, allow_key="enabled_tools", deny_key="disabled_tools")

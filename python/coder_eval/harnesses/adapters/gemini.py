@@ -82,6 +82,7 @@ class Gemini(Agent):
         },
         needs_gateway=frozenset({Feature.BUDGETS}),
     )
+    mcp_transports: ClassVar[tuple[str, ...]] = ("http", "sse")
     dialect: ClassVar[str] = "gemini"
     program: ClassVar[str | None] = "gemini"
     install: ClassVar[str | None] = "npm install -g @google/gemini-cli"
@@ -133,7 +134,7 @@ class Gemini(Agent):
             _REPORTS: "",
             _PRELOAD: hooks.source("gemini.cjs"),
         }
-        if turn.mcp_servers:
+        if turn.server_names:
             env["GEMINI_DEBUG_LOG_FILE"] = str(turn.home / _DEBUG_LOG)
             files[_SERVERS_SCRIPT] = _REPORT_SERVERS
         if turn.max_tool_calls is not None:
@@ -192,7 +193,7 @@ class Gemini(Agent):
     def _tool_lists(self, turn: Turn) -> Json:
         lists = {"exclude": self.native_tools(self.disallowed_tools)}
         if self.allowed_tools is not None:
-            server_tools = [f"mcp_{name}_*" for name in turn.mcp_servers]
+            server_tools = [f"mcp_{name}_*" for name in turn.server_names]
             lists["core"] = self.native_tools(self.allowed) + server_tools
             # The workspace's settings can replace `core`, but can only add to `exclude`.
             lists["exclude"] = [tool for tool in self.native_tools(self.contract.tools) if not self.offers(tool)]
@@ -213,8 +214,8 @@ class Gemini(Agent):
             after_tool.append({"matcher": "^invoke_agent$", "hooks": [_MARK_SUBAGENT_END]})
 
         by_event = {"BeforeTool": before_tool, "AfterTool": after_tool}
-        if turn.mcp_servers:
-            names = " ".join(turn.mcp_servers)
+        if turn.server_names:
+            names = " ".join(turn.server_names)
             report_servers = hooks.shell_hook(f"sh ~/{_SERVERS_SCRIPT} {names}")
             by_event["BeforeAgent"] = [{"hooks": [report_servers]}]
         return by_event

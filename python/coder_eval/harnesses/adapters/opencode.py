@@ -49,6 +49,7 @@ class OpenCode(AnyProvider):
             "TodoRead": ("todoread",),
         },
     )
+    mcp_transports: ClassVar[tuple[str, ...]] = ("http", "sse")
     dialect: ClassVar[str] = "opencode"
     program: ClassVar[str | None] = "opencode"
     install: ClassVar[str | None] = "npm install -g opencode-ai"
@@ -120,9 +121,12 @@ class OpenCode(AnyProvider):
         elif self.system_prompt:
             instructions.append(str(prompt_file))
 
-        servers = {}
+        servers: dict[str, object] = {}
         for name, server in turn.mcp_servers.items():
             servers[name] = {"type": "local", "command": [server.command, *server.args]}
+        for name, remote in turn.remote_servers.items():
+            # It tries streamable HTTP, and then the older transport.
+            servers[name] = {"type": "remote", "url": remote.url, "headers": remote.headers, "oauth": False}
 
         return {
             # With no model named, OpenCode could pick its makers' free provider, which the user never chose.

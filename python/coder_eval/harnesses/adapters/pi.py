@@ -43,6 +43,7 @@ class Pi(AnyProvider):
             "Skill": (),  # The model reads a skill's file.
         },
     )
+    mcp_transports: ClassVar[tuple[str, ...]] = ("http",)
     dialect: ClassVar[str] = "pi"
     program: ClassVar[str | None] = "pi"
     install: ClassVar[str | None] = "npm install -g @earendil-works/pi-coding-agent"
@@ -139,7 +140,7 @@ class Pi(AnyProvider):
         return hooks.with_settings(
             "pi.mjs",
             turn,
-            servers=list(turn.mcp_servers),
+            servers=turn.server_names,
             roots=[str(root) for root in turn.roots],
             contextNames=("AGENTS.md", "CLAUDE.md") if is_replay else _CONTEXT_FILES,
             skillPlaces=self.skill_places(),
@@ -155,10 +156,10 @@ class Pi(AnyProvider):
             files[f"{_CONFIG}/models.json"] = orjson.dumps({"providers": providers}).decode()
         if self.system_prompt:
             files[_PROMPT_FILE] = self.system_prompt
-        if turn.mcp_servers:
+        if turn.server_names:
             servers = {}
-            for name, server in turn.mcp_servers.items():
-                servers[name] = server.model_dump() | {"exposure": "direct"}
+            for name, settings in self.server_settings(turn).items():
+                servers[name] = settings | {"exposure": "direct"}
             files[f"{_CONFIG}/mcp.json"] = orjson.dumps({"mcpServers": servers}).decode()
         return files
 
@@ -180,7 +181,7 @@ def _workspace_flags(turn: Turn) -> list[str]:
     """Whether the workspace's `.pi` folder loads, as it does for a user who trusts their checkout."""
     if turn.replays_version_1:
         flags = ["--no-extensions", "--no-prompt-templates"]
-        if turn.mcp_servers:
+        if turn.server_names:
             flags += ["--extension", "builtin:mcp"]
         return flags
     if _is_old(turn.version):

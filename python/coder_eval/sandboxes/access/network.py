@@ -36,12 +36,12 @@ class NetworkPolicy:
         """The ports of the host's loopback that appear on the sandbox's own, since clients use no proxy for those."""
         return sorted({pattern.port for pattern in self.patterns if pattern.port and _is_forwarded(pattern)})
 
-    def variables(self, proxy_port: int) -> dict[str, str]:
-        """Servers that the command starts itself are reached directly, unless the policy claims their name."""
+    def variables(self, proxy_port: int, direct: Iterable[str] = ()) -> dict[str, str]:
+        """The `direct` hosts need no proxy. Nor do the command's own servers, unless the policy claims their name."""
         proxied = [f".{pattern.host}" for pattern in self.patterns if not _is_forwarded(pattern)]
-        direct = [name for name in _LOOPBACK if not any(host.endswith(f".{name}") for host in proxied)]
+        own = [name for name in _LOOPBACK if not any(host.endswith(f".{name}") for host in proxied)]
         variables = dict.fromkeys(_PROXY_VARIABLES, f"http://127.0.0.1:{proxy_port}")
-        return variables | dict.fromkeys(("NO_PROXY", "no_proxy"), ",".join(direct))
+        return variables | dict.fromkeys(("NO_PROXY", "no_proxy"), ",".join([*own, *direct]))
 
     def ports_to_block(self, host_variables: Mapping[str, str]) -> list[int]:
         """For an isolation that tells only ports apart: git's, and those of the host's proxies and mirrors."""

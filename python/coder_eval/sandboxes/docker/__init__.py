@@ -9,7 +9,7 @@ import anyio
 from coder_eval.errors import BadInput, Fault
 from coder_eval.sandboxes.base import PROBE_SECONDS, Command, Host, Output, Site
 from coder_eval.sandboxes.docker.box import ContainerBox
-from coder_eval.sandboxes.docker.engine import Image, fill, is_pulled
+from coder_eval.sandboxes.docker.engine import Image, fill
 from coder_eval.sandboxes.docker.state import DockerState
 from coder_eval.spec.sandbox import Sandbox
 
@@ -44,9 +44,10 @@ class DockerDriver:
         image = await self._image(spec)
         if image is None:
             return None
-        if is_pulled(spec.docker):
-            return image.id.removeprefix("sha256:")  # Docker writes this prefix, and Podman does not.
-        return image.name  # Two builds of one recipe have different ids.
+        stack = await self._state.stack(spec.docker)
+        if stack:
+            return " ".join(stack.images[name].identity for name in sorted(stack.images))
+        return image.identity
 
     async def probe(self, spec: Sandbox, argv: Sequence[str]) -> Output:
         """Also settles whether trials of this image use its own copy of the program, or the host's."""
@@ -60,7 +61,7 @@ class DockerDriver:
 
     @asynccontextmanager
     async def open(self, spec: Sandbox, site: Site) -> AsyncIterator[ContainerBox]:
-        image = await self._state.engine.image(spec.docker)
+        image = await self._state.image(spec.docker)
         box = ContainerBox(self._state, image, spec, site)
         async with box.opened():
             yield box
@@ -71,7 +72,7 @@ class DockerDriver:
     async def _image(self, spec: Sandbox) -> Image | None:
         """None after a failed build. That stops no run, as `open` reports it for each trial that needs the image."""
         try:
-            return await self._state.engine.image(spec.docker)
+            return await self._state.image(spec.docker)
         except Fault:
             return None
 
@@ -96,9 +97,10 @@ class DockerDriver:
         if not is_in_image:
             is_from_host = self._state.host_mounts.add_program(program, image)
 
-        docker = spec.docker.model_copy(update={"working_dir": None, "setup": (), "entrypoint": False})
+        bare = {"working_dir": None, "setup": (), "entrypoint": False, "compose_file": None}
+        docker = spec.docker.model_copy(update=bare)
         bare_spec = Sandbox(driver=spec.driver, python=None, docker=docker, limits=spec.limits)
-        async with self.open(bare_spec, Site()) as box:
+        async with ContainerBox(self._state, image, bare_spec, Site()).opened() as box:
             output = await box.run(Command(argv=tuple(argv), role="agent"), PROBE_SECONDS)
         if output.exit_code == 0 or is_in_image:
             return output

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import anyio
 from anyio.to_thread import run_sync
@@ -28,12 +29,15 @@ from coder_eval.sandboxes.docker.state import DockerState
 from coder_eval.sandboxes.process.launcher import ProcessSpec
 from coder_eval.sandboxes.process.streams import Handler, serve
 from coder_eval.sandboxes.process.tunnel import join_host_port, ways_out
-from coder_eval.sandboxes.process.variables import pick
+from coder_eval.sandboxes.process.variables import pick, without_proxy_for
 from coder_eval.sandboxes.workspace.prepared.state import HOME, PreparedState
 from coder_eval.sandboxes.workspace.sources import EVERYTHING
 from coder_eval.spec.docker import Setup
 from coder_eval.spec.network import Network
 from coder_eval.spec.sandbox import Sandbox
+
+if TYPE_CHECKING:
+    from coder_eval.sandboxes.docker.compose.project import Project
 
 # Root works on files that the host's user owns, which git would refuse.
 _TRUST_GIT = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "safe.directory", "GIT_CONFIG_VALUE_0": "*"}
@@ -63,6 +67,8 @@ class ContainerBox(BaseBox):
         self.cwd = _working_dir(spec, image, self.workspace)
         if spec.docker.working_dir is None:
             self._fix_cwd()
+        self.services: Project | None = None
+        """The services of the task's Compose file. Its `run` and `copy_from` reach into one by name."""
         self._state = state
         self._image = image
         self._user = spec.docker.user or image.user
@@ -85,7 +91,7 @@ class ContainerBox(BaseBox):
 
     def servers_running(self) -> bool:
         docker = self._spec.docker
-        if docker.entrypoint or docker.setup:
+        if docker.entrypoint or docker.setup or self.services:
             return True
         return super().servers_running()
 
@@ -187,13 +193,30 @@ class ContainerBox(BaseBox):
         if self.populated and docker.working_dir and not self._spec.prepare:
             original = await self._state.copy_from_image(self._image, str(self.cwd), self.workspace)
             self.origins.append((str(original), ""))
+        if self.populated and self._base is None:
+            await self._plan_services()
         await self._populate(stack, self._state.installer(self._image))
         if not self.populated:
             return
-        if docker.entrypoint and self._image.entrypoint:
+        if self.services:
+            await self._container_of_agent(Command(argv=(), role="agent"))
+            await self.services.start(self._start_entrypoint)
+        else:
             await self._start_entrypoint()
         for setup in docker.setup:
             await self.set_up(setup)
+
+    async def _plan_services(self) -> None:
+        stack = await self._state.stack(self._spec.docker)
+        if stack is None:
+            return
+        from coder_eval.sandboxes.docker.compose.document import TrialLayout
+        from coder_eval.sandboxes.docker.compose.project import Project
+
+        folder = Path(self._folder("compose"))
+        layout = TrialLayout(stack=stack, spec=self._spec, folder=folder, workspace=self.workspace, cwd=str(self.cwd))
+        self.services = Project(self._state.engine, layout)
+        await self.services.fill_workspace()
 
     def _box_for_building(self, spec: Sandbox, site: Site, base: PreparedState) -> "ContainerBox":
         return ContainerBox(self._state, self._image, spec, site, base)
@@ -203,7 +226,11 @@ class ContainerBox(BaseBox):
         return self._user, docker.env, docker.extra_mounts
 
     async def _start_entrypoint(self) -> None:
-        argv = _RUN_SILENTLY + self._image.entrypoint + _SLEEP_FOREVER
+        image = self._image
+        is_wanted = self._spec.docker.entrypoint or self.services
+        if not is_wanted or not (image.entrypoint or image.command):
+            return
+        argv = _RUN_SILENTLY + image.entrypoint + (image.command or _SLEEP_FOREVER)
         command = Command(argv=argv, role="agent", network=self._setup_network)
         options = evolve(self._options(command), user=self._image.user, service=True, detach=True)
         await self._run(command, options, _ENTRYPOINT_SECONDS)
@@ -217,6 +244,8 @@ class ContainerBox(BaseBox):
                 for container in self._grader_containers.values():
                     await container.wait_until_removed()
                 await self._agent_container.close()
+            if self.services:
+                await self.services.close()
         await super()._close()
 
     async def _run_confined(self, command: Command, timeout: float, stdin: bytes) -> Output:
@@ -247,8 +276,10 @@ class ContainerBox(BaseBox):
         variables = self._variables(command)
         handlers: dict[int, Handler] = {}
         network = await self._apply_network(command, container)
+        services = self.services.host_names if self.services else []
+        variables |= without_proxy_for(services, variables)
         if network:
-            variables |= network.variables(PROXY_PORT)
+            variables |= network.variables(PROXY_PORT, direct=services)
             on_refusal = partial(self._site.on_refusal, command.network_role or command.role)
             handlers = ways_out(network, self._host.env, on_refusal)
         elif command.gateway_port:
@@ -268,6 +299,10 @@ class ContainerBox(BaseBox):
         policy = network_policy(self._spec, command)
         if container in self._switches:
             await self._switches[container].set(connected=policy is None)
+        elif self.services:
+            if policy and not self.services.can_limit_network:
+                problem = "the network of this Compose file's services cannot be limited for one command"
+                raise Fault("task_invalid", f"{problem}; remove `main`'s `network_mode`, or set `docker.setup_network`")
         elif policy is None and container is self._agent_container and self._spec.docker.network != "none":
             # The container was started with no network, and cannot be given one.
             return policy_with_model(["*"], command)
@@ -294,10 +329,15 @@ class ContainerBox(BaseBox):
     async def _container_of_agent(self, command: Command) -> Container:
         if self._agent_container is None:
             network = self._engine_network("agent")
-            container = await self._start_container(command, network)
+            container = await self._start_container(command, network, self.services)
             self._agent_container = container
-            if network != "none":
-                self._switches[container] = NetworkSwitch(self._state.engine, container.name)
+            switch = None
+            if self.services:
+                switch = self.services.network_switch()
+            elif network != "none":
+                switch = NetworkSwitch(self._state.engine, container.name)
+            if switch:
+                self._switches[container] = switch
         if command.read_only_workspace:
             read_only = Mount(str(self.cwd), str(self.workspace))
             if read_only not in self._agent_container.mounts:
@@ -318,7 +358,7 @@ class ContainerBox(BaseBox):
             network = self._engine_network("grader")
             agents = self._agent_container
             switch = None
-            if agents and (network == self._engine_network("agent") or self._spec.docker.setup_network):
+            if agents and (network == self._engine_network("agent") or self._setup_network or self.services):
                 # The agent's network has the task's services, and joining it costs half as much as making one.
                 network = f"container:{agents.name}"
                 switch = self._switches.get(agents)
@@ -328,7 +368,8 @@ class ContainerBox(BaseBox):
                 self._switches[container] = switch
         return self._grader_containers[key]
 
-    async def _start_container(self, command: Command, network: str) -> Container:
+    async def _start_container(self, command: Command, network: str, project: "Project | None" = None) -> Container:
+        """With a `project`, the container is its service `main`, and has that service's networks."""
         home = self._prepared_home(command)
         writable = [home[0] if home else self._home_of(command), *self._writable(command)]
         by_target = {}
@@ -336,6 +377,8 @@ class ContainerBox(BaseBox):
             by_target[mount.target] = mount
         shared = [str(self.cwd), *writable]
         folder = Path(self._folder("links"))
+        if project:
+            return await self._state.start_main_service(project, by_target.values(), shared, folder)
         return await self._state.start_container(self._spec, self._image, by_target.values(), shared, folder, network)
 
     def _requested_mounts(self, command: Command) -> list[Mount]:

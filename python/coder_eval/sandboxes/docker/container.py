@@ -9,7 +9,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -20,7 +20,7 @@ from attrs import asdict, evolve, frozen
 
 from coder_eval.errors import Fault
 from coder_eval.sandboxes.base import Output
-from coder_eval.sandboxes.docker.engine import Engine, Image
+from coder_eval.sandboxes.docker.engine import Engine, Image, wait_for_exit
 from coder_eval.sandboxes.docker.mounts import HOST_ROOT, Mount
 from coder_eval.sandboxes.docker.process import CONTAINER_GONE, CommandStatus, ContainerProcess
 from coder_eval.sandboxes.process.launcher import ProcessSpec
@@ -56,6 +56,19 @@ class RunOptions:
     """If the command succeeds, the processes that it leaves behind live as long as the container."""
     detach: bool = False
     """The command runs in the background, and counts as having succeeded at once."""
+
+
+@frozen
+class InitLaunch:
+    """What the engine must be told, so that a container runs the init process."""
+
+    name: str
+    argv: tuple[str, ...]
+    mounts: frozenset[Mount]
+
+
+Launch = Callable[[InitLaunch, IO[bytes]], Awaitable["subprocess.Popen[bytes]"]]
+"""Starts a container, and gives the engine's client, which writes to the log and lives as long as the container."""
 
 
 @frozen
@@ -103,21 +116,29 @@ class Container:
         engine: Engine, image: Image, flags: Sequence[str], mounts: Iterable[Mount], shared: Sequence[str], folder: Path
     ) -> "Container":
         """`shared` names the mounts whose files a command's user owns while it runs, and the host's in between."""
+
+        async def launch(init: InitLaunch, log: IO[bytes]) -> "subprocess.Popen[bytes]":
+            program, *init_arguments = init.argv
+            arguments = ["run", *_RUN_FLAGS, *flags]
+            arguments += ["--label", engine.label, f"--name={init.name}", "--entrypoint", program]
+            arguments += [mount.flag for mount in sorted(init.mounts)]
+            return engine.launch([*arguments, image.id, *init_arguments], log)
+
+        return await Container.start_with(launch, mounts, shared, folder)
+
+    @staticmethod
+    async def start_with(launch: Launch, mounts: Iterable[Mount], shared: Sequence[str], folder: Path) -> "Container":
         mounts = frozenset(mounts)
         exchange = folder / secrets.token_hex(8)
         exchange.mkdir()
         init = await anyio.to_thread.run_sync(_init_command)
 
-        arguments = ["run", *_RUN_FLAGS, *flags]
-        arguments += ["--label", engine.label, f"--name={_container_name(exchange)}"]
-        arguments += ["--entrypoint", init.loader]
         exchange_mount = Mount(EXCHANGE, str(exchange), writable=True)
-        for mount in sorted(mounts | init.mounts | {exchange_mount}):
-            arguments.append(mount.flag)
-        arguments += [image.id, *init.arguments, EXCHANGE, *shared]
+        argv = (init.loader, *init.arguments, EXCHANGE, *shared)
+        init_launch = InitLaunch(_container_name(exchange), argv, mounts | init.mounts | {exchange_mount})
 
         with _listen_in(exchange) as listener, tempfile.TemporaryFile(dir=folder) as log:
-            client = engine.launch(arguments, log)
+            client = await launch(init_launch, log)
             control = await _accept(listener, client)
             if control is None:
                 log.seek(0)
@@ -162,9 +183,7 @@ class Container:
             await self._receive()
 
     async def wait_until_removed(self) -> None:
-        with anyio.move_on_after(_TIMEOUT_SECONDS):
-            while self._client.poll() is None:
-                await anyio.sleep(0.01)
+        await wait_for_exit(self._client)
 
     @asynccontextmanager
     async def spawn(

@@ -2,9 +2,11 @@
 
 import hashlib
 import json
+import os
 import shutil
 import socket
 import subprocess
+import tempfile
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -17,7 +19,7 @@ from attrs import frozen
 from coder_eval import variables
 from coder_eval._core import TreeFilter, digest_tree
 from coder_eval.errors import BadInput, Fault
-from coder_eval.sandboxes.base import Host
+from coder_eval.sandboxes.base import Host, Output
 from coder_eval.sandboxes.process.launcher import Launcher, ProcessSpec
 from coder_eval.sandboxes.process.variables import is_host_reference
 from coder_eval.spec.docker import Docker
@@ -25,9 +27,28 @@ from coder_eval.spec.docker import Docker
 DEFAULT_DOCKERFILE = Path(__file__).with_name("default_image") / "Dockerfile"
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _BUILDS_AT_ONCE = 4
+_BUILT_PREFIX = "localhost/coder-eval:"
 _LABEL = "coder-eval.run"
 _CALL_SECONDS = 300
 _REMOVAL_SECONDS = 60
+_PROJECT_LABEL = "com.docker.compose.project"
+
+# It waits for its stdin to close. Podman keeps a container while another is in its network, so it tries several times.
+_REMOVE_PROJECT = """
+read -r _
+engine=$1 filter=--filter=label=$2
+for attempt in 1 2 3 4 5 6 7 8 9 10; do
+    containers=$("$engine" ps --all --quiet "$filter")
+    [ "$containers" ] || break
+    "$engine" kill $containers
+    "$engine" rm --force --volumes $containers && break
+    sleep 0.2
+done
+for kind in network volume; do
+    names=$("$engine" $kind ls --quiet "$filter")
+    [ -z "$names" ] || "$engine" $kind rm $names
+done
+"""
 
 
 @frozen
@@ -39,6 +60,15 @@ class Image:
     entrypoint: tuple[str, ...]
     name: str
     """The name that the image was pulled or built under."""
+    command: tuple[str, ...] = ()
+    """The arguments of `entrypoint`, if a Compose file gives any. The image's own `CMD` never runs."""
+
+    @property
+    def identity(self) -> str:
+        """What identifies the image on every machine."""
+        if self.name.startswith(_BUILT_PREFIX):
+            return self.name  # Two builds of one recipe have different ids.
+        return self.id.removeprefix("sha256:")  # Docker writes this prefix, and Podman does not.
 
 
 def is_pulled(spec: Docker) -> bool:
@@ -59,6 +89,20 @@ def fill(written: Mapping[str, str], env: Mapping[str, str]) -> dict[str, str]:
         if is_host_reference(value):
             filled[name] = expand(value, env)
     return filled
+
+
+def cpu_limit(cpus: float) -> float:
+    """Docker refuses more cores than there are, and too many decimals."""
+    cpus = max(cpus, 0.01)
+    return round(min(cpus, os.cpu_count() or 1), 3)
+
+
+async def wait_for_exit(client: "subprocess.Popen[bytes]") -> int | None:
+    """Gives None if the client is still running after some minutes."""
+    with anyio.move_on_after(_CALL_SECONDS):
+        while client.poll() is None:
+            await anyio.sleep(0.01)
+    return client.poll()
 
 
 def _installed_engines(env: Mapping[str, str]) -> list[str]:
@@ -84,6 +128,7 @@ class Engine:
         self._connected = False
         self._connecting = anyio.Lock()
         self._clients: list[subprocess.Popen[bytes]] = []
+        self._compose_command: tuple[str, ...] = ()
         self._build_slots = anyio.Semaphore(_BUILDS_AT_ONCE)
         self._images: dict[str, Image | Fault] = {}
         self._image_locks: dict[str, anyio.Lock] = defaultdict(anyio.Lock)
@@ -107,12 +152,39 @@ class Engine:
 
     def launch(self, arguments: Sequence[str], log: IO[bytes]) -> "subprocess.Popen[bytes]":
         """Starts the client of `run --rm`. It must outlive a killed executor, as it is what removes the container."""
+        return self._launch([self._program, *arguments], subprocess.DEVNULL, log)
+
+    def remove_project_later(self, name: str) -> "subprocess.Popen[bytes]":
+        """Starts a process that removes a Compose project once its stdin closes, as it does if the executor dies."""
+        argv = ["/bin/sh", "-c", _REMOVE_PROJECT, "sh", self._program, f"{_PROJECT_LABEL}={name}"]
+        return self._launch(argv, subprocess.PIPE, subprocess.DEVNULL)
+
+    async def compose_command(self) -> tuple[str, ...]:
+        """The engine's Compose. Raises `BadInput` if there is none."""
+        if self._compose_command:
+            return self._compose_command
+        engine = Path(await self.connect()).name
+        commands: list[tuple[str, ...]] = [(self._program, "compose")]
+        standalone = shutil.which(f"{engine}-compose", path=self._host.env.get("PATH"))
+        if standalone and engine == "podman":
+            # `podman compose` may hand over to Docker's, which needs Podman's API to be served.
+            commands.insert(0, (standalone, f"--podman-path={self._program}"))
+        elif standalone:
+            commands.append((standalone,))
+        for command in commands:
+            output = await self.run("version", program=command)
+            if output.exit_code == 0:
+                self._compose_command = command
+                return command
+        raise BadInput(f"a task has a Compose file, and neither `{engine} compose` nor `{engine}-compose` is installed")
+
+    def _launch(self, argv: list[str], stdin: int, log: IO[bytes] | int) -> "subprocess.Popen[bytes]":
         self._clients = [client for client in self._clients if client.poll() is None]
         client = subprocess.Popen(
-            [self._program, *arguments],
+            argv,
             env=self._host.env,
             cwd="/",
-            stdin=subprocess.DEVNULL,
+            stdin=stdin,
             stdout=log,
             stderr=log,
             start_new_session=True,
@@ -120,14 +192,14 @@ class Engine:
         self._clients.append(client)
         return client
 
-    async def image(self, spec: Docker) -> Image:
-        """Builds or pulls an image once a run. A failure is remembered too."""
+    async def image(self, spec: Docker, context: Path | None = None) -> Image:
+        """Builds or pulls an image once a run, and remembers a failure too. `context` replaces the usual one."""
         await self.connect()
-        key = spec.model_dump_json(include={"image", "dockerfile_path", "build"})
+        key = spec.model_dump_json(include={"image", "dockerfile_path", "build"}) + str(context)
         async with self._image_locks[key]:
             if key not in self._images:
                 try:
-                    self._images[key] = await self._build_or_pull(spec)
+                    self._images[key] = await self._build_or_pull(spec, context)
                 except Fault as fault:
                     self._images[key] = fault
         image = self._images[key]
@@ -141,12 +213,29 @@ class Engine:
                 await anyio.to_thread.run_sync(client.wait, _REMOVAL_SECONDS)
         await self.launcher.close()
 
-    async def call(self, *arguments: str, timeout: float = _CALL_SECONDS, env: Mapping[str, str] = {}) -> str:
-        process_spec = ProcessSpec((self._program, *arguments), {**self._host.env, **env}, self._host.scratch)
-        output = await self.launcher.run(process_spec, timeout)
+    async def run(
+        self, *arguments: str, timeout: float = _CALL_SECONDS, env: Mapping[str, str] = {}, program: Sequence[str] = ()
+    ) -> Output:
+        """`program` takes the place of the engine's own."""
+        argv = (*(program or [self._program]), *arguments)
+        return await self.launcher.run(ProcessSpec(argv, {**self._host.env, **env}, self._host.scratch), timeout)
+
+    async def call_leaving_daemons(self, *arguments: str) -> None:
+        """For a command that under Podman leaves helpers running, which `call` would end."""
+        with tempfile.TemporaryFile(dir=self._host.scratch) as log:
+            if await wait_for_exit(self.launch(arguments, log)) != 0:
+                log.seek(0)
+                cause = log.read()[-2000:].decode(errors="replace").strip()
+                raise Fault("sandbox_setup_error", f"`{Path(self._program).name} {arguments[0]}` failed: {cause}")
+
+    async def call(
+        self, *arguments: str, timeout: float = _CALL_SECONDS, env: Mapping[str, str] = {}, program: Sequence[str] = ()
+    ) -> str:
+        """Like `run`, but gives stdout, and raises `Fault` for a failure."""
+        output = await self.run(*arguments, timeout=timeout, env=env, program=program)
         if output.exit_code == 0:
             return output.stdout
-        command = f"{Path(self._program).name} {arguments[0]}"
+        command = f"{Path(self._program).name} {'compose' if program else arguments[0]}"
         ending = "failed"
         if output.exit_code is None:
             ending = f"took over {timeout:g} s"
@@ -155,20 +244,24 @@ class Engine:
 
     async def _remove_if_abandoned(self, container: str) -> None:
         """A container is abandoned if its run was on this machine, and that run's scratch folder is gone."""
-        labels = await self.call("inspect", "--format", "{{json .Config.Labels}}", container)
-        hostname, _, scratch = json.loads(labels)[_LABEL].partition(":")
-        if hostname != socket.gethostname():
+        labels = json.loads(await self.call("inspect", "--format", "{{json .Config.Labels}}", container))
+        hostname, _, scratch = labels[_LABEL].partition(":")
+        if hostname != socket.gethostname() or await anyio.Path(scratch).exists():
             return
-        if not await anyio.Path(scratch).exists():
+        project = labels.get(_PROJECT_LABEL, "")
+        # An image that Compose built has this label too, and passes it on to its containers.
+        if project.startswith("coder-eval-"):
+            await anyio.to_thread.run_sync(self.remove_project_later(project).communicate)
+        else:
             await self.call("rm", "--force", "--volumes", container)
 
-    async def _build_or_pull(self, spec: Docker) -> Image:
+    async def _build_or_pull(self, spec: Docker, context: Path | None) -> Image:
         if is_pulled(spec):
             name = str(spec.image)
             command = ["pull", name]
             note = f"pulling {name}"
         else:
-            name, command = await self._recipe(spec)
+            name, command = await self._recipe(spec, context)
             source = "the default image"
             if spec.dockerfile_path:
                 source = "/".join(Path(spec.dockerfile_path).parts[-2:])
@@ -184,7 +277,7 @@ class Engine:
             await self.call(*command, timeout=spec.build.timeout, env=env)
             return await self._inspect(name)
 
-    async def _recipe(self, spec: Docker) -> tuple[str, list[str]]:
+    async def _recipe(self, spec: Docker, folder: Path | None) -> tuple[str, list[str]]:
         """A name that stands for all that goes into the image, and the command that builds it."""
         flags = []
         for argument, value in sorted(spec.build.args.items()):
@@ -194,10 +287,13 @@ class Engine:
         flags += spec.build.extra_args
 
         dockerfile = Path(spec.dockerfile_path or DEFAULT_DOCKERFILE)
-        context = str(dockerfile.parent)
+        context = str(folder or dockerfile.parent)
         context_digest = await anyio.to_thread.run_sync(digest_tree, context, TreeFilter())
-        recipe = json.dumps([context_digest, dockerfile.name, flags])
-        name = "localhost/coder-eval:" + hashlib.sha256(recipe.encode()).hexdigest()
+        instructions = dockerfile.name
+        if dockerfile.parent != Path(context):
+            instructions = await anyio.Path(dockerfile).read_text(errors="replace")
+        recipe = json.dumps([context_digest, instructions, flags])
+        name = _BUILT_PREFIX + hashlib.sha256(recipe.encode()).hexdigest()
         command = ["build", "--force-rm", "--tag", name, "--file", str(dockerfile), *flags, context]
         return name, command
 

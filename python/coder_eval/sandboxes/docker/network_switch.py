@@ -26,7 +26,7 @@ class NetworkSwitch:
                 if self._network is None:
                     self._network = await self._only_network()
                 verb = "connect" if connected else "disconnect"
-                await self._engine.call("network", verb, self._network, self._container)
+                await self._engine.call_leaving_daemons("network", verb, self._network, self._container)
                 self._is_connected = connected
 
     async def _only_network(self) -> str:

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import anyio
 
@@ -14,12 +15,17 @@ from coder_eval import _core
 from coder_eval.errors import Fault
 from coder_eval.sandboxes.base import Host, Output
 from coder_eval.sandboxes.docker.container import EXCHANGE, Container, RunOptions
-from coder_eval.sandboxes.docker.engine import Engine, Image
+from coder_eval.sandboxes.docker.engine import Engine, Image, cpu_limit
 from coder_eval.sandboxes.docker.mounts import HOST_ROOT, HostMounts, Mount
 from coder_eval.sandboxes.process.launcher import ProcessSpec
 from coder_eval.sandboxes.process.variables import CERTIFICATES, pick, small_environment
 from coder_eval.sandboxes.workspace.sources import BUILD_SECONDS, EVERYTHING, Sources
+from coder_eval.spec.docker import Docker
 from coder_eval.spec.sandbox import Resources, Sandbox
+
+if TYPE_CHECKING:
+    from coder_eval.sandboxes.docker.compose.project import Project
+    from coder_eval.sandboxes.docker.compose.stack import Stack
 
 _NO_PYTHON = 100
 
@@ -42,6 +48,7 @@ class DockerState:
         self.engine = Engine(host)
         self.sources = Sources(host, self.engine.launcher)
         self.host_mounts = HostMounts(host)
+        self._stacks: dict[str, Stack] = {}
         self._installers: dict[str, ImageInstaller] = {}
         self._image_folders: dict[tuple[str, str], Path] = {}
         self._image_folder_locks: dict[tuple[str, str], anyio.Lock] = defaultdict(anyio.Lock)
@@ -55,6 +62,23 @@ class DockerState:
             self.variables[name] = HOST_ROOT + path
             if os.path.exists(path):
                 self._certificates.add(Mount.under_host_root(path))
+
+    async def image(self, spec: Docker) -> Image:
+        """The image of the agent's container."""
+        stack = await self.stack(spec)
+        if stack:
+            return stack.main_image
+        return await self.engine.image(spec)
+
+    async def stack(self, spec: Docker) -> "Stack | None":
+        if not spec.compose_file:
+            return None
+        from coder_eval.sandboxes.docker.compose.stack import load_stack
+
+        key = spec.model_dump_json()
+        if key not in self._stacks:
+            self._stacks[key] = await load_stack(spec, self.engine, self.host.env)
+        return self._stacks[key]
 
     def installer(self, image: Image) -> "ImageInstaller":
         if image.id not in self._installers:
@@ -75,6 +99,11 @@ class DockerState:
             flags.append(f"--network={network}")
         all_mounts = self._certificates.union(mounts)
         return await Container.start(self.engine, image, flags, all_mounts, shared, folder)
+
+    async def start_main_service(
+        self, project: "Project", mounts: Iterable[Mount], shared: list[str], folder: Path
+    ) -> Container:
+        return await Container.start_with(project.launch_main, self._certificates.union(mounts), shared, folder)
 
     @asynccontextmanager
     async def temporary_container(
@@ -141,10 +170,7 @@ def _limit_flags(limits: Resources) -> list[str]:
         flags.append(f"--memory={limits.max_memory_mb}m")
         flags.append(f"--memory-swap={limits.max_memory_mb}m")
     if limits.max_cpus:
-        # Docker refuses more cores than there are, and too many decimals.
-        cpus = max(limits.max_cpus, 0.01)
-        cpus = min(cpus, os.cpu_count() or 1)
-        flags.append(f"--cpus={cpus:.3f}")
+        flags.append(f"--cpus={cpu_limit(limits.max_cpus)}")
     if limits.max_pids:
         flags.append(f"--pids-limit={limits.max_pids + 1}")  # The init process is the one more.
     return flags

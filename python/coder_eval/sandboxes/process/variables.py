@@ -69,19 +69,21 @@ def granted_variables(command: Command, spec: Sandbox, env: Mapping[str, str]) -
     variables |= pick(env, names_in(command.script))
     if command.gateway_port is not None:
         # The user's proxy cannot reach the gateway, which is on this machine's loopback.
-        no_proxy = _no_proxy_with_loopback(env)
-        variables["NO_PROXY"] = no_proxy
-        variables["no_proxy"] = no_proxy
+        variables |= without_proxy_for(["127.0.0.1"], env)
     return variables
 
 
-def _no_proxy_with_loopback(env: Mapping[str, str]) -> str:
-    hosts = env.get("no_proxy") or env.get("NO_PROXY")
+def without_proxy_for(hosts: Sequence[str], env: Mapping[str, str]) -> dict[str, str]:
+    """The variables that add these hosts to those that `env` reaches with no proxy."""
     if not hosts:
-        return "127.0.0.1"
-    if hosts.partition(",")[0] == "*":
-        return "*"  # Clients take the wildcard only when it stands alone.
-    return f"{hosts},127.0.0.1"
+        return {}
+    earlier = env.get("no_proxy") or env.get("NO_PROXY")
+    no_proxy = ",".join(hosts)
+    if earlier and earlier.partition(",")[0] == "*":
+        no_proxy = "*"  # Clients take the wildcard only when it stands alone.
+    elif earlier:
+        no_proxy = f"{earlier},{no_proxy}"
+    return {"NO_PROXY": no_proxy, "no_proxy": no_proxy}
 
 
 def task_path_variables(site: Site) -> dict[str, str]:
@@ -118,7 +120,7 @@ def variables_given(spec: Sandbox, role: Role) -> tuple[str, ...]:
 
     docker = spec.docker
     names.update(docker.env_passthrough, docker.env_passthrough_extra)
-    values = list(docker.env.values())
+    values = [*docker.env.values(), *docker.compose_env.values()]
     if role == "agent":
         values += docker.solution_env.values()
         for setup in docker.setup:
