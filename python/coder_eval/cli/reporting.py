@@ -116,12 +116,12 @@ def triage(
 ) -> None:
     """Rank the trials by how much reading each is worth."""
     from coder_eval.reports import load
-    from coder_eval.reports.formats import sections
+    from coder_eval.reports.formats import notes, sections
 
     loaded = load(runs, baseline=baseline)
     findings = sections.findings(loaded, limit, examples, paths=True)
     lines = list(findings.lines) or ["Nothing stands out."]
-    lines += sections.changed_criteria(loaded)
+    lines += notes.changed_criteria(loaded)
     for line in lines:
         print(one_line(line))
 

@@ -6,7 +6,8 @@
 from coder_eval.reports.analysis.suites import Suite
 from coder_eval.reports.files import print_summary, render, write_reports
 from coder_eval.reports.formats.results import ExperimentSummary, RunSummary, VariantSummary
-from coder_eval.reports.report import Report, load
+from coder_eval.reports.loading import load
+from coder_eval.reports.report import Report
 from coder_eval.reports.trials import TrialSummary
 
 __all__ = [

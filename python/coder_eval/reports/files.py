@@ -7,7 +7,8 @@ from typing import Literal
 from coder_eval.files import replacing
 from coder_eval.memory import gc_paused
 from coder_eval.reports.formats import exports, page, results, sections, text
-from coder_eval.reports.report import Report, report_of
+from coder_eval.reports.loading import report_of
+from coder_eval.reports.report import Report
 from coder_eval.rundir import RunDir
 from coder_eval.text import one_line
 

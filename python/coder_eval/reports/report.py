@@ -1,16 +1,13 @@
 """All that is known of one run, or of several merged."""
 
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from functools import cached_property
 from itertools import chain
-from os import PathLike
-from pathlib import Path
 
 from attrs import evolve, field, frozen
 
-from coder_eval.errors import BadInput
 from coder_eval.plan import Against, Skipped
-from coder_eval.reports import merging, nights, times
+from coder_eval.reports import merging, nights
 from coder_eval.reports.analysis.advice import Advice, advise, cheapest_step
 from coder_eval.reports.analysis.comparisons import Comparison, Method
 from coder_eval.reports.analysis.falls import Fall, falls_in
@@ -32,12 +29,11 @@ from coder_eval.reports.analysis.triage import TriageGroup, triage
 from coder_eval.reports.analysis.triggers import Triggers, triggers_of
 from coder_eval.reports.analysis.why import Why, explain
 from coder_eval.reports.headlines import Headline, trend_lines, verdict_lines
-from coder_eval.reports.trials import Cells, TrialSummary, by_cell, read_trials, with_other_shards
+from coder_eval.reports.reading import with_other_shards
+from coder_eval.reports.trials import Cells, TrialSummary, by_cell
 from coder_eval.rundir import RunDir
 from coder_eval.spec.gate import Gate
 from coder_eval.text import listed
-
-Paths = str | PathLike[str] | Iterable[str | PathLike[str]]
 
 
 @frozen(kw_only=True, eq=False, repr=False)
@@ -367,68 +363,3 @@ class Report:
         if name not in earlier.tallies:
             return None
         return ComparisonSide(f"{name} in run {earlier.name}", earlier.tallies[name])
-
-
-def load(paths: Paths, *, gate: Gate | None = None, baseline: Paths | None = None) -> Report:
-    """Reads run directories and merges them. What `gate` sets replaces the same keys of the experiment's gate."""
-    if isinstance(paths, str | PathLike):
-        paths = [paths]
-    folders = dict.fromkeys(Path(path).resolve() for path in paths)
-    if not folders:
-        raise BadInput("name at least one run directory")
-    runs = [RunDir.open(folder) for folder in folders]
-    runs.sort(key=lambda run: (times.started(run), run.path))
-    merging.check_independent(runs)
-
-    if not baseline:
-        return report_of(runs, gate=gate)
-    earlier = load(baseline)
-    for run in earlier.runs:
-        if run.path in folders:
-            raise BadInput(f"{run.path} is also the baseline; name an earlier run to compare it with")
-    return report_of(runs, gate=gate, baseline=earlier)
-
-
-def report_of(runs: Sequence[RunDir], *, gate: Gate | None = None, baseline: Report | None = None) -> Report:
-    """The report of runs that are given oldest first."""
-    # A run may end while it is being read, so its lock is tried first.
-    running = tuple(run for run in runs if run.is_running())
-    trials_by_run = [read_trials(run, running=any(run is each for each in running)) for run in runs]
-    return report_from(runs, trials_by_run, running, gate=gate, baseline=baseline)
-
-
-def report_from(
-    runs: Sequence[RunDir],
-    trials_by_run: Sequence[Sequence[TrialSummary]],
-    running: Sequence[RunDir],
-    *,
-    gate: Gate | None = None,
-    baseline: Report | None = None,
-) -> Report:
-    """The report of runs whose trials have been read."""
-    requirements = _requirements(runs, gate)
-    if baseline and not requirements:
-        requirements = Gate.model_construct()
-    # A gate that the caller asks for speaks for the whole plan, so the trials of absent shards count as aborted.
-    is_shard = len(runs) == 1 and gate is None and runs[0].execution.shard is not None
-    return Report(
-        runs=tuple(runs),
-        trials_by_run=trials_by_run,
-        running=tuple(running),
-        requirements=requirements,
-        baseline=baseline,
-        is_shard=is_shard,
-    )
-
-
-def _requirements(runs: Sequence[RunDir], asked: Gate | None) -> Gate | None:
-    """The gate of the newest graded run that has one, with the keys that `asked` sets replaced."""
-    for run in reversed(runs):
-        planned = run.plan.gate
-        if not planned or not run.execution.graded:
-            continue
-        if not asked:
-            return planned
-        overrides = {key: getattr(asked, key) for key in asked.model_fields_set}
-        return planned.model_copy(update=overrides)
-    return asked

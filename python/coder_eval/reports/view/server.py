@@ -14,7 +14,8 @@ from coder_eval.errors import BadInput
 from coder_eval.reports.formats import page
 from coder_eval.reports.formats.exports import to_compact_json
 from coder_eval.reports.formats.page import packing
-from coder_eval.reports.report import Report, load
+from coder_eval.reports.loading import load
+from coder_eval.reports.report import Report
 from coder_eval.reports.view import listing
 from coder_eval.reports.view.activity import Activity, stays_in_its_run
 from coder_eval.reports.view.watching import Watcher

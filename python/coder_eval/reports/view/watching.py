@@ -8,8 +8,10 @@ from pathlib import Path
 
 from coder_eval.plan import Trial
 from coder_eval.reports import merging, times
-from coder_eval.reports.report import Report, report_from
-from coder_eval.reports.trials import TrialSummary, read_trials
+from coder_eval.reports.loading import report_from
+from coder_eval.reports.reading import read_trials
+from coder_eval.reports.report import Report
+from coder_eval.reports.trials import TrialSummary
 from coder_eval.rundir import EXECUTION, PLAN, RESULT, RunDir, read_execution
 from coder_eval.rundir.spend_log import SPEND_LOG
 

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::{Dialect, loaded, tools};
 use crate::stream::event::{Event, Failure, Outcome, Stop, mcp_name};
 use crate::stream::ids::Ids;
-use crate::stream::json::Json;
+use crate::stream::json::{self, Escaped, Json};
 use crate::stream::ledger::Ledger;
 use crate::stream::usage::Tokens;
 
@@ -49,6 +49,24 @@ impl Dialect for Antigravity {
 
 fn mark_reply(number: u64, ledger: &mut Ledger) {
     ledger.apply(Event::Reply { id: &number.to_string(), parent: "", model: "", usage: None });
+}
+
+/// An edit's text arrives only once it has been made, so it becomes the call's output, as the hunks of a diff.
+fn hunks(blocks: Json) -> Escaped<'static> {
+    let mut text = String::new();
+    for block in blocks.items() {
+        text.push_str("@@\n");
+        for line in block.get("lines").items() {
+            text.push(match line.get("action").str() {
+                "LINE_ACTION_INSERT" => '+',
+                "LINE_ACTION_DELETE" => '-',
+                _ => ' ',
+            });
+            text.push_str(&line.get("text").text());
+            text.push('\n');
+        }
+    }
+    json::escape(&text).into_owned().into()
 }
 
 impl Antigravity {
@@ -118,7 +136,10 @@ impl Antigravity {
         }
         if finished {
             let failed = status != "DONE" || arguments.get("exit_code").number().is_some_and(|code| code != 0.0);
-            let output = step.get("error").or(arguments.get("combined_output")).content();
+            let mut output = step.get("error").or(arguments.get("combined_output")).content();
+            if name == "edit_file" && !failed {
+                output = hunks(arguments.get("diff_block"));
+            }
             let outcome = if invalid { Outcome::Invalid } else { Outcome::failed_if(failed) };
             ledger.apply(Event::Result { id, output, outcome, timed: !is_new });
             self.spawns.retain(|spawn| !failed || spawn != id);

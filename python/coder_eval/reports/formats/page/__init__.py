@@ -70,8 +70,9 @@ def served_update(report: Report, night: Report) -> bytes:
 def plain_page(title: str, body: str) -> bytes:
     """A page in the same style that has no script. `body` is HTML."""
     style = _style()
+    body = f'<header><a class="brand" href="./">coder-eval</a></header><main>{body}</main>'
     slots = {"policy": _policy(style), "style": style, "title": escape(title), "body": body}
-    return _fill_slots(_asset("plain.html"), slots)
+    return _fill_slots(_asset("document.html"), slots)
 
 
 def _asset(name: str) -> str:
@@ -102,7 +103,8 @@ def _template(report: Report, night: Report, *, is_served: bool) -> tuple[bytes,
         policy += "; connect-src 'self'"
     slots = {"policy": policy, "style": style, "script": script, "title": escape(_title(night))}
     slots |= overview.parts(report, night)
-    before_data, after_data = _asset("page.html").split("{{data}}")
+    document = _asset("document.html").replace("{{body}}", _asset("page.html"))
+    before_data, after_data = document.split("{{data}}")
     return _fill_slots(before_data, slots), _fill_slots(after_data, slots)
 
 

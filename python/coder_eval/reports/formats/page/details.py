@@ -192,6 +192,8 @@ class _RecordPacker:
         subject = ", ".join(path for path, _ in edits) or _subject(parameters, texts)
         # What a file holds is shown as it is: a path of the workspace in there may be the very mistake.
         output = _cut(call.result_summary, self._cuts) if call.tool_name == "Read" else self._text(call.result_summary)
+        if diffs.has_diff_as_output(call):
+            output = None
         return [
             excerpt(call.tool_name, 100),
             excerpt(subject, 300),

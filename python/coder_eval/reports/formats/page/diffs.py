@@ -39,7 +39,14 @@ def of_call(call: ToolCall) -> list[FileDiff]:
             return _of_changes(changes)
         case {"patchText": str(patch)}:
             return _of_patch(patch)
+    if has_diff_as_output(call):
+        return [FileDiff(path, _lines(call.result_summary or "")[1:])]
     return []
+
+
+def has_diff_as_output(call: ToolCall) -> bool:
+    """Antigravity tells an edit's text only in its result."""
+    return call.tool_name in EDITING_TOOLS and (call.result_summary or "").startswith("@@\n")
 
 
 def of_unified(text: str) -> list[FileDiff]:

@@ -7,6 +7,7 @@ from urllib.parse import quote
 from coder_eval.reports import wording
 from coder_eval.reports.analysis.comparisons import Change
 from coder_eval.reports.formats import breakdowns, changes, explanations, sections, triggers
+from coder_eval.reports.formats.notes import notes
 from coder_eval.reports.formats.tables import Section
 from coder_eval.reports.headlines import Headline
 from coder_eval.reports.report import Report
@@ -33,7 +34,7 @@ def parts(report: Report, night: Report) -> dict[str, str]:
         "verdict": _heading(report, night) + _conclusion(whole),
         "runs": _runs(report, night),
         "falls": _section_cards([changes.fallen_tasks(night, every=True)]),
-        "notes": _section_cards([sections.notes(whole)]),
+        "notes": _section_cards([notes(whole)]),
         "summary": _section_cards(summary),
         "pending": ' <i class="dot W"></i>pending' if night.running else "",
         "details": _section_cards(breakdowns.overall(night)),
