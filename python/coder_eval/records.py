@@ -444,6 +444,8 @@ class Execution:
     max_parallel: int = 1
     graded: bool = True
     shard: tuple[int, int] | None = None
+    shard_group: str | None = None
+    """The id that the shards of one run share, if their environment gave one."""
     reuse: str | None = None
     """Where `--reuse` led, from this directory: `runs/latest` leads elsewhere by the time of a resume."""
     replay: str | None = None

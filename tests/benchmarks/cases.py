@@ -48,10 +48,10 @@ wait
 """
 
 ALL_SHOWN = """
-setInterval(() => {
+new MutationObserver(() => {
   const verdict = document.getElementById("verdict")?.textContent;
   if (verdict?.includes("1,000 of 1,000 scored")) window.allShownAt ??= Date.now();
-}, 100);
+}).observe(document, { childList: true, subtree: true });
 """
 
 

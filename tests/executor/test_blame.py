@@ -47,7 +47,7 @@ def test_a_crash_stays_in_the_lower_bound_however_it_is_run_again_and_an_outage_
         project.task(name, agent=agent, sandbox={"writable": [str(outside)]})
 
     def bounds(*runs):
-        return reports.load([run.run_dir for run in runs]).statistics.variants["default"].bounds
+        return reports.load([run.run_dir for run in runs]).pooled.statistics.variants["default"].bounds
 
     first = project.run()
     (outside / "up").touch()

@@ -71,5 +71,5 @@ def test_a_cut_says_how_much_is_missing_and_where_it_is(make):
     long = FAIL | {"success_criteria_results": (criterion(0.0, details="x" * 5000),), "error_message": "y" * 1000}
     run = make({"a": each([long])})
     assert "4,000 more characters in task.json" in text_of(run, "junit")
-    assert "(more in task.json)" in text_of(run, "md").replace("\\", "")
+    assert "4,840 more characters in task.json" in text_of(run, "md").replace("\\", "")
     assert "600 more characters in task.json" in rows_of(run)["t0"]["error_message"]

@@ -144,7 +144,7 @@ def test_copies_and_reused_trials_count_and_cost_once(project, make):
 def test_a_merge_keeps_every_scored_trial_and_every_empty_place(tmp_path_factory, runs):
     folder = tmp_path_factory.mktemp("merge")
     report = reports.load([write_run(folder / str(index), {"a": each(letters)}) for index, letters in enumerate(runs)])
-    stats, everything = report.statistics.variants["a"], "".join(runs)
+    stats, everything = report.pooled.statistics.variants["a"], "".join(runs)
     assert (stats.passed, stats.scored) == (everything.count("P"), sum(map(everything.count, "PFT")))
     assert stats.unscored + stats.aborted == max(0, max(map(len, runs)) - stats.scored)
     assert [trial.replicate_index for trial in report.trials] == list(range(len(report.trials)))
@@ -182,7 +182,7 @@ def test_a_replay_merges_only_with_its_own_shards(make):
 def test_passes_under_another_set_up_do_not_qualify_this_one(make):
     old = make({"a": each("PPPP")}, cell=lambda *_: {"agent": Half(fingerprint="old")})
     report = judged([old, make({"a": each("F")})], min_pass_rate=0.8)
-    assert (report.exit_code, report.gate.checks[-1].subject) == (3, "the merge")
+    assert (report.exit_code, report.pooled.exit_code, report.pooled.gate.checks[-1].subject) == (1, 3, "the merge")
 
 
 @pytest.mark.parametrize(
@@ -202,7 +202,7 @@ def test_bad_input_is_refused_with_its_cause(project, args, cause):
 
 def test_the_gates_line_counts_the_failed_checks_that_it_does_not_name(project, make):
     run = make({name: {"t": "F"} for name in "abc"})
-    assert "b needs a pass rate of at least 100%. And 1 more check." in project.cli("gate", run).stdout
+    assert "b needs a pass rate of at least 100%. And 1 more check, in" in project.cli("gate", run).stdout
 
 
 def test_tasks_whose_criteria_changed_since_the_baseline_are_named(project, make):

@@ -1,10 +1,14 @@
 """Several runs as a trend, and a run against a baseline run, in the formats that are text."""
 
+import csv
+import json
 import random
+from collections import Counter
 
 import pytest
 
 from coder_eval import reports
+from tests.project import scripted
 from tests.reports.synthetic import PASS, each, write_run
 
 GOOD = each(*["PPPPP"] * 10)
@@ -43,11 +47,44 @@ def test_a_slow_fall_shows_against_the_first_night(project):
     assert "a is worse than a in run n0" in headline
 
 
-def test_the_gate_still_counts_every_night_and_says_so(project):
-    runs = [night(project, "mon", 4, {"a": BAD}), night(project, "tue", 5, {"a": GOOD})]
+def test_no_command_or_export_pools_a_fall_away(project):
+    runs = falling_nights(project)
+    gate = project.cli("gate", *runs, "--min-pass-rate", "0.5")
+    assert (gate.code, "better" in gate.stdout) == (1, False)
+    assert "Gate failed: new needs a pass rate of at least 50%." in gate.stdout
+
+    summary = json.loads(project.cli("report", *runs, "-f", "json").stdout)
+    assert [each["on_these_tasks"]["verdict"] for each in summary["statistics"]["comparisons"]] == ["worse"]
+    assert [each["variants"]["new"]["pass_rate"] for each in summary["trend"]] == [1, 1, None, pytest.approx(0.2)]
+    rows = csv.DictReader(project.cli("report", *runs, "-f", "csv").stdout.splitlines())
+    assert Counter(row["run_id"] for row in rows) == dict.fromkeys(("mon", "tue", "wed", "thu"), 100)
+    assert b'name="new" tests="50" failures="40"' in b"".join(reports.render(reports.load(runs), "junit"))
+
+    triage = project.cli("triage", *runs).stdout
+    assert "5/5 under new in run tue, 1/5 here" in triage
+    assert "/mon/" not in triage
+
+
+@pytest.mark.parametrize(("first", "second", "code"), [(BAD, GOOD, 1), (GOOD, OUTAGE, 3), (OUTAGE, GOOD, 0)])
+def test_a_good_night_neither_erases_a_failure_nor_covers_an_outage(project, first, second, code):
+    runs = [night(project, "mon", 4, {"a": first}), night(project, "tue", 5, {"a": second})]
     outcome = project.cli("gate", *runs, "--min-pass-rate", "0.9")
-    assert outcome.code == 1
-    assert "The gate counts the trials of all the runs together." in outcome.stdout
+    assert (outcome.code, "a, over all the runs" in outcome.stdout) == (code, first is BAD)
+
+
+def test_a_rerun_after_an_outage_of_most_tasks_is_no_new_night(project):
+    runs = [night(project, "first", 4, {"a": each(*"EEP")}), night(project, "rerun", 5, {"a": each(*"PP")})]
+    assert "3 of 3 scored" in reports.load(runs).headline
+
+
+def test_shards_of_runs_that_overlap_in_time_are_told_apart_by_their_id(project):
+    for task in "ab":
+        project.task(task, agent=scripted("touch out.txt"))
+    folders = []
+    for run_id, index in (("x", 1), ("y", 2), ("y", 1), ("x", 2)):
+        folders.append(project.root / run_id / str(index))
+        project.cli("run", "tasks", "--shard", f"{index}/2", "--run-dir", folders[-1], env={"GITHUB_RUN_ID": run_id})
+    assert [(each.name, len(each.runs)) for each in reports.load(folders).trend] == [("x", 2), ("y", 2)]
 
 
 @pytest.mark.parametrize("layout", ["{day}/shard-{index}", "{day}-shard-{index}"])

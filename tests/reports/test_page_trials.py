@@ -109,6 +109,7 @@ def test_each_clis_work_reads_like_a_chat_on_a_phone(show, recorded):
 
             edit = pane.locator(".call:has(.deleted)")
             expect(edit.locator("summary code")).to_have_text("page.sql")
+            expect(edit).not_to_contain_text("not recorded")
             for diff in (edit, pane.locator(".file:has-text('page.sql')")):
                 expect(diff.locator(".diff .deleted")).to_have_text(["--- newest first", "-LIMIT 9;"])
                 expect(diff.locator(".diff .added")).to_be_visible()

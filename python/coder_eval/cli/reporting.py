@@ -98,7 +98,8 @@ def view(
     port: Annotated[int, Option(min=0, max=65535, show_default=False, help="By default, any that is free.")] = 0,
 ) -> None:
     """Serve the page on this machine, with whole transcripts, live while a run goes on."""
-    from coder_eval.reports.view.server import serve
+    with gc_exempt():
+        from coder_eval.reports.view.server import serve
 
     def announce(address: str) -> None:
         print(address, flush=True)
@@ -121,7 +122,9 @@ def triage(
     loaded = load(runs, baseline=baseline)
     findings = sections.findings(loaded, limit, examples, paths=True)
     lines = list(findings.lines) or ["Nothing stands out."]
-    lines += notes.changed_criteria(loaded)
+    lines += notes.changed_criteria(loaded.latest)
+    if loaded.trend:
+        lines.insert(0, loaded.headlines[0].text)
     for line in lines:
         print(one_line(line))
 

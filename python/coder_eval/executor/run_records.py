@@ -25,6 +25,8 @@ _ROUTING = {
     "foundry": "microsoft_foundry",
     "litellm": "litellm",
 }
+_RUN_ID_VARIABLES = ("CODER_EVAL_RUN_ID", "GITHUB_RUN_ID", "CI_PIPELINE_ID")
+"""Ours, and those that GitHub Actions and GitLab give to every job of a pipeline."""
 
 
 def resume_options(path: Path, options: Options) -> Options:
@@ -66,6 +68,7 @@ def opening_record(path: Path, options: Options) -> Execution:
         start_time=now(),
         graded=options.graded,
         shard=options.shard,
+        shard_group=_shard_group() if options.shard else None,
         reuse=_seen_from(path, options.reuse),
         replay=_seen_from(path, options.replay),
         environment_info=info,
@@ -80,9 +83,14 @@ def opening_record(path: Path, options: Options) -> Execution:
     return evolve(
         record,
         start_time=earlier.start_time,
+        shard_group=earlier.shard_group,
         total_duration_seconds=earlier.total_duration_seconds,
         environment_info={**earlier.environment_info, **info},
     )
+
+
+def _shard_group() -> str | None:
+    return next(filter(None, map(os.environ.get, _RUN_ID_VARIABLES)), None)
 
 
 def _seen_from(run_dir: Path, other_run: Path | None) -> str | None:

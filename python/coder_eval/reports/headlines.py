@@ -51,12 +51,10 @@ def verdict_lines(statistics: Statistics) -> list[Headline]:
 
 
 def trend_lines(
-    nights: Mapping[str, Mapping[str, PassRate]], latest: Statistics, since_first: Sequence[Comparison], *, gated: bool
+    nights: Mapping[str, Mapping[str, PassRate]], latest: Statistics, since_first: Sequence[Comparison]
 ) -> list[Headline]:
     """`nights` has each night's pass rates under its name, oldest first. `latest` is of the last night alone."""
     opening = f"The latest of {len(nights):,} runs is {list(nights)[-1]}: the verdicts are about it alone."
-    if gated:
-        opening += " The gate counts the trials of all the runs together."
     lines = [Headline(opening, is_context=True), *_outages(nights)]
 
     known = {each.variant: each.on_these_tasks.verdict for each in latest.baseline_run_comparisons}

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from coder_eval.reports import times
@@ -58,19 +58,21 @@ def _whole_runs(runs: Sequence[RunDir]) -> list[Night]:
     shards_by_kind = defaultdict(list)
     for run in runs:
         if run.execution.shard:
-            shards_by_kind[run.plan.experiment_id, run.execution.shard[1]].append(run)
+            shards_by_kind[run.plan.experiment_id, run.execution.shard[1], run.execution.shard_group].append(run)
         else:
             wholes.append([run])
-    for (_, count), shards in shards_by_kind.items():
-        wholes.extend(_sets_of(shards, count))
+    for (_, count, shard_group), shards in shards_by_kind.items():
+        wholes.extend(_sets_of(shards, count, is_one_group=shard_group is not None))
     return sorted(wholes, key=lambda whole: (times.started(whole[0]), whole[0].path))
 
 
-def _sets_of(shards: Night, count: int) -> list[Night]:
-    """Shards share no id, so they are grouped by when they started. No set has the same shard twice."""
+def _sets_of(shards: Night, count: int, *, is_one_group: bool) -> list[Night]:
+    """Groups shards by when they started. Even one CI pipeline may run all of them more than once."""
     in_turn = [shards[start : start + count] for start in range(0, len(shards), count)]
     if all(len({shard.execution.shard for shard in each}) == count for each in in_turn):
         return in_turn
+    if is_one_group:
+        return [shards]
 
     # Some shard is absent. Between two that have the same number, a run ended at the longest pause.
     sets: list[Night] = [[]]
@@ -91,6 +93,8 @@ def _starts_again(old: Sequence[TrialSummary], new: Sequence[TrialSummary], *, i
     old_cells = by_cell(old)
     for variant, tasks in by_cell(new).items():
         earlier = old_cells.get(variant, {})
+        if not is_sharded and _only_fills_gaps(earlier, tasks):
+            continue
         afresh = 0
         for task in tasks.keys() & earlier.keys():
             starts = {trial.started_at for trial in earlier[task] if trial.started_at}
@@ -100,3 +104,9 @@ def _starts_again(old: Sequence[TrialSummary], new: Sequence[TrialSummary], *, i
         if afresh > size / 2:
             return True
     return False
+
+
+def _only_fills_gaps(earlier: Mapping[str, Sequence[TrialSummary]], rerun: Collection[str]) -> bool:
+    """Whether only some tasks were run again, and each of them lacked a score. An outage may have hit most."""
+    with_gaps = {task for task, trials in earlier.items() if not all(trial.scored for trial in trials)}
+    return len(rerun) < len(earlier) and with_gaps.issuperset(rerun)

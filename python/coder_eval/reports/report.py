@@ -1,6 +1,6 @@
 """All that is known of one run, or of several merged."""
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from functools import cached_property
 from itertools import chain
 
@@ -16,6 +16,7 @@ from coder_eval.reports.analysis.gate import (
     GateCheck,
     GateEvidence,
     GateResult,
+    across_nights,
     apply_gate,
     gated_variants,
     suite_checks,
@@ -38,7 +39,10 @@ from coder_eval.text import listed
 
 @frozen(kw_only=True, eq=False, repr=False)
 class Report:
-    """The results of some runs. Each figure is computed when it is first asked for."""
+    """The results of some runs. Each figure is computed when it is first asked for.
+
+    Of several nights, the trials and the spend are those of all, and every verdict is that of the latest.
+    """
 
     runs: tuple[RunDir, ...]
     """The oldest run comes first."""
@@ -50,7 +54,7 @@ class Report:
     running: tuple[RunDir, ...] = ()
     """The runs that were still going when they were read."""
     night_name: str | None = None
-    """Set in the report of one night of a trend."""
+    """Set if the runs count as one night, whatever they repeat."""
 
     def __repr__(self) -> str:
         return f"<Report of {self.name}: {self.headline}>"
@@ -90,6 +94,11 @@ class Report:
             return planned
         return merging.merge(planned)
 
+    @property
+    def trials_by_night(self) -> Iterable[TrialSummary]:
+        """Each night's trials in turn, so that a later night does not take the places of an outage."""
+        return chain.from_iterable(night.trials for night in self.trend or [self])
+
     @cached_property
     def cells(self) -> Cells:
         """`cells[variant][task]` lists that task's repeats."""
@@ -102,6 +111,8 @@ class Report:
 
     @cached_property
     def statistics(self) -> Statistics:
+        if self.trend:
+            return self.latest.statistics
         variants = {}
         for run in self.runs:
             for variant in run.plan.variants:
@@ -125,11 +136,13 @@ class Report:
         if not self.trend:
             return verdict_lines(self.statistics)
         rates = {night.name: night.rates for night in self.trend}
-        return trend_lines(rates, self.latest.statistics, self._since_first_night(), gated=bool(self.requirements))
+        return trend_lines(rates, self.statistics, self._since_first_night())
 
     @cached_property
     def why(self) -> Why:
         """What the agent did under each variant, and under their counterparts in the baseline run."""
+        if self.trend:
+            return self.latest.why
         tallies: dict[str, Tallies] = {}
         for variant in self.cells:
             earlier = self.baseline and self._baseline_of(variant)
@@ -141,10 +154,14 @@ class Report:
     @cached_property
     def triggers(self) -> Mapping[str, Triggers]:
         """How well skills trigger under each variant that has them."""
+        if self.trend:
+            return self.latest.triggers
         return triggers_of(self.cells)
 
     @cached_property
     def advice(self) -> Advice:
+        if self.trend:
+            return self.latest.advice
         leading = self.statistics.leading_comparisons
         all_sides = [self._comparer.sides(comparison.baseline, comparison.variant) for comparison in leading]
         next_step = None
@@ -156,6 +173,8 @@ class Report:
 
     @cached_property
     def savings(self) -> Savings | None:
+        if self.trend:
+            return self.latest.savings
         return savings_of(self.runs, self.tallies, self.statistics.variants)
 
     @cached_property
@@ -190,11 +209,18 @@ class Report:
         return self.trend[-1] if self.trend else self
 
     @cached_property
+    def pooled(self) -> "Report":
+        """Several nights as one body of evidence."""
+        return evolve(self, night_name=self.name) if self.trend else self
+
+    @cached_property
     def rates(self) -> Mapping[str, PassRate]:
         return {variant: pass_rate_of(tallies.values()) for variant, tallies in self.tallies.items()}
 
     @cached_property
     def falls(self) -> Sequence[Fall]:
+        if self.trend:
+            return self.latest.falls
         return falls_in(self.statistics.baseline_run_comparisons, self._sides)
 
     @cached_property
@@ -203,6 +229,8 @@ class Report:
 
     @cached_property
     def suites(self) -> Sequence[Suite]:
+        if self.trend:
+            return self.latest.suites
         if self.is_shard:
             return self._whole_plan.suites
         if not self.graded:
@@ -220,6 +248,8 @@ class Report:
     @cached_property
     def findings(self) -> Sequence[TriageGroup]:
         """What to read first."""
+        if self.trend:
+            return self.latest.findings
         # A trial that missed only what it could not have met has nothing to tell.
         tallies = {variant: self._needs.comparable(tasks, [tasks]) for variant, tasks in self.tallies.items()}
         comparisons = self.statistics.baseline_run_comparisons if self.baseline else self.statistics.comparisons
@@ -244,6 +274,10 @@ class Report:
             return None
         if self.is_shard:
             return self._whole_plan.gate
+        if self.trend:
+            latest = evolve(self.latest, requirements=self.requirements, baseline=self.baseline)
+            assert latest.gate and self.pooled.gate
+            return across_nights(latest.gate, self.pooled.gate)
         evidence = GateEvidence(
             cells=self.cells,
             tallies=self._threshold_tallies(self.requirements),
@@ -342,10 +376,10 @@ class Report:
         accepted = {"succeeded"}
         if not self.graded:
             accepted.add("ungraded")
-        for trial in self.trials:
+        for trial in chain(self.trials, self.latest.trials):
             if not trial.status or trial.status.category not in accepted:
                 return False
-        return all(check.decision != "failed" for check in self.suite_checks)
+        return all(check.decision != "failed" for check in chain(self.suite_checks, self.pooled.suite_checks))
 
     def _baseline_of(self, variant: str) -> ComparisonSide | None:
         """The same variant in the baseline run, if there is one. Otherwise it is the baseline variant."""

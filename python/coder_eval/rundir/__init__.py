@@ -24,6 +24,7 @@ __all__ = [
     "DIFF",
     "EARLIER",
     "EXECUTION",
+    "ON_A_NODE",
     "PLAN",
     "RESULT",
     "TRAJECTORY",
@@ -39,6 +40,8 @@ PLAN = "plan.json"
 CONTROLS = "controls"
 DIFF = "changes.diff"
 EARLIER = "earlier"
+ON_A_NODE = ".on-a-node"
+"""An empty file in the folder of a trial that a node of a cluster is working on."""
 TRAJECTORY = "trajectory.json"
 
 

@@ -26,7 +26,7 @@ from coder_eval.executor.machine.control_store import set_up_name
 from coder_eval.executor.trial.files import free_subfolder
 from coder_eval.plan import Cell
 from coder_eval.records import Redactions, Setting, TrialResult
-from coder_eval.rundir import CONTROLS
+from coder_eval.rundir import CONTROLS, ON_A_NODE
 
 _SECONDS_BETWEEN_EXCHANGES = 0.2
 _SECONDS_TO_LEAVE = 60
@@ -95,7 +95,8 @@ class ClusterExecutor:
         await node.send_inputs(job.trial.cell.inputs)
         if self._context.providers.spending.cap_usd is not None:
             await node.exchange_spend()
-        archive, paid = await node.ask("work", job, earlier, artifacts, subfolder)
+        with _marked_as_away(logs):
+            archive, paid = await node.ask("work", job, earlier, artifacts, subfolder)
         # The log gets the spend before the result exists, so that it never holds less than the results do.
         node.note_paid(paid)
         return await run_sync(unpack_trial, archive, logs, artifacts / subfolder, self._controls_of(job))
@@ -146,6 +147,17 @@ class ClusterExecutor:
             for node in self._nodes:
                 with suppress(NodeLost, BadInput):
                     node.note_paid(await answer_to(node.serving))
+
+
+@contextmanager
+def _marked_as_away(logs: Path) -> Iterator[None]:
+    """A trial's files arrive only at its end, so until then this is all that `view` can know of it."""
+    logs.mkdir(parents=True, exist_ok=True)
+    (logs / ON_A_NODE).touch()
+    try:
+        yield
+    finally:
+        (logs / ON_A_NODE).unlink(missing_ok=True)
 
 
 @contextmanager

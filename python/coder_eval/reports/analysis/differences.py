@@ -14,11 +14,11 @@ from coder_eval.plan import Half, Input
 from coder_eval.plan.inputs import COMMIT_KEYS
 from coder_eval.records import Setting
 from coder_eval.reports.analysis.sides import PairedTallies
-from coder_eval.reports.excerpts import excerpt
+from coder_eval.reports.excerpts import abridge, excerpt
 from coder_eval.reports.trials import TrialSummary
 from coder_eval.rundir import RunDir
 from coder_eval.rundir.input_texts import InputTexts, read_input_texts
-from coder_eval.text import listed
+from coder_eval.text import counted, listed
 
 MODEL = "model"
 
@@ -27,6 +27,7 @@ _MOST_DIFF_LINES = 200
 _MOST_LINES_COMPARED = 2000
 _LONG_LINE = 160
 _LINE_LIMIT = 400
+_SOURCES = "plan.json or inputs.json"
 _SENTENCE_END = re.compile(r"(?<=[.!?]) ")
 _PRIVATE = ("variable ", "file ")
 """Only digests of these are known, and the digest of a short secret is not for a report."""
@@ -189,18 +190,23 @@ def _as_text(value: Any) -> str:
 
 def _first_lines(diff: Iterator[str]) -> tuple[str, ...]:
     lines = tuple(islice(diff, _MOST_DIFF_LINES))
-    if next(diff, None) is None:
+    missing = sum(1 for _ in diff)
+    if not missing:
         return lines
-    return (*lines, f"@@ The diff is cut after {_MOST_DIFF_LINES} lines. The plan and inputs.json have both sides")
+    return (*lines, f"@@ The diff has {counted(missing, 'more line')}. Both sides are in {_SOURCES}")
 
 
 def _diff_lines(old: str, new: str) -> Iterator[str]:
-    old_lines = list(islice(_short_lines(old), _MOST_LINES_COMPARED))
-    new_lines = list(islice(_short_lines(new), _MOST_LINES_COMPARED))
+    old_lines = list(_short_lines(old))
+    new_lines = list(_short_lines(new))
+    most = _MOST_LINES_COMPARED
     # The first two lines of a unified diff name its files.
-    for line in islice(unified_diff(old_lines, new_lines, n=0, lineterm=""), 2, None):
+    for line in islice(unified_diff(old_lines[:most], new_lines[:most], n=0, lineterm=""), 2, None):
         if not line.startswith("@@"):
-            yield excerpt(line, _LINE_LIMIT)
+            yield abridge(line, _LINE_LIMIT, _SOURCES)
+    if old_lines[most:] != new_lines[most:]:
+        missing = counted(max(len(old_lines), len(new_lines)) - most, "more line")
+        yield f"@@ There are also changes in {missing}. Both sides are in {_SOURCES}"
 
 
 def _short_lines(text: str) -> Iterator[str]:

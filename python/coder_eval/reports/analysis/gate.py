@@ -84,6 +84,19 @@ def apply_gate(gate: Gate, evidence: GateEvidence) -> GateResult:
     )
 
 
+def across_nights(latest: GateResult, pooled: GateResult) -> GateResult:
+    """Good nights must not carry a bad one, and a rerun that passes must not erase a failure."""
+    checks = list(latest.checks)
+    known = {(check.subject, check.requirement): check.decision for check in checks}
+    for check in pooled.checks:
+        if check.decision != "passed" and known.get((check.subject, check.requirement)) not in (
+            check.decision,
+            "failed",
+        ):
+            checks.append(evolve(check, subject=f"{check.subject}, over all the runs"))
+    return GateResult(decision=worst_decision(checks), checks=tuple(checks), ungated=latest.ungated)
+
+
 def gated_variants(gate: Gate, variants: Iterable[str]) -> list[str]:
     return _matching(variants, gate.variants)
 

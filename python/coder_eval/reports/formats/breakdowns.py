@@ -49,7 +49,7 @@ def by_task(report: Report) -> Section:
         for variant in variants:
             row.append(_tally_cell(report.tallies[variant].get(task)))
         rows.append(row)
-    return table("Tasks", ("Task", *variants), rows, and_more(len(tasks), _MOST_TASKS, "task"))
+    return table("Tasks", ("Task", *variants), rows, and_more(len(tasks), _MOST_TASKS, "task", "report.html"))
 
 
 def _other_tasks(report: Report) -> Section:
@@ -110,7 +110,7 @@ def _by_tag(report: Report) -> Section:
     for tag, rates in islice(rates_by_tag.items(), _MOST_ROWS):
         tasks = max(rate.tasks for rate in rates.values())
         rows.append((tag, str(tasks), *rate_cells(rates, variants)))
-    lines = and_more(len(rates_by_tag), _MOST_ROWS, "tag")
+    lines = and_more(len(rates_by_tag), _MOST_ROWS, "tag", "the rows of the CSV")
     return table("By tag", ("Tag", "Tasks", *variants), rows, lines)
 
 
@@ -123,7 +123,7 @@ def _by_suite(report: Report) -> Section:
                 row.append(wording.score(aggregate.metrics.get(metric)))
             rows.append(row)
     header = ("Suite", "Criterion", "Rows", "Mean", "Accuracy", "Macro F1")
-    lines = and_more(len(rows), _MOST_ROWS, "row")
+    lines = and_more(len(rows), _MOST_ROWS, "row", "the suite.json files")
     return table("Suites", header, rows[:_MOST_ROWS], lines)
 
 

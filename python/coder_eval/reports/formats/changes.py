@@ -34,7 +34,7 @@ def fallen_tasks(report: Report, *, every: bool = False) -> Section:
         after = f"{fall.after.passed}/{fall.after.scored}"
         rows.append((fall.task_id, fall.variant, before, after, "regression" if fall.is_sure else "may be luck"))
     title = f"Tasks that fell since {report.baseline.name}"
-    lines = and_more(len(falls), len(shown), "fall")
+    lines = and_more(len(falls), len(shown), "fall", "report.html")
     if falls:
         lines.append(f"{counted(len(falls), 'fall')} in all, {sure:,} shown by the task's own repeats.")
     section = table(title, ("Task", "Variant", "Before", "Now", "Finding"), rows, lines)

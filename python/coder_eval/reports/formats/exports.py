@@ -44,7 +44,7 @@ def to_csv(report: Report) -> str:
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(["run_id", *names, "failed_criteria"])
-    for trial in report.trials:
+    for trial in report.trials_by_night:
         failed_criteria = "; ".join(result.description for result in trial.missed)
         values = (trial.run.path.name, *values_of(trial), failed_criteria)
         writer.writerow(map(_spreadsheet_cell, values))

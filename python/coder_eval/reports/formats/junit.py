@@ -37,10 +37,11 @@ class _JUnitCase(NamedTuple):
 
 
 def to_junit(report: Report) -> Iterator[str]:
+    latest = report.latest
     suites = [(name, cases) for name, cases in _test_suites(report) if cases]
     all_cases = chain.from_iterable(cases for _, cases in suites)
     yield '<?xml version="1.0" encoding="utf-8"?>\n'
-    yield f'<testsuites name="{_xml_text(report.name)}" time="{report.seconds:.3f}" {_count_attributes(all_cases)}>\n'
+    yield f'<testsuites name="{_xml_text(latest.name)}" time="{latest.seconds:.3f}" {_count_attributes(all_cases)}>\n'
     for name, cases in suites:
         yield f'  <testsuite name="{_xml_text(name)}" {_count_attributes(cases)}>\n'
         yield _endings_element(cases)
@@ -51,7 +52,7 @@ def to_junit(report: Report) -> Iterator[str]:
 
 def _test_suites(report: Report) -> Iterator[tuple[str, list[_JUnitCase]]]:
     for variant in report.statistics.variants:
-        trials = chain.from_iterable(report.cells[variant].values())
+        trials = chain.from_iterable(report.latest.cells[variant].values())
         yield variant, [_trial_case(trial) for trial in trials]
 
     skipped_cases = []

@@ -104,7 +104,7 @@ def _trial_notes(trials: Sequence[TrialSummary]) -> Iterator[str]:
     failures_by_command = Counter(failed_post_runs)
     for command, failures in failures_by_command.most_common(_MOST_COMMANDS):
         yield f"post_run failed in {counted(failures, 'trial')}: {excerpt(command, 200)}"
-    yield from and_more(len(failures_by_command), _MOST_COMMANDS, "failed post_run command")
+    yield from and_more(len(failures_by_command), _MOST_COMMANDS, "failed post_run command", "the trials' task.json")
     if always_passing:
         tasks = few(dict.fromkeys(always_passing))
         yield f"These tasks always pass, because none of their criteria has any weight: {tasks}."
@@ -124,7 +124,7 @@ def _skill_notes(trials: Sequence[TrialSummary]) -> Iterator[str]:
 
 
 def _comparison_notes(report: Report) -> Iterator[str]:
-    # Of a trend, only the gate counts the nights together.
+    # Of a trend, only the gate also counts the nights together.
     if report.changed_between_runs and (report.gate or report.latest.changed_between_runs):
         cells = few(map("/".join, report.changed_between_runs))
         yield f"The trials of {cells} are counted together, although their set-up or criteria changed between runs."

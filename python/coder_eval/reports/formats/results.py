@@ -12,7 +12,7 @@ from coder_eval.records import FORMAT_VERSION, Status
 from coder_eval.reports import times
 from coder_eval.reports.analysis.advice import Advice
 from coder_eval.reports.analysis.gate import GateResult
-from coder_eval.reports.analysis.rates import known_mean
+from coder_eval.reports.analysis.rates import PassRate, known_mean
 from coder_eval.reports.analysis.savings import Savings
 from coder_eval.reports.analysis.statistics import Statistics
 from coder_eval.reports.analysis.triggers import Triggers
@@ -36,6 +36,13 @@ class StatusCounts:
     tasks_cost_budget_exceeded: int
     pass_rate: float | None
     """Succeeded over graded, so errors count against it. `statistics` keeps them apart."""
+
+
+@frozen(kw_only=True)
+class NightSummary:
+    run_id: str
+    start_time: str
+    variants: Mapping[str, PassRate]
 
 
 @frozen(kw_only=True)
@@ -68,6 +75,8 @@ class RunSummary(StatusCounts):
     advice: Advice
     savings: Savings | None
     gate: GateResult | None
+    trend: tuple[NightSummary, ...] = ()
+    """Each of several nights, oldest first. The verdicts are then those of the last."""
     task_results: Sequence[ResultRow]
 
 
@@ -177,8 +186,14 @@ def run_summary(report: Report) -> RunSummary:
         advice=report.advice,
         savings=report.savings,
         gate=report.gate,
+        trend=tuple(map(_night_summary, report.trend)),
         task_results=rows,
     )
+
+
+def _night_summary(night: Report) -> NightSummary:
+    start_time = times.with_zone(night.runs[0].execution.start_time)
+    return NightSummary(run_id=night.name, start_time=start_time, variants=night.rates)
 
 
 def experiment_summary(report: Report) -> ExperimentSummary:

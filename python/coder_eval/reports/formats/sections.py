@@ -8,17 +8,19 @@ from coder_eval.reports.analysis.comparisons import Comparison, OnTheseTasks
 from coder_eval.reports.analysis.gate import GateCheck, GateResult
 from coder_eval.reports.analysis.savings import Savings
 from coder_eval.reports.analysis.triage import Lead, TriageGroup
-from coder_eval.reports.excerpts import excerpt
+from coder_eval.reports.excerpts import abridge, excerpt
 from coder_eval.reports.formats import breakdowns, changes, explanations, triggers
 from coder_eval.reports.formats.notes import notes
 from coder_eval.reports.formats.tables import Section, and_more, table
 from coder_eval.reports.headlines import Headline
 from coder_eval.reports.report import Report
+from coder_eval.reports.trials import TrialSummary
 from coder_eval.reports.wording import dollars, few
 from coder_eval.text import counted, listed
 
 _WORST_FIRST = {"failed": 0, "undecided": 1, "passed": 2}
 _MOST_CHECKS = 30
+_HINT_LIMIT = 160
 
 
 def summary(report: Report) -> list[Section]:
@@ -40,15 +42,16 @@ def summary(report: Report) -> list[Section]:
 
 
 def for_the_gate(report: Report) -> list[Section]:
+    latest = report.latest
     return [
         changes.by_run(report),
-        variants(report),
-        changes.fallen_tasks(report),
-        explanations.differences(report),
-        explanations.why(report),
+        variants(latest),
+        changes.fallen_tasks(latest),
+        explanations.differences(latest),
+        explanations.why(latest),
         checks(report),
         notes(report),
-        explanations.next_step(report),
+        explanations.next_step(latest),
     ]
 
 
@@ -85,7 +88,7 @@ def gate_line(gate: GateResult, is_shard: bool) -> str:
         if check.decision == gate.decision:
             needs.append(f"{check.subject} needs {check.requirement}")
     named = excerpt(", ".join(needs[:2]), 300)
-    sentences = [f"Gate {gate.decision}: {named}.", *and_more(len(needs), 2, "check")]
+    sentences = [f"Gate {gate.decision}: {named}.", *and_more(len(needs), 2, "check", "the gate's table")]
     return " ".join(sentences)
 
 
@@ -234,7 +237,7 @@ def findings(report: Report, limit: int = 10, examples: int = 2, *, paths: bool 
     lines: list[str] = []
     for group in report.findings[:limit]:
         lines.extend(_group_lines(group, examples, paths))
-    lines.extend(and_more(len(report.findings), limit, "cause"))
+    lines.extend(and_more(len(report.findings), limit, "cause", f"`coder-eval triage --limit {len(report.findings)}`"))
     return Section("Read first", lines=lines)
 
 
@@ -252,17 +255,20 @@ def _lead_lines(lead: Lead, paths: bool) -> Iterator[str]:
     trial = lead.trial
     place = trial.folder if paths else trial.name
     yield f"  {place}: {'; '.join(lead.reasons)}"
-    if trial.missed:
-        first_missed = trial.missed[0]
-        reason = first_missed.details or first_missed.error
-        if reason:
-            yield f"    {_hint(reason.strip(), 160)}"
+    reason = _first_reason(trial)
+    if reason:
+        yield f"    {abridge(reason, _HINT_LIMIT)}"
     if trial.post_failure_criteria:
-        yield f"    checked after the failure: {_hint(trial.post_failure_criteria, 400)}"
+        yield f"    checked after the failure: {abridge(trial.post_failure_criteria, 400)}"
 
 
-def _hint(text: str, limit: int) -> str:
-    """A summary may have cut the text already, so how much is missing is not known here."""
-    if len(text) <= limit:
-        return text
-    return f"{excerpt(text, limit)} (more in task.json)"
+def _first_reason(trial: TrialSummary) -> str:
+    """Why the first criterion was missed. The summary may have cut the text, so a long one is read again."""
+    if not trial.missed:
+        return ""
+    missed = trial.missed[0]
+    result = trial.result(transcript=False) if len(missed.details or "") > _HINT_LIMIT else None
+    for whole in result.success_criteria_results if result else ():
+        if (whole.description, whole.step, whole.score) == (missed.description, missed.step, missed.score):
+            return (whole.details or "").strip()
+    return (missed.details or missed.error or "").strip()

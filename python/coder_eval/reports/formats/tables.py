@@ -39,9 +39,9 @@ def table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]], line
     return Section(title, shown_cells(header), list(map(shown_cells, rows)), lines)
 
 
-def and_more(total: int, limit: int, noun: str) -> list[str]:
-    """A line that counts what a limit left out, or no line if it left out nothing."""
+def and_more(total: int, limit: int, noun: str, place: str = "the JSON report") -> list[str]:
+    """A line that counts what a limit left out and says where it is, or no line if it left out nothing."""
     if total <= limit:
         return []
     left_out = counted(total - limit, f"more {noun}")
-    return [f"And {left_out}."]
+    return [f"And {left_out}, in {place}."]

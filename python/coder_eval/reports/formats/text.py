@@ -121,7 +121,7 @@ def _markdown_conclusion(report: Report) -> list[str]:
     if report.gate:
         lines.append(sections.gate_line(report.gate, report.is_shard))
     lines.extend(headline.text for headline in sections.conclusion(report))
-    left_out = and_more(len(lines), _MOST_MARKDOWN_HEADLINES, "variant")
+    left_out = and_more(len(lines), _MOST_MARKDOWN_HEADLINES, "variant", "report.html")
     return lines[:_MOST_MARKDOWN_HEADLINES] + left_out
 
 

@@ -5,7 +5,7 @@ import re
 import time
 from collections import Counter
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -14,7 +14,7 @@ from coder_eval.reports.excerpts import excerpt
 from coder_eval.reports.report import Report
 from coder_eval.reports.trials import TrialSummary
 from coder_eval.reports.wording import dollars
-from coder_eval.rundir import EARLIER
+from coder_eval.rundir import EARLIER, ON_A_NODE
 
 MOST_TRIALS = 12
 _LATEST_CALLS = 3
@@ -38,6 +38,15 @@ class _Stream:
                 self._offset += len(chunk)
 
 
+class _Begun(NamedTuple):
+    """A trial that has a folder and no result."""
+
+    trial: TrialSummary
+    stage: str
+    started: float
+    streams: list[str]
+
+
 class Activity:
     def __init__(self) -> None:
         self._streams: dict[tuple[str, int], _Stream] = {}
@@ -53,22 +62,21 @@ class Activity:
             return None
 
         begun = self._begun(report)
-        stages: Counter[str] = Counter()
+        stages = Counter(each.stage for each in begun[MOST_TRIALS:])
         shown = []
-        for trial, folder, streams in begun[:MOST_TRIALS]:
-            ledgers = self._ledgers(trial, streams, known)
-            stage = _stage(ledgers)
+        for each in begun[:MOST_TRIALS]:
+            ledgers = self._ledgers(each, known)
+            stage = "grading" if ledgers and ledgers[-1].ended else each.stage
             stages[stage] += 1
             shown.append(
                 {
-                    "name": trial.name,
+                    "name": each.trial.name,
                     "stage": stage,
-                    "seconds": max(time.time() - self._started[folder], 0),
+                    "seconds": max(time.time() - each.started, 0),
                     "calls": sum(ledger.call_count for ledger in ledgers),
                     "latestCalls": _latest_calls(ledgers),
                 }
             )
-        stages.update("running" if streams else "setting up" for _, _, streams in begun[MOST_TRIALS:])
         return {
             "finished": sum(trial.status is not None for trial in report.trials),
             "planned": len(report.trials),
@@ -77,30 +85,36 @@ class Activity:
             "trials": shown,
         }
 
-    def _begun(self, report: Report) -> list[tuple[TrialSummary, str, list[str]]]:
-        """Each trial that has a folder and no result, with that folder and its streams. The oldest comes first."""
+    def _begun(self, report: Report) -> list[_Begun]:
+        """The oldest comes first."""
         begun = []
         started = {}
         for trial in report.trials:
             if trial.outcome != "pending":
                 continue
             folder = trial.run.logs(trial.planned)
+            # Most have no folder yet, and this is several times as quick as an exception.
+            if not os.access(folder, os.F_OK):
+                continue
             with suppress(OSError):
                 names = os.listdir(folder)
                 numbers = sorted(int(match[1]) for match in map(_STREAM.fullmatch, names) if match)
-                # A trial that a resume has only queued already has a folder, with its earlier attempt.
-                if stays_in_its_run(trial) and (numbers or EARLIER not in names):
+                stage = _stage(names, has_streams=bool(numbers))
+                if stage:
                     started[folder] = self._started.get(folder) or os.stat(folder).st_mtime
-                    begun.append((trial, folder, [f"{folder}/stream-{number}.jsonl" for number in numbers]))
+                    streams = [f"{folder}/stream-{number}.jsonl" for number in numbers]
+                    begun.append(_Begun(trial, stage, started[folder], streams))
         self._started = started
-        return sorted(begun, key=lambda each: started[each[1]])
+        return sorted(begun, key=lambda each: each.started)
 
-    def _ledgers(self, trial: TrialSummary, paths: list[str], known: dict[tuple[str, int], _Stream]) -> list[Ledger]:
+    def _ledgers(self, begun: _Begun, known: dict[tuple[str, int], _Stream]) -> list[Ledger]:
         ledgers = []
-        for path in paths:
+        for path in begun.streams:
             with suppress(OSError):
                 key = path, os.stat(path).st_ino
-                stream = known.get(key) or _Stream(_dialect_of(trial.planned.cell.agent_type))
+                if key not in known and not stays_in_its_run(begun.trial):
+                    continue
+                stream = known.get(key) or _Stream(_dialect_of(begun.trial.planned.cell.agent_type))
                 stream.read_on(path)
                 self._streams[key] = stream
                 ledgers.append(stream.ledger)
@@ -121,10 +135,13 @@ def _dialect_of(agent_type: str) -> str:
     return HARNESSES[agent_type].dialect if agent_type in HARNESSES else "canonical"
 
 
-def _stage(ledgers: list[Ledger]) -> str:
-    if not ledgers:
-        return "setting up"
-    return "grading" if ledgers[-1].ended else "running"
+def _stage(names: list[str], *, has_streams: bool) -> str | None:
+    """What the names in a trial's folder tell. A trial that a resume has only queued has its earlier attempt."""
+    if ON_A_NODE in names:
+        return "on a node"
+    if has_streams:
+        return "running"
+    return None if EARLIER in names else "setting up"
 
 
 def _latest_calls(ledgers: list[Ledger]) -> list[dict[str, str]]:

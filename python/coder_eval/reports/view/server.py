@@ -1,5 +1,6 @@
 """The HTTP server. No request names a file: it names a run that was found, and a trial of that run's plan."""
 
+import os
 import socket
 import time
 from collections import defaultdict
@@ -11,6 +12,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from coder_eval.errors import BadInput
+from coder_eval.memory import gc_paused
 from coder_eval.reports.formats import page
 from coder_eval.reports.formats.exports import to_compact_json
 from coder_eval.reports.formats.page import packing
@@ -30,6 +32,8 @@ _HEADERS = {
 }
 _REST_PER_SECOND_OF_WORK = 5
 """A run that is too large to be read at every poll is read less often, so that it keeps the processor."""
+_NICENESS = 5
+"""The run goes first, but on a busy machine the server still gets enough time to answer."""
 
 
 def serve(paths: Sequence[Path], baseline: Sequence[Path], port: int, announce: Callable[[str], None]) -> None:
@@ -43,6 +47,7 @@ def serve(paths: Sequence[Path], baseline: Sequence[Path], port: int, announce: 
     except OSError as error:
         raise BadInput(f"port {port} cannot be used: {error.strerror}; leave out --port for a free one") from None
 
+    os.nice(_NICENESS)
     app = web.Application(middlewares=[_guard])
     app.router.add_get("/", site.page)
     app.router.add_get("/state", site.state)
@@ -59,7 +64,8 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
     if name not in _HOST_NAMES:
         raise web.HTTPForbidden(text=f"This server answers only as {' or '.join(_HOST_NAMES)}.")
     try:
-        response = await handler(request)
+        with gc_paused():
+            response = await handler(request)
     except (BadInput, OSError) as error:
         response = web.Response(status=409, text=str(error))
     response.headers.update(_HEADERS)
@@ -79,9 +85,11 @@ class _Site:
         if "open" not in request.query and not self._are_all_runs():
             title = ", ".join(f"{path.name}/" for path in self._paths)
             return _html(listing.render(title, listing.find_runs(self._paths)))
-        watcher, _ = self._chosen(request)
+        watcher, activity = self._chosen(request)
         watcher.refresh(thorough=True)
-        return _html(page.served(watcher.report, _night(watcher.report, request)))
+        night = _night(watcher.report, request)
+        state = {"version": watcher.version, "activity": activity.of(night)}
+        return _html(page.served(watcher.report, night, state))
 
     async def state(self, request: web.Request) -> web.Response:
         watcher, activity = self._chosen(request)

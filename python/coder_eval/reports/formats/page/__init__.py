@@ -54,11 +54,11 @@ def render(report: Report) -> Iterator[bytes]:
     yield after_data
 
 
-def served(report: Report, night: Report) -> bytes:
-    """The page without its trials, which it asks a server for."""
+def served(report: Report, night: Report, state: object) -> bytes:
+    """The page without its trials, which it asks a server for. `state` stands in for the answer to a first poll."""
     before_data, after_data = _template(report, night, is_served=True)
     data = _data_element(report, night, Packer(night))
-    return b'%b<div id="packs" hidden>%b</div>%b' % (before_data, data, after_data)
+    return b'%b<div id="packs" hidden>%b</div>%b%b' % (before_data, data, _json_element("state", state), after_data)
 
 
 def served_update(report: Report, night: Report) -> bytes:
@@ -135,10 +135,14 @@ def _packs_and_data(report: Report, night: Report, packer: Packer) -> Iterator[b
 
 
 def _data_element(report: Report, night: Report, packer: Packer) -> bytes:
-    data = to_compact_json(_script_data(report, night, packer))
+    return _json_element("data", _script_data(report, night, packer))
+
+
+def _json_element(element_id: str, value: object) -> bytes:
+    data = to_compact_json(value)
     # Without this, "</script>" in a task's text would end the element.
     data = data.replace(b"<", b"\\u003c")
-    return b'<script type="application/json" id="data">%b</script>' % data
+    return b'<script type="application/json" id="%b">%b</script>' % (element_id.encode(), data)
 
 
 def _script_data(report: Report, night: Report, packer: Packer) -> dict[str, Any]:

@@ -1,10 +1,10 @@
 // Only in a page that `coder-eval view` serves: asks the server for trials, and keeps the page up to date.
 
-const POLL_MS = 1200;
-const STAGE_TONES = { "setting up": "neutral", running: "same", grading: "undecided" };
+const POLL_MS = 1500;
+const STAGE_TONES = { "setting up": "neutral", running: "same", "on a node": "same", grading: "undecided" };
 
 /** The server's version of the report on show, and the summaries of its trials once they have been asked for. */
-let shownVersion = "";
+let shownVersion;
 let liveSummaries = null;
 
 async function ask(path, values = {}) {
@@ -82,18 +82,19 @@ function showTrouble(text) {
 }
 
 async function poll() {
+  const began = performance.now();
   try {
     if (!document.hidden) {
       const state = await ask("state", { seen: shownVersion });
-      drawActivity(state.activity);
       if (state.parts) await applyUpdate(state.parts);
+      drawActivity(state.activity);
       shownVersion = state.version;
       showTrouble("");
     }
   } catch (error) {
     showTrouble(`This page is not being updated: ${error.message}`);
   }
-  setTimeout(poll, POLL_MS);
+  setTimeout(poll, Math.max(began + POLL_MS - performance.now(), POLL_MS / 3));
 }
 
 addEventListener("unhandledrejection", (event) => {
@@ -106,4 +107,7 @@ addEventListener("unhandledrejection", (event) => {
 if (new URLSearchParams(location.search).has("open")) {
   document.querySelector("header nav").prepend(html("a", { href: "./" }, "← Runs"));
 }
-setTimeout(poll);
+const firstState = JSON.parse(byId("state").textContent);
+shownVersion = firstState.version;
+drawActivity(firstState.activity);
+setTimeout(poll, POLL_MS);

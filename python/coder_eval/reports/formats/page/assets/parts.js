@@ -2,13 +2,17 @@
 
 /** Each element of the fragment names the part of the page that its children go into. */
 function loadParts(fragment) {
-  for (const part of [...fragment.children]) {
-    const target = byId(part.dataset.part);
-    if (target.innerHTML === part.innerHTML) continue;
-    const scrolled = [...target.querySelectorAll(".scroll")].map((box) => [box.scrollLeft, box.scrollTop]);
-    target.replaceChildren(...part.childNodes);
-    target.querySelectorAll(".scroll").forEach((box, index) => scrolled[index] && box.scrollTo(...scrolled[index]));
-  }
+  const boxesIn = (part) => [...byId(part.dataset.part).querySelectorAll(".scroll")];
+  const changed = [...fragment.children].filter((part) => byId(part.dataset.part).innerHTML !== part.innerHTML);
+  // All the positions are read before anything changes, since each read after a change lays the page out again.
+  const positions = changed.map((part) => boxesIn(part).map((box) => [box.scrollLeft, box.scrollTop]));
+  changed.forEach((part, partIndex) => {
+    byId(part.dataset.part).replaceChildren(...part.childNodes);
+    boxesIn(part).forEach((box, index) => {
+      const position = positions[partIndex][index];
+      if (position?.some(Boolean)) box.scrollTo(...position);
+    });
+  });
   setData(JSON.parse(byId("data").textContent));
 }
 
