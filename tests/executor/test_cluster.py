@@ -135,6 +135,7 @@ def test_a_lost_driver_resumes_and_a_regrade_travels(project, cluster):
     run_dir, flags = project.root / "runs/r", ("--ray", cluster.address, "--repeats", "4")
     with project.start("run", "tasks", "--run-dir", run_dir, *flags) as driver:
         wait_for(lambda: any(run_dir.glob("default/*/*/task.json")))
+        wait_for(lambda: any(run_dir.glob("default/*/*/.on-a-node")))
         driver.kill()
     project.write("tasks/check.sh", "test -s out.txt -a -p pipe -a $(stat -c %a pipe) = 666")
 
@@ -142,6 +143,7 @@ def test_a_lost_driver_resumes_and_a_regrade_travels(project, cluster):
 
     assert (run.code, run.json("run.json")["tasks_succeeded"]) == (0, 40)
     assert "(regraded)" in run.stderr
+    assert not any(run_dir.glob("default/*/*/.on-a-node"))
 
 
 def test_a_killed_drivers_resume_counts_what_its_trials_had_spent(project, cluster):

@@ -326,3 +326,10 @@ def test_an_edits_diff_holds_both_of_its_sides():
 def test_a_patch_is_a_diff_for_each_file():
     patch = "*** Begin Patch\n*** Update File: a.sql\n@@\n--- old\n+new\n*** Add File: b c\n+text\n*** End Patch"
     assert diffs.of_call(call("Write", patchText=patch)) == [("a.sql", ["@@", "--- old", "+new"]), ("b c", ["+text"])]
+
+
+def test_prompts_stay_side_by_side_when_the_first_calls_differ(show, recorded):
+    with show(recorded, "#trial=pi/fix/00&trial=claude-code/fix/00") as page:
+        expect(page.locator(".pair:has(.user)").locator(".user")).to_have_count(2)
+        expect(page.locator(".pair:has(.user)")).to_have_count(1)
+        expect(page.locator(".call summary code").first).to_have_text("…/skills/sql/SKILL.md")

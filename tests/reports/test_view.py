@@ -103,7 +103,7 @@ def test_a_transcript_is_whole(project, page):
 
 
 def test_a_folder_lists_its_runs_which_open_alone_or_as_a_trend(project, page):
-    falling_nights(project)
+    project.cli("report", falling_nights(project)[-1], "--rebuild")
     (project.root / "latest").symlink_to("thu")
     name = "<img src=x onerror=alert(3)>&open=\"'#%"
     hostile_run(project.root / name, HOSTILE, "a")
@@ -111,6 +111,7 @@ def test_a_folder_lists_its_runs_which_open_alone_or_as_a_trend(project, page):
     with served(project, ".") as address:
         page.goto(address)
         expect(page.locator("#run-list a")).to_have_text(["thu", "wed", "tue", "mon", name, "broken"])
+        expect(page.locator("#run-list li").first).to_contain_text("new 20% worse than old")
         expect(page.locator("#run-list li").last).to_contain_text("unreadable")
         page.get_by_role("link", name=name).click()
         expect(page.locator("h1")).to_have_text(f"{HOSTILE} {name}")

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from coder_eval._core import Ledger
-from coder_eval.reports.excerpts import excerpt
+from coder_eval.reports.excerpts import call_label
 from coder_eval.reports.report import Report
 from coder_eval.reports.trials import TrialSummary
 from coder_eval.reports.wording import dollars
@@ -152,6 +152,6 @@ def _latest_calls(ledgers: list[Ledger]) -> list[dict[str, str]]:
             parameters = call["parameters"]
             subject = next((parameters[key] for key in _SUBJECT_KEYS if key in parameters), "")
             calls.append(
-                {"tool": call["tool_name"], "subject": excerpt(str(subject), 200), "status": call["result_status"]}
+                {"tool": call["tool_name"], "subject": call_label(str(subject), 200), "status": call["result_status"]}
             )
     return calls[-_LATEST_CALLS:]

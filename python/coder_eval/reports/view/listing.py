@@ -5,21 +5,24 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from html import escape
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 import orjson
 
 from coder_eval.errors import BadInput
 from coder_eval.reports import times
-from coder_eval.reports.excerpts import excerpt
 from coder_eval.reports.formats import page
+from coder_eval.reports.formats.tables import and_more
 from coder_eval.reports.view.watching import Stamp, stamp_of
+from coder_eval.reports.wording import percent
 from coder_eval.rundir import EXECUTION, PLAN, RunDir
 from coder_eval.text import counted
 
 _DEPTH = 2
 """Deep enough for `runs/tonight/shard-1`."""
 _SUMMARY = "experiment.json"
+_MOST_VARIANTS = 8
 
 
 def is_run(path: Path) -> bool:
@@ -65,15 +68,15 @@ def _item(name: str, path: Path) -> tuple[datetime, str]:
         started = times.started(run)
         badge = _badge(run)
         facts = f"{run.plan.experiment_id} · {counted(len(run.trials), 'trial')} · {started:%Y-%m-%d %H:%M} UTC"
-        headline = _headline(path / _SUMMARY, stamp_of(path / _SUMMARY)) if run.execution.end_time else ""
+        rates = _rates(path / _SUMMARY, stamp_of(path / _SUMMARY)) if run.execution.end_time else ""
     except (BadInput, OSError) as error:
         started = datetime.min.replace(tzinfo=UTC)
         badge = '<span class="badge failed">unreadable</span>'
         facts = str(error)
-        headline = ""
+        rates = ""
     box = f'<input type="checkbox" name="open" value="{escape(name)}" aria-label="Choose {escape(name)}">'
     link = f'<a href="?open={quote(name, safe="")}">{escape(name)}</a>'
-    text = f'<p class="muted">{escape(facts)}</p><p>{escape(headline)}</p>'
+    text = f'<p class="muted">{escape(facts)}</p><p class="rates">{rates}</p>'
     return started, f"<li>{box}<div>{link}{badge}</div>{text}</li>"
 
 
@@ -91,9 +94,25 @@ def _opened(path: Path, *_: Stamp) -> RunDir:
 
 
 @lru_cache(maxsize=1024)
-def _headline(path: Path, _: Stamp) -> str:
-    """Reading every trial of every run would be slow, so this is what the run wrote when it ended."""
+def _rates(path: Path, _: Stamp) -> str:
+    """Reading every trial of every run would be slow, so this is from what the run wrote when it ended."""
     try:
-        return excerpt(str(orjson.loads(path.read_bytes())["headline"]), 600)
-    except (OSError, ValueError, KeyError, TypeError):
+        statistics = orjson.loads(path.read_bytes())["statistics"]
+        comparisons = {each["variant"]: each for each in statistics["comparisons"]}
+        variants = list(statistics["variants"].items())
+        items = [_rate(name, figures, comparisons.get(name)) for name, figures in variants[:_MOST_VARIANTS]]
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
         return ""
+    return "".join(
+        f"<span>{item}</span>" for item in items + and_more(len(variants), _MOST_VARIANTS, "variant", "the run")
+    )
+
+
+def _rate(variant: str, figures: Mapping[str, Any], comparison: Mapping[str, Any] | None) -> str:
+    rate = "no score" if figures["pass_rate"] is None else percent(figures["pass_rate"])
+    text = f"{escape(variant)} <b>{rate}</b>"
+    # A run of format version 1 has no verdict on its own tasks.
+    verdict = comparison and comparison.get("on_these_tasks", {}).get("verdict")
+    if comparison and verdict in ("better", "worse"):
+        text += f' <span class="badge {verdict}">{verdict} than {escape(comparison["baseline"])}</span>'
+    return text

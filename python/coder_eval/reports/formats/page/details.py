@@ -14,7 +14,7 @@ from typing import Any
 from attrs import frozen
 
 from coder_eval.records import CommandResult, CriterionResult, Iteration, Part, ToolCall, TrialResult
-from coder_eval.reports.excerpts import abridge, excerpt
+from coder_eval.reports.excerpts import abridge, call_label, excerpt
 from coder_eval.reports.formats.exports import to_compact_json
 from coder_eval.reports.formats.page import diffs
 from coder_eval.reports.trials import TrialSummary
@@ -196,7 +196,7 @@ class _RecordPacker:
             output = None
         return [
             excerpt(call.tool_name, 100),
-            excerpt(subject, 300),
+            call_label(subject, 300),
             list(texts.items()),
             edits,
             call.result_status,

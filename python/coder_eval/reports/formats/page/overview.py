@@ -88,7 +88,11 @@ def _headline_card(headline: Headline) -> str:
     if not headline.comparison:
         return _conclusion_card(headline.text)
     found = headline.comparison.on_these_tasks
-    return _conclusion_card(headline.text, found.verdict, _large_figure(found))
+    link = ""
+    if found.verdict == "worse":
+        address = f"#trials&variant={quote(headline.comparison.variant, safe='')}&status=failed"
+        link = f'<a href="{escape(address)}">Read the trials that failed</a>'
+    return _conclusion_card(headline.text, found.verdict, _large_figure(found), link)
 
 
 def _large_figure(change: Change) -> str:
@@ -97,9 +101,10 @@ def _large_figure(change: Change) -> str:
     return f"<b>{wording.points(change.difference)}<small> points</small></b>"
 
 
-def _conclusion_card(line: str, css_class: str = "", figure: str = "") -> str:
+def _conclusion_card(line: str, css_class: str = "", figure: str = "", link: str = "") -> str:
     claim, colon, support = line.partition(": ")
-    return f'<li class="{css_class}">{figure}<strong>{escape(claim)}{colon}</strong><span>{escape(support)}</span></li>'
+    text = f"<strong>{escape(claim)}{colon}</strong><span>{escape(support)}</span>"
+    return f'<li class="{css_class}">{figure}{text}{link}</li>'
 
 
 def _section_cards(parts: Iterable[Section]) -> str:

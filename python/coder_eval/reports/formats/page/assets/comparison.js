@@ -42,7 +42,8 @@ function piecesOf(record) {
       lead.push(...nodes);
     }
   }
-  return { pieces, tail: lead };
+  const opening = (pieces[0]?.lead ?? lead).splice(0);
+  return { opening, pieces, tail: lead };
 }
 
 /** How well two calls go together. Calls of different tools never share a row. */
@@ -107,7 +108,8 @@ function alignedRow(sides, differs = false) {
 /** The rows of the two transcripts, and the mark of where they part if they do. */
 function alignedTranscripts(records) {
   const [left, right] = records.map(piecesOf);
-  const rows = [];
+  // The prompts stand side by side, even if the first calls do not.
+  const rows = [alignedRow([left.opening, right.opening])];
   let parting = null;
   align(left.pieces, right.pieces).forEach((pair, index) => {
     const how = difference(...pair);

@@ -22,7 +22,7 @@ source.summaries = async (task) => {
 source.trial = (name) => ask("trial", { name });
 
 function callLine({ tool, subject, status }) {
-  return html("li", {}, dot(status === "unknown" ? "W" : status), html("b", {}, tool), html("code", {}, subject));
+  return html("li", {}, dot(status === "unknown" ? "W" : CALL_TONES[status]), html("b", {}, tool), html("code", {}, subject));
 }
 
 function activeTrial({ name, stage, seconds, calls, latestCalls }) {
