@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import sys
@@ -63,6 +64,17 @@ def _put_python_first_on_path(config):
     for name in ("python", "python3"):
         Path(folder.name, name).symlink_to(python)
     os.environ["PATH"] = folder.name + os.pathsep + os.environ["PATH"]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What collection imports lasts until the end, so the garbage collector need never look at it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.hookimpl(trylast=True)
