@@ -227,6 +227,12 @@ def serve_supervisors(kill_seconds: float) -> None:
 def descendants(pid: int) -> list[int]:
     """Nearest and oldest first."""
 
+def end_threads() -> None:
+    """Tells the threads that work on large trees to end. They start again when they are needed."""
+
+def enter_namespace() -> None:
+    """On Linux, gives this process mounts of its own and the right to add to them. It must have one thread."""
+
 def parse_yaml(text: str, *, as_written: bool = False) -> Any:
     """One document as plain values. Raises `ValueError(message, line, column)`.
     With `as_written`, numbers and booleans stay text."""

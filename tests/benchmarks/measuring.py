@@ -67,7 +67,7 @@ class Bench:
             subprocess.run([sys.executable, BENCH / "workloads.py", name, folder, "--size", str(size)], check=True)
         return folder
 
-    def time(self, *argv, cwd=None, runs=None, fresh=("run",), env=None, codes=(0,)):
+    def time(self, *argv, cwd=None, runs=None, fresh=("run",), env=None, codes=(0,), preexec_fn=None):
         """The best of several runs. `fresh` names what to delete in `cwd` before each."""
         cwd = cwd or self.root
         env = {**self.env, **QUIET_PEERS, "PATH": f"{cwd}/bin:{self.env['PATH']}", **(env or {})}
@@ -81,7 +81,8 @@ class Bench:
             command = ["/usr/bin/time", "--quiet", "-f", "%U %S %M", "-o", usage, *map(str, argv)]
             with tempfile.TemporaryFile() as output:
                 began = time.perf_counter()
-                code = subprocess.run(command, cwd=cwd, env=env, stdout=output, stderr=output, check=False).returncode
+                options = {"cwd": cwd, "env": env, "stdout": output, "stderr": output, "preexec_fn": preexec_fn}
+                code = subprocess.run(command, check=False, **options).returncode
                 wall = time.perf_counter() - began
                 if code not in codes:
                     output.seek(0)

@@ -1,16 +1,19 @@
-"""A prepared trial with no agent, beside a warm run of its tests. Two sizes are subtracted, so start-up drops out."""
+"""A prepared trial with no agent, beside a warm run of its tests."""
 
 import json
 import os
 import shutil
 import subprocess
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
+from statistics import median, median_low
 
-from tests.benchmarks.measuring import Timing, table
+from tests.benchmarks.measuring import table
 from tests.project import Project
+from tests.sandboxes.support import LOCAL, without_root
 
-TRIALS = 5
+USERS = {"root": None, "a plain user": without_root} if os.getuid() == 0 else {"a plain user": None}
 MIRRORS = ("PIP_INDEX_URL", "NPM_CONFIG_REGISTRY", "GOPROXY", "SSL_CERT_FILE", "PIP_CERT", "RUSTUP_HOME", "JAVA_HOME")
 
 POM = """<project><modelVersion>4.0.0</modelVersion><groupId>a</groupId><artifactId>a</artifactId><version>1</version>
@@ -36,6 +39,7 @@ class Repository:
     files: dict[str, str]
     prepare: str
     test: str
+    trials: int = 4
 
 
 REPOSITORIES = {
@@ -80,6 +84,7 @@ REPOSITORIES = {
         },
         'mkdir -p ~/.m2; [ ! -f "$MAVEN_SETTINGS" ] || cp "$MAVEN_SETTINGS" ~/.m2/settings.xml; mvn -B -q test',
         "mvn -B -q -o test",
+        trials=2,
     ),
     "50,000 files of dependencies": Repository("node", NODE_FILES, MANY_FILES, "node --test"),
 }
@@ -89,8 +94,9 @@ def prepare(bench):
     rows = {}
     for number, (name, repository) in enumerate(REPOSITORIES.items()):
         if shutil.which(repository.program):
-            rows[name] = _measure(bench, bench.root / f"prepare-{number}", repository)
-    table(["Repository", "A trial", "Its tests, warm", "Goal", "Kept", "Prepared by a second run"], rows)
+            for setting, row in _measure(bench, bench.root / f"prepare-{number}", repository):
+                rows[f"{name}, {setting}"] = row
+    table(["Repository", "A trial", "Its tests, warm", "Goal", "Met", "Kept", "Prepared by a later run"], rows)
 
 
 def _measure(bench, folder, repository):
@@ -111,23 +117,36 @@ def _measure(bench, folder, repository):
     criterion = {"type": "tests", "description": "tests", "command": repository.test, "timeout": 600}
     project.task("t", criterion, agent={"type": "none"}, sandbox=sandbox)
 
-    options = {"cwd": project.root, "env": project.env}
-    run = ("run", "tasks", "--run-dir", "run", "-j", "1", "--repeats")
-    bench.ours(*run, 1, runs=1, **options)
-    entries = _cache_entries(project)
-    one, more = (bench.ours(*run, repeats, **options) for repeats in (1, TRIALS + 1))
-    trial = Timing((more.wall - one.wall) / TRIALS, (more.cpu - one.cpu) / TRIALS)
-    kept = sum(path.lstat().st_size for path in (project.root / "run/default/t/00").rglob("*"))
-    assert json.loads((project.root / "run/run.json").read_text())["tasks_succeeded"] == TRIALS + 1
+    warm = _warm_run(bench, project, checkout, repository)
+    goal = 1.5 * warm.wall + 0.15
 
+    run = ("run", "tasks", "--run-dir", "run", "-j", "1")
+    options = {"cwd": project.root, "env": project.env, "runs": 1}
+    bench.ours(*run, **options)
+    entries = _cache_entries(project)
+    for user, preexec_fn in USERS.items():
+        for isolation in LOCAL:
+            flags = ("--repeats", repository.trials + 1, "-D", f"sandbox.isolation={isolation}")
+            bench.ours(*run, *flags, preexec_fn=preexec_fn, **options)
+            trial, kept = _later_trials(project.root / "run", repository.trials + 1)
+            times = [f"{seconds:.2f} s" for seconds in (trial, warm.wall, goal)]
+            prepared = len(_cache_entries(project) - entries)
+            yield f"{user}, {isolation}", [*times, "yes" if trial <= goal else "NO", f"{kept / 1000:.0f} kB", prepared]
+
+
+def _warm_run(bench, project, checkout, repository):
     env = project.env | {"JAVA_TOOL_OPTIONS": f"-Duser.home={project.env['HOME']}"}
     bench.time("sh", "-c", f"{repository.prepare}\n{repository.test}", cwd=checkout, env=env, runs=1)
-    repeated = f"for n in $(seq {TRIALS}); do {repository.test} || exit; done"
-    total = bench.time("sh", "-c", repeated, cwd=checkout, env=env)
-    warm = Timing(total.wall / TRIALS, total.cpu / TRIALS)
-    goal = Timing(1.5 * warm.wall + 0.15, 1.5 * warm.cpu + 0.15)
-    times = [f"{each.wall:.2f} s ({each.cpu:.2f} s CPU)" for each in (trial, warm, goal)]
-    return [*times, f"{kept / 1000:.0f} kB", len(_cache_entries(project) - entries)]
+    timings = [bench.time("sh", "-c", repository.test, cwd=checkout, env=env, runs=1) for _ in range(3)]
+    return median_low(timings)
+
+
+def _later_trials(run_dir, count):
+    """The median seconds from the end of one trial to the end of the next, and the bytes that the last one keeps."""
+    assert json.loads((run_dir / "run.json").read_text())["tasks_succeeded"] == count
+    results = sorted(run_dir.glob("default/t/*/task.json"), key=os.path.getmtime)
+    seconds = [later - earlier for earlier, later in pairwise(map(os.path.getmtime, results))]
+    return median(seconds), sum(path.lstat().st_size for path in results[-1].parent.rglob("*"))
 
 
 def _commit(project, files):

@@ -50,6 +50,12 @@ def without_root():
             Path("/proc/self", name).write_text(text)
 
 
+def without_namespaces():
+    """Like `without_root`, on a machine that allows its users no namespace."""
+    without_root()
+    Path("/proc/sys/user/max_user_namespaces").write_text("0")
+
+
 def probing(probes, report):
     """A script that writes to `report` whether each probe succeeded."""
     lines = (

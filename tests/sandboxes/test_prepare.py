@@ -15,8 +15,8 @@ from coder_eval.sandboxes.workspace.prepared.spares import Spares
 from coder_eval.sandboxes.workspace.prepared.view import Origin, View
 from coder_eval.testing import ModelServer, bash
 from tests.agents import agent_path
-from tests.project import exists, scripted, succeeds
-from tests.sandboxes.support import KINDS, LOCAL, sandbox_for, wait_for, without_root
+from tests.project import exists, require, scripted, succeeds
+from tests.sandboxes.support import KINDS, LOCAL, executable, sandbox_for, wait_for, without_namespaces, without_root
 
 # It leaves a program that names the workspace and the home by their full paths, as installers do.
 INSTALL = r"""
@@ -91,9 +91,63 @@ def test_trials_share_one_preparation_and_their_work_is_regraded_after_the_cache
     assert again.statuses == {"honest": "SUCCESS", "cheat": "FAILURE"}
 
 
+IS_OVERLAY = 'test "$(stat -f -c %T .)" = overlayfs'
+HAS_FIXED_PATHS = 'test "$(pwd -P) $HOME" = "/wrk/dev/project /wrk/dev/home"'
+
+
 @pytest.mark.parametrize("kind", LOCAL)
-def test_a_user_who_cannot_mount_gets_private_copies(project, kind):
-    check_trials_are_private(project, prepared(INSTALL, **sandbox_for(kind, project)), preexec_fn=without_root)
+def test_a_user_who_is_not_root_gets_overlays_at_the_fixed_paths(project, kind):
+    sandbox = prepared(INSTALL, **sandbox_for(kind, project))
+    # Reading this many files starts threads, which must end before the process can enter a namespace.
+    for number in range(300):
+        project.write(f"template/many/{number}", "")
+    sandbox["template_sources"].append({"type": "template_dir", "path": "../template"})
+    secret = project.write("secret.txt", "private")
+    is_confined = f"! cat {secret} && ! touch /made && ! touch ../made && grep -q 'CapEff:.0*$' /proc/self/status"
+    criteria = (succeeds(f"{IS_OVERLAY} && {HAS_FIXED_PATHS} && {is_confined}"), succeeds("test ! -e many/1"))
+    project.task("replaces", *criteria, agent=scripted("rm -r many && mkdir many && touch many/new"), sandbox=sandbox)
+
+    run = check_trials_are_private(project, sandbox, preexec_fn=without_root)
+
+    assert run.statuses["replaces"] == "SUCCESS"
+    assert run.trial("replaces")["deleted_from_prepared"] == sorted(f"many/{number}" for number in range(300))
+    assert os.listdir(project.env["TMPDIR"]) == []
+
+
+def test_a_user_without_namespaces_gets_private_copies(project):
+    require(os.getuid() == 0, "only root can take the namespaces away")
+    sandbox = prepared(INSTALL, **sandbox_for("landlock", project))
+    project.task("copy", succeeds(f"! {HAS_FIXED_PATHS}"), sandbox=sandbox)
+
+    run = check_trials_are_private(project, sandbox, preexec_fn=without_namespaces)
+
+    assert run.statuses["copy"] == "SUCCESS"
+
+
+def test_what_runs_on_the_host_stays_outside_the_users_namespace(project):
+    require(os.getuid() == 0, "the outer namespace is known only if the test makes it")
+    outside = "grep -q '1000 *0 *1' /proc/self/uid_map"
+    npm = executable(project.root.parent / "tools/npm", f"{outside} && mkdir node_modules")
+    project.env["PATH"] = f"{npm.parent}:{project.env['PATH']}"
+    project.task("installs", succeeds(IS_OVERLAY), sandbox=prepared("true", node={"env_packages": ["tiny"]}))
+    assert project.run(preexec_fn=without_root).statuses == {"installs": "SUCCESS"}
+
+    project.task("installs", exists("old.txt"), sandbox=prepared("true"), pre_run=[{"command": outside}])
+    assert project.run(preexec_fn=without_root).statuses == {"installs": "SUCCESS"}
+
+
+def test_hidden_tests_replace_a_prepared_folder_for_a_user_who_is_not_root(project):
+    project.write(
+        "tasks/hidden/test_it.py", "import unittest\nclass It(unittest.TestCase):\n    def test(self): pass\n"
+    )
+    criterion = {"type": "tests", "description": "tests", "hidden": {"checks": "$TASK_DIR/hidden"}}
+    sandbox = prepared("mkdir checks node_modules; touch checks/old node_modules/old")
+    agent = scripted("chmod 700 node_modules")
+    project.task(
+        "t", criterion, succeeds(f"{IS_OVERLAY} && ls */old && test -e checks/old"), agent=agent, sandbox=sandbox
+    )
+
+    assert project.run(preexec_fn=without_root).statuses == {"t": "SUCCESS"}
 
 
 def test_a_real_agent_uses_what_was_prepared_and_finds_no_trace_of_a_steps_graders(project):

@@ -30,11 +30,13 @@ def audit(
 
     from coder_eval.cli.audit_progress import AuditProgress
     from coder_eval.executor import audit as auditor
+    from coder_eval.executor.machine.overlays import allow_overlays
     from coder_eval.executor.options import Options
     from coder_eval.executor.run import INTERRUPTED
     from coder_eval.sandboxes.scratch import scratch_folder
 
     plan = plan_from(tasks, graded=True)
+    allow_overlays(plan)
     with scratch_folder() as folder:
         options = Options(run_dir=run_dir or folder / "run", max_parallel=max_parallel)
         reports, stop_reason = auditor.audit(plan, options, AuditProgress())

@@ -159,8 +159,11 @@ def extend(
 def _run(plan: "Plan", flags: ExecFlags, *, graded: bool = True, plan_file: Path | None = None) -> None:
     with gc_exempt():
         from coder_eval.cli.progress import Progress
+        from coder_eval.executor.machine.overlays import allow_overlays
         from coder_eval.executor.run import execute
 
+    if not flags.ray:
+        allow_overlays(plan)
     with Progress(stream=flags.stream, verbose=flags.verbose, log_file=flags.log_file) as progress:
         finished = execute(plan, flags.options(graded=graded), progress, plan_file=plan_file)
     try:

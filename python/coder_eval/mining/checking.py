@@ -12,6 +12,7 @@ from coder_eval.criteria.reference_text import without_reference
 from coder_eval.executor.audit import audit
 from coder_eval.executor.audit.probes import NOTHING, REFERENCE, AuditedTask, Probe, audited_tasks, probe_plan
 from coder_eval.executor.machine.control_store import KeptControl
+from coder_eval.executor.machine.overlays import allow_overlays
 from coder_eval.executor.observer import Observer
 from coder_eval.executor.options import Options
 from coder_eval.executor.run import INTERRUPTED, execute
@@ -121,6 +122,7 @@ class Checker:
                     yield evolve(probe, repeats=1, grades_twice=False)
 
         plan = self._compile(task_file)
+        allow_overlays(plan)
         plan = probe_plan(plan, audited_tasks(plan), once)
         run = execute(plan, self._options(folder), self._observer)
         _require_finished(run.execution.stop_reason)

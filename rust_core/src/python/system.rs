@@ -224,6 +224,18 @@ fn descendants(pid: i32) -> Vec<i32> {
     supervisor::descendants(pid)
 }
 
+#[pyfunction]
+fn end_threads() {
+    system::pool::end();
+}
+
+#[pyfunction]
+fn enter_namespace() -> PyResult<()> {
+    #[cfg(target_os = "linux")]
+    system::namespace::enter()?;
+    Ok(())
+}
+
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<IgnoreRules>()?;
     module.add_class::<TreeFilter>()?;
@@ -235,6 +247,8 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(mentioning, module)?)?;
     module.add_function(wrap_pyfunction!(serve_supervisors, module)?)?;
     module.add_function(wrap_pyfunction!(descendants, module)?)?;
+    module.add_function(wrap_pyfunction!(end_threads, module)?)?;
+    module.add_function(wrap_pyfunction!(enter_namespace, module)?)?;
     module.add_function(wrap_pyfunction!(digest_tree, module)?)?;
     module.add_function(wrap_pyfunction!(copy_tree, module)?)?;
     module.add_function(wrap_pyfunction!(write_file, module)?)?;

@@ -10,6 +10,9 @@ pub mod ignoring;
 #[cfg(target_os = "linux")]
 mod landlock;
 mod long_path;
+#[cfg(target_os = "linux")]
+pub mod namespace;
+pub mod pool;
 mod process_spec;
 pub mod rebuild;
 pub mod scrub;

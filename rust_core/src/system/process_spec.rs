@@ -21,6 +21,13 @@ pub enum Right {
     Write,
 }
 
+/// A folder that a command also sees at a second path.
+#[cfg_attr(not(target_os = "linux"), allow(dead_code))]
+pub struct Alias {
+    pub folder: PathBuf,
+    pub path: PathBuf,
+}
+
 #[derive(Default)]
 pub struct ProcessSpec {
     argv: Vec<Box<OsStr>>,
@@ -29,6 +36,7 @@ pub struct ProcessSpec {
     /// Each descriptor, and the number that the program gets it under.
     descriptors: Vec<(i32, OwnedFd)>,
     rules: Vec<(PathBuf, Right)>,
+    aliases: Vec<Alias>,
     /// Processes that Landlock's older versions would let the program signal.
     shielded: Vec<i32>,
     /// With any, Landlock refuses connections to these TCP ports and to the privileged ones.
@@ -61,6 +69,8 @@ impl ProcessSpec {
                 b'l' => spec.rules.push((value.into(), Right::List)),
                 b'r' => spec.rules.push((value.into(), Right::Read)),
                 b'w' => spec.rules.push((value.into(), Right::Write)),
+                b'A' => spec.aliases.push(Alias { folder: value.into(), path: PathBuf::new() }),
+                b'P' => spec.aliases.last_mut()?.path = value.into(),
                 b'p' => spec.shielded.push(value.to_str()?.parse().ok()?),
                 b'x' => spec.blocked_ports.push(value.to_str()?.parse().ok()?),
                 b'c' => spec.cgroups.push(value.into()),
@@ -103,6 +113,17 @@ impl ProcessSpec {
         if let Some(bytes) = self.quota {
             let limit = Rlimit { current: Some(bytes), maximum: Some(bytes) };
             before_exec(&mut command, move || Ok(setrlimit(Resource::Fsize, limit)?));
+        }
+        #[cfg(target_os = "linux")]
+        if !self.aliases.is_empty() {
+            // The working directory may be an alias, which is not there yet.
+            command.current_dir("/");
+            let aliases = std::mem::take(&mut self.aliases);
+            let cwd = self.cwd.clone();
+            before_exec(&mut command, move || {
+                super::namespace::add_aliases(&aliases)?;
+                std::env::set_current_dir(&cwd)
+            });
         }
         #[cfg(target_os = "linux")]
         if !self.rules.is_empty() {

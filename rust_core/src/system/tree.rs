@@ -97,7 +97,12 @@ pub(super) fn map_parallel<I: Sync, T: Send>(
     items: &[I],
     work: impl Fn(&I) -> Result<T> + Sync + Send,
 ) -> Result<Vec<T>> {
-    if items.len() < PARALLEL_FROM { items.iter().map(work).collect() } else { items.par_iter().map(work).collect() }
+    if items.len() >= PARALLEL_FROM
+        && let Some(pool) = super::pool::get()
+    {
+        return pool.install(|| items.par_iter().map(work).collect());
+    }
+    items.iter().map(work).collect()
 }
 
 /// A hash of names, contents, link targets and the executable bit.

@@ -1,7 +1,9 @@
 """Changes to the workspace that last for one check and are then undone."""
 
+import errno
 import os
 import secrets
+import shutil
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -9,7 +11,7 @@ from pathlib import Path
 import anyio
 from anyio import to_thread
 
-from coder_eval._core import remove_tree
+from coder_eval._core import overlay_tree, remove_tree
 from coder_eval.criteria.workspace import Unreadable, Workspace
 
 
@@ -41,7 +43,7 @@ class Overlay:
         _make_writable(place.parent)
         number = len(self._cleared)
         with suppress(FileNotFoundError):
-            place.rename(self.root / self._aside / str(number))
+            _move(place, self.root / self._aside / str(number))
         self._cleared.append(str(path))
 
     def undo(self) -> None:
@@ -55,6 +57,19 @@ class Overlay:
                 original = Path(workspace.resolve(self._aside), str(number))
                 original.rename(place)
         remove_tree(self.root / self.private)
+
+
+def _move(source: Path, target: Path) -> None:
+    try:
+        source.rename(target)
+    except OSError as error:
+        # Only root's overlay file system can rename a prepared folder.
+        if error.errno != errno.EXDEV:
+            raise
+        target.mkdir()
+        overlay_tree(source, target)
+        shutil.copystat(source, target)
+        remove_tree(source)
 
 
 def _make_writable(folder: Path) -> None:

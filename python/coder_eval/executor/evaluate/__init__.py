@@ -14,6 +14,7 @@ from coder_eval.executor.job import FolderJob, Job, RegradeJob, cells_of
 from coder_eval.executor.local import LocalExecutor
 from coder_eval.executor.locations import hidden_paths, link_latest, lock_run_dir
 from coder_eval.executor.machine.context import RunContext, open_context
+from coder_eval.executor.machine.overlays import allow_overlays
 from coder_eval.executor.observer import Observer
 from coder_eval.executor.options import Options, checked
 from coder_eval.executor.resume import PendingWork, prior_trial
@@ -98,6 +99,7 @@ def evaluate_run(
 
         # Other criteria for one trial do not become the whole run's.
         stored = recorded if one_trial else evolve(run, execution=evolve(run.execution, graded=True))
+        allow_overlays(run.plan)
         done = anyio.run(_grade, run.plan, stored, make_jobs, checked(options, run.plan, env), observer, is_trusted)
         return done, _trials_in(done, folder)[0] if one_trial else None
 

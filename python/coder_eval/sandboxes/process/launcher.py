@@ -175,27 +175,56 @@ class Child:
         return _core.descendants(self._supervisor.pid)[self._wrappers :]
 
 
+def _start_fork_server(kill_seconds: float) -> tuple[socket.socket, subprocess.Popen[bytes]]:
+    """The server ends when the socket is closed."""
+    control, remote_end = socket.socketpair()
+    control.setblocking(False)
+    library_paths = {name: value for name, value in os.environ.items() if name.endswith("LD_LIBRARY_PATH")}
+    core_folder = os.path.dirname(_core.__file__)
+    with remote_end:
+        server = subprocess.Popen(
+            [sys.executable, "-I", "-S", "-c", _SERVE_SUPERVISORS, core_folder, str(kill_seconds)],
+            stdin=remote_end.fileno(),
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            cwd="/",
+            env=library_paths,
+            start_new_session=True,
+        )
+    return control, server
+
+
+_server_outside: tuple[socket.socket, subprocess.Popen[bytes]] | None = None
+
+
+def keep_a_server_outside() -> None:
+    """Call this before the process enters a user namespace, where `ssh` would distrust the system's settings."""
+    global _server_outside
+    _server_outside = _start_fork_server(_KILL_SECONDS)
+
+
+def launcher_outside() -> "Launcher | None":
+    """Starts programs outside the namespace that this process has entered, if it has. They see none of its mounts."""
+    if _server_outside is None:
+        return None
+    control, _ = _server_outside
+    return Launcher(control=control.dup())
+
+
 class Launcher:
     """Starts programs under supervisors. A run makes one launcher for each driver."""
 
-    def __init__(self, kill_seconds: float = _KILL_SECONDS) -> None:
-        """A process that is still there `kill_seconds` after it was killed is a `Fault`."""
+    def __init__(self, kill_seconds: float = _KILL_SECONDS, control: socket.socket | None = None) -> None:
+        """A process that is still there `kill_seconds` after it was killed is a `Fault`.
+
+        `control` leads to a fork server that is already running.
+        """
         self._idle: list[Supervisor] = []
         self._control_lock = anyio.Lock(fast_acquire=True)
-        self._control, remote_end = socket.socketpair()
-        self._control.setblocking(False)
-        library_paths = {name: value for name, value in os.environ.items() if name.endswith("LD_LIBRARY_PATH")}
-        core_folder = os.path.dirname(_core.__file__)
-        with remote_end:
-            self._fork_server = subprocess.Popen(
-                [sys.executable, "-I", "-S", "-c", _SERVE_SUPERVISORS, core_folder, str(kill_seconds)],
-                stdin=remote_end.fileno(),
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                cwd="/",
-                env=library_paths,
-                start_new_session=True,
-            )
+        self._fork_server: subprocess.Popen[bytes] | None = None
+        if control is None:
+            control, self._fork_server = _start_fork_server(kill_seconds)
+        self._control = control
 
     async def run(
         self, spec: ProcessSpec, timeout: float, stdin: bytes = b"", servers: list[Supervisor] | None = None
@@ -255,8 +284,9 @@ class Launcher:
         for supervisor in self._idle:
             supervisor.channel.close()
         self._control.close()
-        with anyio.CancelScope(shield=True):
-            await anyio.to_thread.run_sync(self._fork_server.wait)
+        if self._fork_server:
+            with anyio.CancelScope(shield=True):
+                await anyio.to_thread.run_sync(self._fork_server.wait)
 
     async def _acquire(self) -> Supervisor:
         if self._idle:

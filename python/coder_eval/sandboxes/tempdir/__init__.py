@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import tempfile
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -15,9 +16,10 @@ from coder_eval.sandboxes.access.network import ENFORCING
 from coder_eval.sandboxes.base import PROBE_SECONDS, Box, Command, Host, Output, Site
 from coder_eval.sandboxes.process.variables import RUN_MARKER
 from coder_eval.sandboxes.tempdir.box import LocalBox, LocalState
-from coder_eval.sandboxes.tempdir.confinement import CONFINEMENTS, Confinement
+from coder_eval.sandboxes.tempdir.confinement import CONFINEMENTS, Confinement, LandlockWithAliases
 from coder_eval.sandboxes.tempdir.resources import groups_named, remove_group
 from coder_eval.sandboxes.workspace.prepared.overlayfs import unmount_all_in
+from coder_eval.sandboxes.workspace.prepared.state import PreparedState
 from coder_eval.spec.sandbox import Sandbox
 
 _WORKSPACE_KEYS = ("template_sources", "python", "node", "record_cli", "mock_path_dirs", "prepare")
@@ -76,7 +78,8 @@ class TempDirDriver:
     async def _confinement(self, spec: Sandbox) -> Confinement:
         """Chooses a kind of isolation once for each combination of the settings that bear on it."""
         network = (spec.limits_network, spec.demands_limited_network)
-        key = (spec.isolation, network, spec.limits, spec.readable, spec.writable, spec.grading)
+        grants = (spec.readable, spec.writable, spec.grading)
+        key = (spec.isolation, network, spec.limits, grants, bool(spec.prepare))
         if key not in self._confinements:
             async with self._choosing:
                 if key not in self._confinements:
@@ -99,6 +102,8 @@ class TempDirDriver:
                 if kind == "bubblewrap" and _apparmor_restricts_namespaces():
                     failures += indent(_APPARMOR_STEP, "    ")
             else:
+                if kind == "landlock" and spec.prepare:
+                    return await self._with_aliases_if_allowed(canary_spec, confinement)
                 return confinement
         problem = f"trials cannot be confined as the task asks on this machine:\n{failures}"
         if spec.isolation != "auto":
@@ -109,12 +114,21 @@ class TempDirDriver:
             "`sandbox.driver: docker`. `-D sandbox.isolation=none` runs agents unconfined, with your rights."
         )
 
-    async def _run_canary(self, spec: Sandbox, confinement: Confinement) -> None:
+    async def _with_aliases_if_allowed(self, spec: Sandbox, landlock: Confinement) -> Confinement:
+        with_aliases = LandlockWithAliases(self._state.system_path, self._state.scratch)
+        with tempfile.TemporaryDirectory(dir=self._state.scratch) as folder:
+            try:
+                await self._run_canary(spec, with_aliases, PreparedState.empty(Path(folder)))
+            except Fault:
+                return landlock
+        return with_aliases
+
+    async def _run_canary(self, spec: Sandbox, confinement: Confinement, base: PreparedState | None = None) -> None:
         """Raises `Fault` unless a command can start, and can neither read nor write a hidden file."""
         hidden_file = Path(self._state.scratch, "canary")
         hidden_file.write_text(_CANARY_TEXT)
         argv = ("sh", "-c", _CANARY, "sh", str(hidden_file), str(os.getpid()), "PATH=")
-        box = LocalBox(self._state, spec, Site(), confinement)
+        box = LocalBox(self._state, spec, Site(), confinement, base)
         async with box.opened():
             output = await box.run(Command(argv=argv, role="agent"), PROBE_SECONDS)
 

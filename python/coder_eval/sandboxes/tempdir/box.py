@@ -48,7 +48,7 @@ class LocalBox(BaseBox):
         self, state: LocalState, spec: Sandbox, site: Site, confinement: Confinement, base: PreparedState | None = None
     ) -> None:
         super().__init__(state.sources, spec, site, base)
-        if confinement.name == "bubblewrap":
+        if confinement.has_aliases:
             self._fix_cwd()
         self.isolation = confinement.name
         self._state = state

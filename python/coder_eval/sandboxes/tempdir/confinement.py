@@ -16,7 +16,7 @@ from coder_eval.sandboxes.process.launcher import ProcessSpec
 
 @frozen
 class Alias:
-    """A folder that a command also sees at a second path. Only bubblewrap can give it one."""
+    """A folder that a command also sees at a second path."""
 
     folder: str
     path: str
@@ -41,6 +41,8 @@ class MountPlan:
 class Confinement(Protocol):
     name: str
     """The value of `sandbox.isolation` that asks for this kind."""
+    has_aliases: bool
+    """Whether it can show a folder at a second path."""
 
     def __init__(self, system_path: str, scratch: str) -> None: ...
 
@@ -49,6 +51,7 @@ class Confinement(Protocol):
 
 class Unconfined:
     name = "none"
+    has_aliases = False
 
     def __init__(self, system_path: str, scratch: str) -> None:
         pass
@@ -64,6 +67,7 @@ _BWRAP_STATUS_FD = "100"
 
 class Bubblewrap:
     name = "bubblewrap"
+    has_aliases = True
 
     def __init__(self, system_path: str, scratch: str) -> None:
         program = shutil.which("bwrap", path=system_path)
@@ -150,6 +154,7 @@ class Landlock:
     """
 
     name = "landlock"
+    has_aliases = False
 
     def __init__(self, system_path: str, scratch: str) -> None:
         orders = [f"p{os.getpid()}", "r/proc"]
@@ -169,6 +174,21 @@ class Landlock:
                 orders += _landlock_grant(path, access, plan.scratch_paths)
         orders += [f"x{port}" for port in plan.blocked_ports]
         return evolve(process_spec, orders=tuple(orders))
+
+
+class LandlockWithAliases(Landlock):
+    """Where the kernel allows a command mounts of its own. The orders name a folder (`A`), then its path (`P`).
+
+    A rule belongs to a folder and not to its path, so it holds for the alias too.
+    """
+
+    has_aliases = True
+
+    def confine(self, process_spec: ProcessSpec, plan: MountPlan) -> ProcessSpec:
+        orders = list(process_spec.orders)
+        for alias in plan.aliases:
+            orders += [f"A{alias.folder}", f"P{alias.path}"]
+        return super().confine(evolve(process_spec, orders=tuple(orders)), plan)
 
 
 def _landlock_rule(path: str, access: Access) -> str:
@@ -242,6 +262,7 @@ _SEATBELT_RULES = {
 
 class Seatbelt:
     name = "seatbelt"
+    has_aliases = False
 
     def __init__(self, system_path: str, scratch: str) -> None:
         pass

@@ -17,7 +17,7 @@ from anyio.to_thread import run_sync
 from coder_eval import _core
 from coder_eval.errors import Fault
 from coder_eval.sandboxes.base import Host
-from coder_eval.sandboxes.process.launcher import Launcher, ProcessSpec
+from coder_eval.sandboxes.process.launcher import Launcher, ProcessSpec, launcher_outside
 from coder_eval.sandboxes.workspace.cache import Cache, cache_folder, key_of, limit_bytes
 from coder_eval.sandboxes.workspace.prepared.spares import Spares
 from coder_eval.sandboxes.workspace.toolchain import package_settings, toolchain_of
@@ -77,6 +77,9 @@ class Sources:
         self._built: dict[Hashable, Path] = {}
         self._build_locks: dict[Hashable, anyio.Lock] = defaultdict(anyio.Lock)
         self._held_entries = AsyncExitStack()
+        self._outside = launcher_outside()
+        if self._outside:
+            self._held_entries.push_async_callback(self._outside.close)
         self.spares = Spares(host.scratch)
         self.prepared_keys: dict[str, str] = {}
         """The cache's key for each sandbox with `prepare`, which takes reading its templates to work out."""
@@ -146,7 +149,8 @@ class Sources:
     async def run_step(self, purpose: str, category: str, argv: tuple[str, ...], cwd: Path) -> None:
         """Runs a step of a build on the host, where the user's logins to git servers and registries are."""
         env = {**self.host.env, "GIT_TERMINAL_PROMPT": "0"}
-        output = await self.launcher.run(ProcessSpec(argv, env, cwd), BUILD_SECONDS)
+        launcher = self._outside or self.launcher
+        output = await launcher.run(ProcessSpec(argv, env, cwd), BUILD_SECONDS)
         if output.exit_code == 0:
             return
         cause = output.stderr.strip() or output.stdout.strip()

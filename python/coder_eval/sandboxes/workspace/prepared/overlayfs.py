@@ -1,4 +1,4 @@
-"""Linux's overlay file system. Mounting one where this process can see it takes root's rights."""
+"""Linux's overlay file system. Only root can mount one, or a process in a user namespace of its own."""
 
 import os
 import re
@@ -13,9 +13,12 @@ _MS_NODEV = 4
 _MNT_DETACH = 2
 _UMOUNT_NOFOLLOW = 8
 
-# `redirect_dir` lets a folder be renamed. With `volatile`, unmounting does not write out the whole disk's cache.
-_OPTIONS = "redirect_dir=on,metacopy=off,index=off,volatile"
-_REPLACED_MARKS = {"trusted.overlay.opaque", "trusted.overlay.redirect"}
+# With `volatile`, unmounting does not write out the whole disk's cache.
+_OPTIONS = "metacopy=off,index=off,volatile"
+# `redirect_dir` lets a folder of the lower layer be renamed. The kernel allows it only to root.
+_ROOTS_OPTION = "redirect_dir=on"
+_USERS_OPTION = "userxattr"
+_REPLACED_MARKS = {"trusted.overlay.opaque", "trusted.overlay.redirect", "user.overlay.opaque"}
 
 
 @cache
@@ -27,9 +30,13 @@ def _libc() -> Any:
 
 def mount(lower: Path, upper: Path, work: Path, target: Path) -> bool:
     """Returns False if the kernel does not allow it."""
-    if sys.platform != "linux" or os.geteuid() != 0:
+    if sys.platform != "linux":
         return False
-    options = [_OPTIONS]
+    is_root = os.geteuid() == 0
+    # A user's namespace knows one group, and a file of another could not be changed.
+    if not is_root and any(folder.stat().st_gid != os.getegid() for folder in (lower, upper)):
+        return False
+    options = [_OPTIONS, _ROOTS_OPTION if is_root else _USERS_OPTION]
     with ExitStack() as descriptors:
         # A path with a comma or a colon could not be named in the options.
         for name, folder in {"lowerdir": lower, "upperdir": upper, "workdir": work}.items():
