@@ -37,6 +37,7 @@ def test_harbors_models_read_each_variant_and_row_as_it_was_meant(project):
     export = project.cli("export", "tasks", "-e", "e.yaml", "-o", "out", "--format", "harbor", env=elsewhere)
     folders = export.stdout.split()
 
+    assert export.stderr.count("the network of rows can cut the agent off from its model") == 1
     assert len({path.stat().st_ino for path in project.root.glob("out/*/*/tests/coder_eval.zip")}) == 1
     read = json.loads(harbor(project, "python", "-c", _READ_BY_HARBOR, *folders))
     prompts = {name: prompt.strip() for name, prompt, _ in read}
@@ -151,6 +152,24 @@ def test_harbor_runs_an_exported_task_with_our_agent(project, image):
     assert (result["agent_result"]["n_input_tokens"], result["agent_result"]["n_output_tokens"]) == (7, 3)
     assert (trial / "agent/run/default/trial/00/task.json").is_file()
     assert len(list(trial.glob("artifacts/**/workspace/out.txt"))) == 1
+
+
+def test_a_limited_network_is_exported_for_its_phase_with_a_warning(project):
+    hosts = ["*.npmjs.org", "10.0.0.0/8", "[2001:db8::1]"]
+    project.task("open", exists("out.txt"))
+    project.task("limited", exists("out.txt"), sandbox={"network": "model", "grading": {"network": {"allow": hosts}}})
+
+    export = project.cli("export", "tasks", "-o", "out", "--format", "harbor")
+
+    assert "the network of limited can cut the agent off from its model" in export.stderr
+    ((_, _, config),) = json.loads(harbor(project, "python", "-c", _READ_BY_HARBOR, "out/limited"))
+    modes = [config[phase]["network_mode"] for phase in ("environment", "agent", "verifier")]
+    assert modes == ["public", "no-network", "allowlist"]
+    assert config["verifier"]["allowed_hosts"] == ["*.npmjs.org", "10.0.0.0/8", "2001:db8::1"]
+
+    project.task("limited", exists("out.txt"), sandbox={"network": {"allow": ["mirror:8443"]}})
+    refused = project.cli("export", "tasks", "-o", "other", "--format", "harbor")
+    assert (refused.code, "Harbor takes no port" in refused.stderr) == (2, True)
 
 
 def test_a_reward_is_the_weighted_score_and_an_unscored_trial_has_none(project):

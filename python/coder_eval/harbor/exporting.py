@@ -16,6 +16,7 @@ from coder_eval._core import TreeFilter, copy_tree
 from coder_eval.environment import load_environment
 from coder_eval.errors import BadInput, Fault
 from coder_eval.harbor import runtime
+from coder_eval.harbor.exported_network import network_warnings, phase_network, unsupported_hosts
 from coder_eval.harbor.image import workspace_path_folders, write_environment
 from coder_eval.harbor.output import check_distinct, new_folder, write_yaml
 from coder_eval.plan import Cell, Plan
@@ -50,6 +51,8 @@ async def export_plan(plan: Plan, output: Path, warn: Callable[[str], None]) -> 
     tasks = [plan.task(cell) for cell in plan.cells]
     _check_exportable(tasks)
     _warn_of_post_run(tasks, warn)
+    for warning in network_warnings(tasks):
+        warn(warning)
     names = [_folder_name(plan, cell) for cell in plan.cells]
     check_distinct(names)
 
@@ -103,8 +106,9 @@ def _unsupported_settings(task: Task) -> Iterator[str]:
     grader_grants = sandbox.grading.readable or sandbox.grading.writable
     if agent_grants or grader_grants or docker.extra_mounts:
         yield "paths of the host"
-    if sandbox.demands_limited_network:
-        yield "a limit in `sandbox.network`"
+    yield from unsupported_hosts(sandbox)
+    if docker.compose_file or docker.skills_dir:
+        yield "`compose_file` and `skills_dir` of `sandbox.docker`"
     if docker.setup:
         yield "`sandbox.docker.setup`"
     if docker.build.args or docker.build.secrets or docker.build.extra_args:
@@ -167,10 +171,11 @@ def _task_config(task: Task, name: str) -> dict[str, Any]:
         },
         # A weighted score alone does not say whether every criterion met its threshold.
         "metadata": {"coder_eval_verdict_key": "passed"},
-        "agent": {"timeout_sec": min(agent_timeouts, default=None)},
+        "agent": {"timeout_sec": min(agent_timeouts, default=None), **phase_network(task.sandbox, "agent")},
         "verifier": {
             "timeout_sec": max(run_limits.task_timeout or 0, _SHORTEST_VERIFIER_TIMEOUT),
             "env": _from_harbors_host(verifier_variables),
+            **phase_network(task.sandbox, "grader"),
         },
         "solution": {"env": docker.solution_env},
         "environment": {

@@ -199,7 +199,9 @@ class ContainerBox(BaseBox):
         if not self.populated:
             return
         if self.services:
-            await self._container_of_agent(Command(argv=(), role="agent"))
+            # Services may share the container's network, so its limit must hold before they start.
+            command = Command(argv=(), role="agent", network=self._setup_network)
+            await self._apply_network(command, await self._container_of_agent(command))
             await self.services.start(self._start_entrypoint)
         else:
             await self._start_entrypoint()

@@ -17,6 +17,7 @@ from coder_eval import _core
 from coder_eval.errors import Fault
 from coder_eval.sandboxes.base import Output
 from coder_eval.sandboxes.docker.compose.document import OUTSIDE, Document, TrialLayout, name_in
+from coder_eval.sandboxes.docker.compose.hosts import write_hosts
 from coder_eval.sandboxes.docker.compose.interpolation import escaped
 from coder_eval.sandboxes.docker.compose.model import MAIN
 from coder_eval.sandboxes.docker.container import InitLaunch
@@ -83,6 +84,7 @@ class Project:
             sidecars = [self._container(name) for name in group if name != MAIN]
             if sidecars:
                 await self._engine.call_leaving_daemons("start", *sidecars)
+                write_hosts(await self._inspect(*services))
             if MAIN in group:
                 await start_main_command()
         for name in services:
@@ -126,7 +128,7 @@ class Project:
         """Asks more often than the check's interval, for as long as its retries would take."""
         if service in self._healthy:
             return
-        details = await self._inspect(service)
+        (details,) = await self._inspect(service)
         check = details["Config"].get("Healthcheck") or {}
         kind, *argv = check.get("Test") or ["NONE"]
         if kind == "CMD-SHELL":
@@ -142,7 +144,7 @@ class Project:
             output = await self.run(service, argv, timeout + _LONGEST_PAUSE_SECONDS)
             if output.exit_code == 0:
                 break
-            state = (await self._inspect(service))["State"]
+            state = (await self._inspect(service))[0]["State"]
             if not state["Running"] and not restarts:
                 raise await self._failure(service, f"exited with {state['ExitCode']}")
             if patience <= 0:
@@ -153,8 +155,8 @@ class Project:
             pause = min(2 * pause, interval, _LONGEST_PAUSE_SECONDS)
         self._healthy.add(service)
 
-    async def _inspect(self, service: str) -> Any:
-        return json.loads(await self._engine.call("container", "inspect", self._container(service)))[0]
+    async def _inspect(self, *services: str) -> Any:
+        return json.loads(await self._engine.call("container", "inspect", *map(self._container, services)))
 
     async def _failure(self, service: str, ending: str) -> Fault:
         output = await self._engine.run("logs", "--tail=30", self._container(service), timeout=_SHORT_CALL_SECONDS)
