@@ -106,6 +106,8 @@ def duration(seconds: float | None) -> str:
         return UNKNOWN
     if seconds < 120:
         return f"{seconds:.3g} s"
+    if seconds >= 2 * 3600:
+        return f"{seconds / 3600:,.1f} h"
     return f"{seconds / 60:,.1f} min"
 
 

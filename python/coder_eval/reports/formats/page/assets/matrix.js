@@ -237,7 +237,10 @@ function leadItem([name, reasons]) {
 function findingGroup({ cause, count, leads }, open) {
   const summary = html("summary", {}, badge("neutral", wholeNumber(count)), cause);
   const list = html("ul", {}, leads.map(leadItem));
-  if (count > leads.length) list.append(html("li", { class: "muted" }, `And ${wholeNumber(count - leads.length)} more.`));
+  if (count > leads.length) {
+    const more = `And ${wholeNumber(count - leads.length)} more, in `;
+    list.append(html("li", { class: "muted" }, more, html("a", { href: "#trials" }, "the list of trials"), "."));
+  }
   return html("details", { open, "data-cause": cause }, summary, list);
 }
 
