@@ -2,7 +2,17 @@
 
 from coder_eval.criteria.base import Criterion, Evidence, Inspection, Verdict
 from coder_eval.errors import BadInput, Fault
-from coder_eval.harnesses.base import CAP_MESSAGE, Agent, Contract, Feature, Launch, McpServer, Skill, Turn
+from coder_eval.harnesses.base import (
+    CAP_MESSAGE,
+    Agent,
+    Contract,
+    Feature,
+    Launch,
+    McpServer,
+    RemoteMcpServer,
+    Skill,
+    Turn,
+)
 from coder_eval.providers.routes import Route
 from coder_eval.records import FileChange, Iteration, Message, ToolCall, Usage
 from coder_eval.sandboxes.base import Box, Command, Driver, Host, Output, Process, Site
@@ -36,6 +46,7 @@ __all__ = [
     "Output",
     "Process",
     "Regex",
+    "RemoteMcpServer",
     "Route",
     "Sandbox",
     "Site",

@@ -29,7 +29,7 @@ services:
     command: sh -c 'sleep 0.5; echo seeded >> /www/seeded'
     volumes: ["./www:/www"]
   api:
-    build: {{context: ., dockerfile: api/Dockerfile, args: {{WORD: built}}}}
+    build: {{context: .., dockerfile: environment/api/Dockerfile, args: {{WORD: built}}}}
     container_name: fixed-name
     ports: ["8000:8000"]
     depends_on: {{seed: {{condition: service_completed_successfully}}}}
@@ -40,6 +40,7 @@ volumes: {{work: }}
 API = f"""FROM {BARE}
 ARG WORD
 ENV WORD=$WORD
+COPY beside /
 CMD echo $WORD > /www/word; sleep 0.5; exec {" ".join(SERVE)}
 """
 
@@ -58,6 +59,7 @@ def test_services_start_in_order_and_each_trial_has_its_own(project):
     said = "$(cat /tmp/at-start; wget -qO- api:8000/word; wget -qO- fixed-name:8000/work/answer)"
     files = {
         COMPOSE: SERVICES,
+        "beside": "",
         "environment/.env": "FROM_FILE=less\n",
         "environment/api/Dockerfile": API,
         "environment/www/index.html": "",
@@ -115,7 +117,7 @@ def test_a_file_reaches_the_host_only_if_it_is_trusted(project):
     private = project.write("private/key", "the-key").parent
     causes = {
         f"a mount of {private} for": {"volumes": [f"{private}:/x"]},
-        "/tests for": {"volumes": ["../tests:/x"]},
+        "/tasks for": {"volumes": ["../..:/x"]},
         f"a mount of {private}/key for": {"volumes": [{"type": "bind", "source": "link", "target": "/x"}]},
         "`privileged`": {"privileged": True},
         "`pid`": {"pid": "host"},
@@ -123,7 +125,7 @@ def test_a_file_reaches_the_host_only_if_it_is_trusted(project):
         "`network_mode: host`": {"network_mode": "host"},
         "SYS_ADMIN": {"cap_add": ["NET_ADMIN", "SYS_ADMIN"]},
         "`link` leads out": {"env_file": "link"},
-        "`..` leads out": {"build": ".."},
+        "`../..` leads out": {"build": "../.."},
         "no comma": {"volumes": [{"type": "volume", "target": f"/x,source={private}"}]},
         "needs a GPU": {"gpus": "all"},
         "`db`, which is not a service": {"depends_on": ["db"]},

@@ -130,6 +130,7 @@ def test_an_agent_gets_the_images_skills_and_a_sidecars_tools_with_no_network(pr
     assert run.statuses == {"t": "SUCCESS"}
     (turn,) = run.trial("t")["iterations"]
     assert (turn["tool_calls"], turn["failed_tool_calls"]) == (3, 0)
+    assert "WebSearch" not in json.dumps(server.requests()[0].body)
     assert "You are Ada" in "\n".join(server.requests()[-1].results)
 
 

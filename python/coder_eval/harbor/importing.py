@@ -27,11 +27,19 @@ def import_tasks(sources: Sequence[Path], output: Path) -> list[Path]:
     with new_folder(output) as draft:
         for folder, task in zip(folders, tasks, strict=True):
             target = draft / task["task_id"]
-            for name in _COPIED_FOLDERS:
-                if (folder / name).is_dir():
-                    shutil.copytree(folder / name, target / name, symlinks=True)
+            _copy_files(folder, target, whole="compose_root" in task["sandbox"]["docker"])
             write_yaml(target / "task.yaml", task)
     return [output / task_id / "task.yaml" for task_id in task_ids]
+
+
+def _copy_files(folder: Path, target: Path, *, whole: bool) -> None:
+    if whole:
+        shutil.copytree(folder, target, symlinks=True)
+        (target / "task.toml").unlink()
+        return
+    for name in _COPIED_FOLDERS:
+        if (folder / name).is_dir():
+            shutil.copytree(folder / name, target / name, symlinks=True)
 
 
 def _find_tasks(folder: Path) -> Iterator[Path]:

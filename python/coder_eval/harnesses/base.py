@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal
 
 from attrs import evolve
-from pydantic import AliasChoices, Field
+from pydantic import AliasChoices, Field, model_validator
 
 from coder_eval.harnesses.contract import LIMITS, TOKEN_BUDGETS, TOOLS, Contract, Feature
 from coder_eval.harnesses.launch import CAP_MESSAGE, Launch, Turn
@@ -112,6 +112,7 @@ class Agent(Spec):
     )
     allowed_tools: tuple[str, ...] | None = Field(None, description="The only tools on offer, by canonical name.")
     disallowed_tools: tuple[str, ...] | None = Field(None, description="Tools to remove. Accumulates across layers.")
+    web_tools: bool = Field(True, description="False removes `WebSearch` and `WebFetch` if the harness removes tools.")
     plugins: tuple[Plugin, ...] | None = Field(None, description="Folders of skills.")
     mcp_servers: dict[ServerName, AnyMcpServer] = Field({}, description="MCP servers by name.")
     mcp_mocks: dict[ServerName, McpMock] | None = Field(
@@ -130,6 +131,18 @@ class Agent(Spec):
         validation_alias=AliasChoices("ignore_patterns", "additional_ignore_patterns"),
         description="Left out of an agent judge's copy of the workspace.",
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _remove_web_tools(cls, keys: Any) -> Any:
+        """Unlike `disallowed_tools`, `web_tools` suits a task that may be run with any harness."""
+        if not isinstance(keys, dict) or keys.get("web_tools") is not False:
+            return keys
+        removed = keys.get("disallowed_tools") or ()
+        if Feature.DISALLOWED_TOOLS not in cls.contract.features or not isinstance(removed, list | tuple):
+            return keys
+        added = [tool for tool in ("WebSearch", "WebFetch") if tool not in removed]
+        return keys | {"disallowed_tools": [*removed, *added]}
 
     def launch(self, turn: Turn) -> Launch | None:
         """The process that works on this turn, or None for an agent that runs no process."""

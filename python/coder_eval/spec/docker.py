@@ -58,6 +58,9 @@ class Docker(Spec):
     compose_file: InputPath | None = Field(
         None, description="A Compose file. The agent works in its service `main`, and the others run beside it."
     )
+    compose_root: str = Field(
+        ".", pattern=r"^(\.|\.\.(/\.\.)*)$", description="The folder whose files it may use, from its own: `.` or `..`."
+    )
     compose_env: dict[str, str] = Field(
         {}, description="Variables for that file, besides `env`. A value `${NAME}` or `${NAME:-default}` is the host's."
     )

@@ -188,8 +188,11 @@ class Blocks:
                 return self.pins.pin_item(item, key, item.path)
             case ("sandbox", "template_sources", int(index), "path"):
                 return self.pins.pin_template(path, key, **template_rules(spec, spec.template_sources[index]))
-            case ("sandbox", "docker", "dockerfile_path" | "compose_file"):
+            case ("sandbox", "docker", "dockerfile_path"):
                 return self.pins.pin_folder(os.path.dirname(path) or ".", "context", key)
+            case ("sandbox", "docker", "compose_file"):
+                root = os.path.join(os.path.dirname(path), spec.docker.compose_root)
+                return self.pins.pin_folder(os.path.normpath(root), "context", key)
             case ("reference", _):
                 return self._pin_reference(spec, key, path)
         return self.pins.pin(path, "context", key, ignore=CACHES)

@@ -112,9 +112,11 @@ class Snapshot:
 
     def _path_in_copy(self, index: int, written_path: str) -> str:
         place = self.places[index]
-        if self.plan.inputs[index].key[-1] in ("dockerfile_path", "compose_file"):
-            # The input is the file's whole folder.
+        if self.plan.inputs[index].key[-1] == "dockerfile_path":
+            # The input is the Dockerfile's whole folder.
             return str(place / os.path.basename(written_path))
+        if self.plan.inputs[index].key[-1] == "compose_file":
+            return str(place / os.path.relpath(written_path, self.plan.inputs[index].path))
         return str(place / self.plan.inputs[index].skill)
 
     def reference_dir(self, reference: Reference | None) -> Path | None:

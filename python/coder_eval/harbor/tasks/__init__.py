@@ -9,6 +9,7 @@ from typing import Any
 from coder_eval.errors import BadInput
 from coder_eval.harbor.tasks.config import Table, agent_timeout, checked_name, read_instruction
 from coder_eval.harbor.tasks.environment import mcp_servers, to_sandbox, unsupported_environment
+from coder_eval.harbor.tasks.network import web_tools
 from coder_eval.harbor.tasks.steps import to_step, unsupported_steps
 from coder_eval.harbor.tasks.verifier import to_verifier, unsupported_verifiers
 
@@ -65,7 +66,7 @@ def _translate(folder: Path, config: Table) -> Table:
         "tags": _tags(config),
         # Harbor has no limits but the ones that the task states.
         "run_limits": {"max_turns": None, "turn_timeout": agent_timeout(config), "task_timeout": None},
-        "agent": {"mcp_servers": mcp_servers(config)},
+        "agent": {"mcp_servers": mcp_servers(config), "web_tools": web_tools(config)},
         "sandbox": to_sandbox(folder, config),
     }
     if config.get("steps"):

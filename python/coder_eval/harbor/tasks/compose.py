@@ -1,5 +1,6 @@
 """Translates a Harbor environment's Compose file into keys of `sandbox.docker`."""
 
+import os
 from pathlib import Path
 
 from coder_eval.errors import BadInput
@@ -20,8 +21,9 @@ def compose_keys(folder: Path, context: str, environment: Table) -> Table:
     from coder_eval.sandboxes.docker.compose.model import read_compose
 
     given = _harbors_variables(environment)
+    task_folder = os.path.relpath(".", context)
     try:
-        compose = read_compose(path, given)
+        compose = read_compose(path, given, task_folder)
     except BadInput as error:
         raise BadInput(f"{path.parent}/{error}") from None
     variables = {}
@@ -30,7 +32,11 @@ def compose_keys(folder: Path, context: str, environment: Table) -> Table:
             variables[name] = given[name]
         elif name not in environment.get("env", {}):
             variables[name] = f"${{{name}:-}}"
-    return {"compose_file": f"{context}/{COMPOSE_FILE}", "compose_env": variables}
+    keys = {"compose_file": f"{context}/{COMPOSE_FILE}", "compose_env": variables}
+    # The task's whole folder is an input only if it must be, since an edit of the tests then runs the agent again.
+    if not all(used.is_relative_to(compose.path.parent) for used in compose.paths_used()):
+        keys["compose_root"] = task_folder
+    return keys
 
 
 def _harbors_variables(environment: Table) -> dict[str, str]:

@@ -26,6 +26,14 @@ def network_keys(config: Table) -> Table:
     return {"network": baseline, "docker": {}}
 
 
+def web_tools(config: Table) -> bool | None:
+    """False under a limit, since a provider that searches the web for the agent is beyond the container's network."""
+    steps = config.get("steps") or [{}]
+    if all(_agent_network(config, step) == "host" for step in steps):
+        return None
+    return False
+
+
 def step_agent_network(config: Table, step: Table) -> Network | None:
     """None unless it differs from the task's, so that an experiment can still set that."""
     network = _agent_network(config, step)

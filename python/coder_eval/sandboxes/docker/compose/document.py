@@ -133,7 +133,7 @@ class Document:
         """Each source gets a copy apart from the others, so that no service can swap another's mount for a link."""
         if source in self._host_paths:
             return self._host_paths[source]
-        if not Path(source).is_relative_to(self._compose.path.parent):
+        if not Path(source).is_relative_to(self._compose.root):
             return source  # Only a trusted file has such a mount.
         copy = self._layout.folder / f"mount{len(self._host_paths)}"
         if os.path.isdir(source):

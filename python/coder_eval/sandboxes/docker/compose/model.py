@@ -1,4 +1,4 @@
-"""Reads a Compose file into one form, with its variables filled in. Nothing outside the file's folder is read."""
+"""Reads a Compose file into one form, with its variables filled in. Nothing outside its root folder is read."""
 
 import os
 import posixpath
@@ -24,6 +24,8 @@ MAIN = "main"
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]*", re.ASCII)
 _UNUSED_KEYS = ("labels", "logging", "platform", "ports", "pull_policy", "stop_grace_period")
 """Ports are not published, since parallel trials would compete for them, and the services reach one another anyway."""
+_OWN_VARIABLES = {"COMPOSE_PROJECT_NAME": "task"}
+"""Each trial has networks of its own, so the names that a file makes from this need not differ."""
 _BUILD_KEYS = {"context", "dockerfile", "args", "target", "cache_from", "labels", "platforms", "pull", "tags"}
 
 
@@ -70,6 +72,8 @@ class Service:
 @frozen(kw_only=True)
 class ComposeFile:
     path: Path
+    root: Path
+    """The folder that holds the files which it may build from and mount."""
     services: Mapping[str, Service]
     """`MAIN` is always among them."""
     networks: Mapping[str, Table]
@@ -85,6 +89,13 @@ class ComposeFile:
                 names += settings.get("aliases", ())
         return names
 
+    def paths_used(self) -> Iterator[Path]:
+        """What its services build from and mount."""
+        for service in self.services.values():
+            if service.build:
+                yield from (service.build.context, service.build.dockerfile)
+            yield from (Path(volume.source) for volume in service.volumes if volume.kind == "bind")
+
     def start_order(self) -> Iterator[tuple[str, ...]]:
         """Groups of services, each of which depends only on earlier groups."""
         sorter = TopologicalSorter({name: service.depends_on for name, service in self.services.items()})
@@ -97,11 +108,29 @@ class ComposeFile:
             sorter.done(*group)
 
 
-def read_compose(path: Path, values: Mapping[str, str]) -> ComposeFile:
-    """`values` win over those of a `.env` beside the file. Raises `BadInput`."""
+@frozen
+class _Folder:
+    """Where a file's relative paths start, and the folder that they may not leave."""
+
+    start: Path
+    root: Path
+
+    def real_path(self, path: str | Path) -> str:
+        return os.path.realpath(self.start / os.path.expanduser(path))
+
+    def inside(self, path: str | Path) -> Path:
+        real = Path(self.real_path(path))
+        if not real.is_relative_to(self.root):
+            written = os.path.relpath(self.start / path, self.start)
+            raise ValueError(f"`{written}` leads out of the folder that it may use; move that into the file's folder")
+        return real
+
+
+def read_compose(path: Path, values: Mapping[str, str], root: str = ".") -> ComposeFile:
+    """`values` win over those of a `.env` beside the file. `root` starts at the file's folder. Raises `BadInput`."""
     path = path.parent.resolve() / path.name
     try:
-        compose = _read(path, values)
+        compose = _read(path, values, _Folder(path.parent, (path.parent / root).resolve()))
         _check_references(compose)
     except OSError as error:
         raise BadInput(f"{path.name} cannot be used: {error.filename}: {error.strerror}") from None
@@ -112,10 +141,9 @@ def read_compose(path: Path, values: Mapping[str, str]) -> ComposeFile:
     return compose
 
 
-def _read(path: Path, values: Mapping[str, str]) -> ComposeFile:
-    folder = path.parent
-    variables = Variables(_read_env_file(folder, ".env", required=False) | dict(values))
-    text = _inside(folder, path.name).read_text("utf-8-sig", errors="replace")
+def _read(path: Path, values: Mapping[str, str], folder: _Folder) -> ComposeFile:
+    variables = Variables(_OWN_VARIABLES | _read_env_file(folder, ".env", required=False) | dict(values))
+    text = folder.inside(path.name).read_text("utf-8-sig", errors="replace")
     try:
         written = parse_yaml(text) or {}
     except ValueError as error:
@@ -133,6 +161,7 @@ def _read(path: Path, values: Mapping[str, str]) -> ComposeFile:
             services[_checked(name)] = _service(keys, document, folder, variables)
     return ComposeFile(
         path=path,
+        root=folder.root,
         services=services,
         networks=_by_name(document.get("networks")),
         volumes=_by_name(document.get("volumes")),
@@ -155,7 +184,7 @@ def _check_references(compose: ComposeFile) -> None:
     list(compose.start_order())
 
 
-def _service(written: Table, document: Table, folder: Path, variables: Variables) -> Service:
+def _service(written: Table, document: Table, folder: _Folder, variables: Variables) -> Service:
     keys = {key: value for key, value in written.items() if key not in _UNUSED_KEYS and not key.startswith("x-")}
     if "extends" in keys:
         raise ValueError("`extends` is not supported; use a YAML anchor")
@@ -197,7 +226,7 @@ def _dependencies(depends_on: Any, links: list[str]) -> dict[str, str]:
     return conditions
 
 
-def _build(written: Any, folder: Path, variables: Variables) -> ServiceBuild | None:
+def _build(written: Any, folder: _Folder, variables: Variables) -> ServiceBuild | None:
     if written is None:
         return None
     keys = {"context": written} if isinstance(written, str) else written
@@ -209,18 +238,18 @@ def _build(written: Any, folder: Path, variables: Variables) -> ServiceBuild | N
         flags.append(f"--build-arg={name}={value}")
     if keys.get("target"):
         flags.append(f"--target={keys['target']}")
-    context = _inside(folder, keys.get("context", "."))
-    dockerfile = _inside(folder, context / keys.get("dockerfile", "Dockerfile"))
+    context = folder.inside(keys.get("context", "."))
+    dockerfile = folder.inside(context / keys.get("dockerfile", "Dockerfile"))
     return ServiceBuild(context=context, dockerfile=dockerfile, flags=tuple(flags))
 
 
-def _volume(entry: Any, folder: Path) -> Volume:
+def _volume(entry: Any, folder: _Folder) -> Volume:
     if isinstance(entry, str):
         entry = _long_volume(entry)
     kind = entry.get("type", "volume")
     source = entry.get("source") or ""
     if kind == "bind":
-        source = _real_path(folder, source)
+        source = folder.real_path(source)
     elif kind not in ("volume", "tmpfs"):
         raise ValueError(f"a volume of the type `{kind}` is not supported")
     elif source:
@@ -236,7 +265,7 @@ def _long_volume(text: str) -> Table:
     return {"type": kind, "source": source, "target": target, "read_only": "ro" in ",".join(options).split(",")}
 
 
-def _files(entries: list[Any], declared: Table | None, default_folder: str, folder: Path) -> Iterator[Volume]:
+def _files(entries: list[Any], declared: Table | None, default_folder: str, folder: _Folder) -> Iterator[Volume]:
     """Secrets and configs are files that are mounted read-only."""
     for entry in entries:
         keys = {"source": entry} if isinstance(entry, str) else entry
@@ -244,7 +273,7 @@ def _files(entries: list[Any], declared: Table | None, default_folder: str, fold
         if file is None:
             raise ValueError(f"the secret or config `{keys['source']}` must come from a `file`")
         target = posixpath.join(default_folder, keys.get("target", keys["source"]))
-        yield Volume("bind", _real_path(folder, file), _target(target), read_only=True)
+        yield Volume("bind", folder.real_path(file), _target(target), read_only=True)
 
 
 def _target(path: str) -> str:
@@ -254,7 +283,7 @@ def _target(path: str) -> str:
     return posixpath.normpath(path)
 
 
-def _env_files(written: Any, folder: Path) -> dict[str, str]:
+def _env_files(written: Any, folder: _Folder) -> dict[str, str]:
     environment: dict[str, str] = {}
     for entry in [written] if isinstance(written, str) else written:
         keys = {"path": entry} if isinstance(entry, str) else entry
@@ -262,8 +291,8 @@ def _env_files(written: Any, folder: Path) -> dict[str, str]:
     return environment
 
 
-def _read_env_file(folder: Path, name: str, *, required: bool) -> dict[str, str]:
-    path = _inside(folder, name)
+def _read_env_file(folder: _Folder, name: str, *, required: bool) -> dict[str, str]:
+    path = folder.inside(name)
     if not required and not path.is_file():
         return {}
     with path.open(encoding="utf-8-sig") as file:
@@ -301,14 +330,3 @@ def _checked(name: str) -> str:
     if not _NAME.fullmatch(name):
         raise ValueError(f"the name `{name}` may have only letters, digits, `.`, `_` and `-`")
     return name
-
-
-def _real_path(folder: Path, path: str | Path) -> str:
-    return os.path.realpath(folder / os.path.expanduser(path))
-
-
-def _inside(folder: Path, path: str | Path) -> Path:
-    real = Path(_real_path(folder, path))
-    if not real.is_relative_to(folder):
-        raise ValueError(f"`{os.path.relpath(folder / path, folder)}` leads out of the file's folder; move it in there")
-    return real

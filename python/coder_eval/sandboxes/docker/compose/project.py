@@ -66,13 +66,15 @@ class Project:
 
     def network_switch(self) -> NetworkSwitch | None:
         """None if the agent's container is never to leave its networks, or never to reach the outside."""
-        if self.layout.is_ever_limited and self.layout.main_may_go_outside:
+        if self.can_limit_network and self.layout.main_may_go_outside:
             return NetworkSwitch(self._engine, self._name, name_in(self._name, OUTSIDE))
         return None
 
     @property
     def can_limit_network(self) -> bool:
-        return self.layout.is_ever_limited and self._compose.services[MAIN].network_mode in (None, "none")
+        main = self._compose.services[MAIN]
+        is_shared = any(self._compose.networks.get(name, {}).get("external") for name in main.networks or ["default"])
+        return self.layout.is_ever_limited and main.network_mode in (None, "none") and not is_shared
 
     async def start(self, start_main_command: Callable[[], Awaitable[None]]) -> None:
         """Starts each service once its dependencies are ready, and returns when all are healthy."""

@@ -80,7 +80,7 @@ def _wants_gpu(service: Service) -> bool:
 
 def _host_access(compose: ComposeFile) -> Iterator[str]:
     for name, service in compose.services.items():
-        for request in _host_access_of(service, compose.path.parent):
+        for request in _host_access_of(service, compose.root):
             yield f"{request} for `{name}`"
     for name, keys in compose.networks.items():
         for key, value in keys.items():

@@ -28,7 +28,7 @@ def check_before_run(spec: Docker, path: Path) -> None:
     """Checks what does not depend on the host's variables. Raises `BadInput`."""
     written = spec.env | spec.compose_env
     values = {name: value for name, value in written.items() if not is_host_reference(value)}
-    check_compose(read_compose(path, values), trusted=spec.compose_trusted)
+    check_compose(read_compose(path, values, spec.compose_root), trusted=spec.compose_trusted)
 
 
 async def load_stack(spec: Docker, engine: Engine, host_env: Mapping[str, str]) -> Stack:
@@ -37,7 +37,7 @@ async def load_stack(spec: Docker, engine: Engine, host_env: Mapping[str, str]) 
     for name, value in fill(spec.compose_env, host_env).items():
         if value:
             values[name] = value
-    compose = read_compose(Path(str(spec.compose_file)), values)
+    compose = read_compose(Path(str(spec.compose_file)), values, spec.compose_root)
     if compose.variables.missing:
         names = ", ".join(sorted(compose.variables.missing))
         raise BadInput(f"{compose.path.name} needs {names}; set it in the shell, and pass it in `docker.compose_env`")
@@ -64,7 +64,7 @@ async def load_stack(spec: Docker, engine: Engine, host_env: Mapping[str, str]) 
 
 
 async def _main_image(spec: Docker, main: Service, engine: Engine) -> Image:
-    if main.build and not is_pulled(spec):
+    if main.build and (main.image or not is_pulled(spec)):
         return await _built(spec, main.build, engine)
     if main.image and not spec.dockerfile_path:
         return await _pulled(spec, main.image, engine)
