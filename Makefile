@@ -30,7 +30,7 @@ test-fast: $(DEVELOPMENT)
 	$(PYTEST) --fast -r fE
 
 setup: $(DEVELOPMENT)
-	.ci/install-agents
+	PATH="$$PATH:$(abspath $(BIN))" .ci/install-agents
 	.ci/install-runners
 	.ci/install-actionlint
 

@@ -12,6 +12,25 @@ TOOLS = REPO / ".tools"
 AGENTS = ("claude-code", "codex", "opencode", "pi", "pi-old", "gemini", "antigravity")
 
 
+VIBE_CONFIG = """\
+active_model = "chosen"
+enable_telemetry = false
+enable_update_checks = false
+session_logging = {generate_titles = false}
+providers = [{name = "mine", api_base = "${OPENAI_BASE_URL}", api_key_env_var = "OPENAI_API_KEY"}]
+models = [{name = "${OPENAI_MODEL}", provider = "mine", alias = "chosen"}]
+"""
+VIBE = {
+    "command": "vibe-acp",
+    "files": {
+        ".vibe/config.toml": VIBE_CONFIG,
+        ".vibe/trusted_folders.toml": 'trusted = ["${PWD}"]',
+        ".vibe/AGENTS.md": "${CODER_EVAL_SYSTEM_PROMPT}",
+    },
+}
+"""All that plain `acp` needs to run Mistral Vibe."""
+
+
 def agent_type(name):
     return name.removesuffix("-old")
 
@@ -27,11 +46,14 @@ def agent_path(name, *, as_installed=False):
         require(present, "the `antigravity` extra is not installed")
         _compile_antigravity()
         return os.environ["PATH"]
+    if name == "vibe":
+        require((TOOLS / name / "installed").exists(), "Vibe is not installed: run .ci/install-agents, which needs uv")
+        return os.pathsep.join([os.environ["PATH"], str(TOOLS / name / "bin")])
     require((TOOLS / name / "installed").exists(), f"{name} is not installed: run .ci/install-agents, which needs Node")
     folders = [TOOLS / name / "node_modules/.bin"]
-    if name == "pi":
+    if name in ("pi", "qwen"):
         folders.append(TOOLS / "node/bin")
-    if name in ("gemini", "opencode") and not as_installed:
+    if name in ("copilot", "gemini", "opencode") and not as_installed:
         folders.insert(0, REPO / "tests/agents_bin" / name)
     return os.pathsep.join([*map(str, folders), os.environ["PATH"]])
 

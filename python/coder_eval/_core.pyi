@@ -104,6 +104,8 @@ class Ledger:
     def calls_holding(self, needles: Sequence[str]) -> list[int]:
         """The indexes of the calls that may hold one of the needles, however the stream escaped it."""
     def messages_holding(self, needles: Sequence[str]) -> list[int]: ...
+    def read_request(self, body: bytes, model: str) -> None:
+        """Shows the dialect a request with tools, before `admit`. It may tell what the stream leaves out."""
     def admit(self) -> str | None:
         """Asked before a model request is sent. Gives the stop reason that forbids it."""
     def meter(self, content_type: str, model: str | None, *, has_tools: bool, replayed: bool) -> Meter:

@@ -183,6 +183,8 @@ class Iteration:
     duration_seconds: float = 0.0
     timing: Timing = Timing()
     model_used: str | None = None
+    harness_version: str | None = None
+    """The version that the agent gave for itself, if its stream has one."""
     assistant_turn_count: int = 0
     token_usage: Usage | None = None
     usage_source: Literal["stream", "gateway"] = "stream"

@@ -128,8 +128,22 @@ def antigravity(n, command, output):
     yield from (call("ACTIVE"), call("ACTIVE"), call("DONE", exit_code=0, combined_output=output))
 
 
+def acp(n, command, output):
+    def update(kind, /, **fields):
+        params = {"sessionId": SESSION, "update": {"sessionUpdate": kind, **fields}}
+        return {"jsonrpc": "2.0", "method": "session/update", "params": params}
+
+    for piece in (TEXT[:9], TEXT[9:]):
+        yield update("agent_message_chunk", content={"type": "text", "text": piece})
+    call = {"toolCallId": f"call_{n}"}
+    yield update("tool_call", **call, title=command, kind="execute", status="pending", rawInput={"command": command})
+    content = [{"type": "content", "content": {"type": "text", "text": output}}]
+    yield update("tool_call_update", **call, status="completed", content=content, rawOutput={"exitCode": 0})
+
+
 ROUNDS = {
-    step.__name__.replace("_", "-"): step for step in (canonical, claude_code, pi, codex, opencode, gemini, antigravity)
+    step.__name__.replace("_", "-"): step
+    for step in (canonical, claude_code, pi, codex, opencode, gemini, antigravity, acp)
 }
 
 

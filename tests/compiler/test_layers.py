@@ -136,7 +136,7 @@ def test_the_oracle_runs_a_suite_that_was_written_for_a_harness(project, compile
     assert compiler.plan(agent_type="oracle").cells[0].agent_type == "oracle"
 
 
-@pytest.mark.parametrize("kind", ["claude-code", "codex", "opencode", "pi", "antigravity", "gemini"])
+@pytest.mark.parametrize("kind", ["claude-code", "codex", "opencode", "pi", "antigravity", "gemini", "copilot", "qwen"])
 def test_the_usual_tool_list_compiles_on_every_harness(project, compiler, kind):
     tools = ["Skill", "Bash", "Read", "Write", "Edit", "Glob", "Grep"]
     project.task("t", exists("a"), agent={"type": kind, "allowed_tools": tools})

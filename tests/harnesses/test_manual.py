@@ -7,7 +7,7 @@ from coder_eval.harnesses.base import Feature
 from tests.project import REPO
 
 MANUAL = REPO / "docs/harnesses.md"
-COLUMNS = ("claude-code", "codex", "opencode", "pi", "gemini", "antigravity", "command")
+COLUMNS = ("claude-code", "codex", "opencode", "pi", "gemini", "antigravity", "copilot", "qwen", "acp", "command")
 ROWS = {
     Feature.APPEND_SYSTEM_PROMPT: "`system_prompt`",
     Feature.REPLACE_SYSTEM_PROMPT: "`system_prompt_mode: replace`",

@@ -235,6 +235,9 @@ def test_cutting_long_text_splits_no_secret(shift):
 
 
 PIECES = {
+    "acp": lambda piece, _: {
+        "params": {"update": {"sessionUpdate": "agent_message_chunk", "content": {"text": piece}}}
+    },
     "claude-code": lambda piece, _: {"event": {"type": "content_block_delta", "delta": {"partial_json": piece}}},
     "codex": lambda piece, _: {"method": "item/reasoning/textDelta", "params": {"itemId": "a", "delta": piece}},
     "pi": lambda piece, so_far: {"assistantMessageEvent": {"delta": piece, "partial": {"text": so_far}}},

@@ -2,7 +2,7 @@
 
 from coder_eval.harnesses.base import Feature
 from coder_eval.testing.conformance import Conformance
-from tests.agents import agent_path
+from tests.agents import VIBE, agent_path
 
 ENDINGS = {"token_budget", "dollar_budget", "bad_key", "lasting_server_error", "timeout", "killed", "turn_cap"}
 """The table in `tests/harnesses/test_endings.py` takes these through every program. The example plugin runs them."""
@@ -38,6 +38,27 @@ class TestGemini(RealProgram):
     harness = "gemini"
     model = "gemini-3.8-flash"
     scenarios = all_but(DECIDED_BY_THE_GATEWAY)
+
+
+class TestQwen(RealProgram):
+    harness = "qwen"
+    model = "openai/gpt-5.5"
+    scenarios = all_but(DECIDED_BY_THE_GATEWAY | {"plan_mode"})
+
+
+class TestVibe(RealProgram):
+    harness = "acp"
+    model = "openai/gpt-5.5"
+    installed_as = "vibe"
+    settings = VIBE
+    scenarios = all_but(DECIDED_BY_THE_GATEWAY | {"plan_mode"})
+
+
+class TestCopilot(RealProgram):
+    harness = "copilot"
+    model = "openai/gpt-5.5"
+    # It starts soonest, so it takes the endings for all that speak ACP. It does not let a command kill it.
+    scenarios = all_but({"killed"})
 
 
 class TestAntigravity(RealProgram):

@@ -27,6 +27,9 @@ _TOKEN_BUCKETS = {
 """Each bucket's name in this command's output, and in the ledger's summary."""
 
 
+_SHARED_DIALECTS = {"command": "canonical", "copilot": "acp", "qwen": "acp"}
+
+
 @commands.command()
 def parse(
     files: Annotated[list[Path], Argument(help="Raw streams.", exists=True, dir_okay=False, metavar="FILE...")],
@@ -38,7 +41,7 @@ def parse(
     from coder_eval import _core
     from coder_eval.providers.prices import Prices
 
-    dialect = "canonical" if harness == "command" else harness
+    dialect = _SHARED_DIALECTS.get(harness, harness)
     if dialect not in _core.DIALECTS:
         raise BadInput(f"no stream format is known for `{harness}`; choose from {', '.join(_core.DIALECTS)}")
     prices = Prices({})

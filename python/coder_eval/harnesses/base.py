@@ -96,6 +96,8 @@ class Agent(Spec):
     """The transports by which it reaches an MCP server at a URL: `http`, `sse` or both. See `turn.remote_servers`."""
     may_be_silent: ClassVar[bool] = False
     """Exit code 0 completes a turn, even if no event says so."""
+    relies_on_gateway: ClassVar[bool] = False
+    """Its stream tells neither its tokens, nor what it has loaded, nor why a request failed. Only the gateway does."""
     workspace_skills: ClassVar[tuple[str, ...]] = ()
     """The folders of a workspace in which the harness looks for `<name>/SKILL.md`."""
     instruction_names: ClassVar[tuple[str, ...]] = ("AGENTS.md",)

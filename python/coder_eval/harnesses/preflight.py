@@ -16,7 +16,7 @@ from coder_eval.spec.limits import RunLimits
 def version_in(text: str) -> str:
     """The number in what a program prints for `--version`."""
     number = re.search(r"\d+\.\d+[\w.+-]*", text)
-    return number[0] if number else text.strip()
+    return number[0].rstrip(".") if number else text.strip()
 
 
 def login_files(agent: Agent, env: Mapping[str, str]) -> list[Path]:

@@ -19,6 +19,7 @@ _PLAIN_FIELDS = (
     "agent_output",
     "question",
     "model_used",
+    "harness_version",
     "assistant_turn_count",
     "usage_source",
     "stream_anomalies",

@@ -142,6 +142,9 @@ class Conformance:
         scenario.check(trial)
         recorded = Tokens.of(trial.result["total_token_usage"])
         served = runner.server.tokens(*scenario.scripts())
+        # No script serves a side request, such as one for a title.
+        side_requests = [Tokens.of(turn["side_request_usage"]) for turn in trial.turns]
+        served = Tokens.total([served, *side_requests])
         assert recorded == served, f"the record has {recorded}, and the server served {served}"
 
     def test_nothing_is_sent_to_anyone_but_the_provider(

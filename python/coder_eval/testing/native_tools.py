@@ -33,6 +33,12 @@ def _translator(request: ReceivedRequest) -> Translator:
         return _codex
     if "opencode" in request.headers.get("user-agent", ""):
         return _opencode
+    if "x-initiator" in request.headers or "GitHub Copilot" in request.system:
+        return _copilot
+    if "QwenCode" in request.headers.get("user-agent", "") or "You are Qwen Code" in request.system:
+        return _qwen
+    if "search_tool_functions" in request.tools:
+        return _vibe
     if _PI_TOOLS.intersection(request.tools):
         return _pi
     if request.protocol == "gemini":
@@ -72,7 +78,7 @@ def _skill_file(name: str, request: ReceivedRequest) -> str:
 
 
 def _working_directory(request: ReceivedRequest) -> str:
-    found = re.search(r"(?i)working directory(?: is)?:? `?(/[^\n`]*)", _instructions(request))
+    found = re.search(r"(?i)working (?:in the )?directory(?: is)?:? `?(/[^\n`]*)", _instructions(request))
     if not found:
         return "."
     return found[1]
@@ -108,6 +114,58 @@ def _pi(call: Call, request: ReceivedRequest) -> list[Call]:
             return [Call(call.name.lower(), {"path": path, **rest})]
         case "Skill", {"skill": name}:
             return [Call("read", {"path": _skill_file(name, request)})]
+    return [call]
+
+
+def _copilot(call: Call, request: ReceivedRequest) -> list[Call]:
+    mcp = _mcp_name(call)
+    if mcp:
+        return [Call(f"{mcp.server}-{mcp.tool}", call.arguments)]
+    cwd = _working_directory(request)
+    match call.name, call.arguments:
+        case "Bash", arguments:
+            return [Call("bash", {"description": "Scripted"} | arguments)]
+        case "Write", {"file_path": path, "content": content} if "apply_patch" in request.tools:
+            return [Call("apply_patch", _patch_that_adds(path, content))]
+        case "Write", {"file_path": path, "content": content}:
+            return [Call("create", {"path": posixpath.join(cwd, path), "file_text": content})]
+        case "Read", {"file_path": path}:
+            return [Call("view", {"path": posixpath.join(cwd, path)})]
+        case "Skill", arguments:
+            return [Call("skill", arguments)]
+        case "Agent", {"prompt": prompt, "description": description}:
+            task = {"name": "helper", "agent_type": "general-purpose", "description": description, "prompt": prompt}
+            return [Call("task", task)]
+    return [call]
+
+
+def _qwen(call: Call, request: ReceivedRequest) -> list[Call]:
+    match call.name, call.arguments:
+        case "Bash", arguments:
+            return [Call("run_shell_command", arguments)]
+        case "Write" | "Read", {"file_path": path, **rest}:
+            path = posixpath.join(_working_directory(request), path)
+            return [Call(f"{call.name.lower()}_file", {"file_path": path, **rest})]
+        case "Skill", arguments:
+            return [Call("skill", arguments)]
+        case "Agent", arguments:
+            return [Call("agent", arguments | {"run_in_background": False})]
+    return [call]
+
+
+def _vibe(call: Call, request: ReceivedRequest) -> list[Call]:
+    mcp = _mcp_name(call)
+    if mcp:
+        function = f"tools.mcp_{mcp.server}.{mcp.tool}".replace("-", "_")
+        code = f"async function main() {{ return await {function}({json.dumps(call.arguments)}) }}"
+        return [Call("run_typescript", {"code": code})]
+    match call.name, call.arguments:
+        case "Bash", arguments:
+            return [Call("bash", arguments)]
+        case "Write" | "Read", {"file_path": path, **rest}:
+            return [Call(f"{call.name.lower()}_file", {"path": path, **rest})]
+        case "Skill", {"skill": name}:
+            return [Call("skill", {"name": name})]
     return [call]
 
 

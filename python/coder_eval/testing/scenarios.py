@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import pytest
 from attrs import evolve
 
 from coder_eval.harnesses.base import Feature
@@ -166,7 +167,8 @@ def dollar_budget(trial: ScenarioTrial) -> None:
 
 
 # Some harnesses move a long command to the background and ask the model again.
-HANG = [bash("sleep 600")] * 4
+# Qwen Code runs a bare `sleep` only with this comment.
+HANG = [bash("sleep 600 # intentional-sleep: wait for the deadline")] * 4
 
 
 @scenario(touch(0), *HANG, batch="waiting", run_limits={"turn_timeout": 15})
@@ -181,6 +183,9 @@ def timeout(trial: ScenarioTrial) -> None:
 
 @scenario(FINISH, bash("kill -9 $PPID; sleep 600"))
 def killed(trial: ScenarioTrial) -> None:
+    was_asked_again = len(trial.requests) > 2
+    if was_asked_again and trial.call_statuses == ["success", "error"]:
+        pytest.skip("the harness refuses to run a command that would kill it")
     assert (trial.status, trial.result["ending"]) == ("SUCCESS", "crash")
     assert len(trial.turns) == 1, "a crash after a tool call is not retried"
     assert trial.calls[0]["parameters"]["command"] == "touch done.out"

@@ -169,13 +169,13 @@ def _as_sent(step: ScriptStep, request: ReceivedRequest) -> Reply | Error:
 
 
 def _answer_side_request(request: ReceivedRequest) -> str | None:
-    """Answers OpenCode's request for a title, and Gemini CLI's routing and checks. Any other request gives None."""
+    """Answers a request for a title, and Gemini CLI's routing and checks. Any other request gives None."""
     if request.tools:
         return None
     schema = request.body.get("generationConfig", {}).get("responseJsonSchema")
     if schema:
         return json.dumps(_example_of(schema))
-    if "You are a title generator" in request.system:
+    if "You are a title generator" in request.system or "You name coding-agent sessions" in request.system:
         return "A title"
     return None
 

@@ -136,6 +136,10 @@ impl Ledger {
         Ok(controls.into_iter().map(String::into_bytes).collect())
     }
 
+    fn read_request(&self, py: Python<'_>, body: &[u8], model: &str) {
+        self.lock(py).read_request(body, model);
+    }
+
     fn add_secrets(&self, py: Python<'_>, secrets: Vec<String>) {
         self.lock(py).add_secrets(&secrets);
     }

@@ -14,6 +14,8 @@ pub enum Event<'a> {
     },
     /// What the harness says that it has loaded, by the summary's name for the kind.
     Loaded(&'static str, Vec<&'a str>),
+    /// The version that the harness gives for itself.
+    Version(&'a str),
     /// A model call. Said again under the same id, it is the same call, and its usage is a newer snapshot.
     Reply {
         id: &'a str,

@@ -121,7 +121,8 @@ impl Response {
     fn document(&mut self, bytes: &[u8], ledger: &mut Ledger) {
         // The last of these is the end of `"finish_reason":"` and of `"stopReason":"`.
         let marks: [&[u8]; 3] = [b"\"usage", b"\"error\"", b"eason\":\""];
-        if marks.iter().all(|mark| memmem::find(bytes, mark).is_none()) {
+        let names_a_call = ledger.asked_calls.is_some() && memmem::find(bytes, b"\"name\"").is_some();
+        if !names_a_call && marks.iter().all(|mark| memmem::find(bytes, mark).is_none()) {
             return;
         }
         let text = String::from_utf8_lossy(bytes);
@@ -132,6 +133,9 @@ impl Response {
     }
 
     fn event(&mut self, event: Json, ledger: &mut Ledger) {
+        if let Some(asked) = &mut ledger.asked_calls {
+            asked.read(event);
+        }
         let kind = event.get("type").str();
         let reply = if kind == "message_start" { event.get("message") } else { event.get("response").or(event) };
         if let Some(error) = reply.get("error").present().or((kind == "error").then_some(event)) {

@@ -1,5 +1,6 @@
 //! An agent's output: framed, decoded and accounted for.
 
+mod asked;
 pub mod dialects;
 pub mod event;
 mod framing;

@@ -8,7 +8,7 @@ use wide::u8x16;
 
 use super::dialects::{Dialect, canonical};
 use super::framing::{self, Framer, LONGEST_EVENT};
-use super::json::Parser;
+use super::json::{Parser, escape};
 use super::ledger::Ledger;
 use super::redact::{Mask, Redactor};
 use super::stream_file::StreamFile;
@@ -49,6 +49,10 @@ impl Reader {
         Ok(std::mem::take(&mut self.ledger.controls))
     }
 
+    pub fn read_request(&mut self, body: &[u8], model: &str) {
+        self.dialect.read_request(body, &escape(model), &mut self.ledger);
+    }
+
     pub fn finish(&mut self, now: Option<f64>) -> io::Result<()> {
         self.ledger.clock.advance(now);
         if let Some(mut raw) = self.raw.take() {
@@ -60,6 +64,7 @@ impl Reader {
         if !last.is_empty() {
             self.line(&last, true)?;
         }
+        self.dialect.finish(&mut self.ledger);
         self.ledger.count("long_lines", std::mem::take(&mut self.framer.long_lines));
         self.ledger.ended_by_eof |= self.dialect.is_plain() && !self.ledger.ended;
         self.ledger.ended |= self.ledger.ended_by_eof;

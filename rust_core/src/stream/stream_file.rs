@@ -16,6 +16,9 @@ const OPENING: usize = 8;
 /// A longer line cannot be a streamed piece of text, so it is not held back until it ends.
 const LONGEST_LINE: usize = 4 << 20;
 
+/// A line that holds a streamed piece of text has one of these.
+const PIECE_MARKS: [&str; 2] = ["delta\"", "_chunk\""];
+
 pub struct StreamFile {
     file: File,
     /// A finder for the start of each secret, and the whole secret.
@@ -62,7 +65,9 @@ impl StreamFile {
     fn lines(&mut self, lines: &[u8], redactor: &Redactor) -> io::Result<()> {
         let mut written = 0;
         let mut seen = 0;
-        for at in memmem::find_iter(lines, b"delta\"") {
+        let mut marks: Vec<_> = PIECE_MARKS.iter().flat_map(|mark| memmem::find_iter(lines, mark)).collect();
+        marks.sort_unstable();
+        for at in marks {
             if at < seen {
                 continue;
             }
@@ -111,12 +116,13 @@ fn beginnings(openings: &[(Finder<'static>, Vec<u8>)], data: &[u8]) -> impl Iter
     })
 }
 
-/// The piece of streamed text in a line of Claude Code, Codex, Pi, Antigravity or Gemini CLI.
+/// The piece of streamed text in a line of Claude Code, Codex, Pi, Antigravity, Gemini CLI or an ACP agent.
 fn piece(line: Json<'_>) -> Option<&str> {
     let block = line.get("event").get("delta");
     let places = [
         block.get("text").or(block.get("thinking")).or(block.get("partial_json")),
         line.get("params").get("delta"),
+        line.get("params").get("update").get("content").get("text"),
         line.get("assistantMessageEvent").get("delta"),
         line.get("content_delta").or(line.get("thinking_delta")),
         if line.get("delta").is_true() { line.get("content") } else { Json::default() },

@@ -141,7 +141,8 @@ def instructions_among(paths: Iterable[str], folder: str) -> tuple[str, ...]:
             continue
         names = path.relative_to(folder).parts
         for depth, name in enumerate(names, 1):
-            if name in AGENT_SETTINGS:
+            with_parent = "/".join(names[:depth][-2:])
+            if name in AGENT_SETTINGS or with_parent in AGENT_SETTINGS:
                 found.add("/".join(names[:depth]))
                 break
     return tuple(sorted(found))

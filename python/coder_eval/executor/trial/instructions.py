@@ -15,7 +15,7 @@ from coder_eval.sandboxes.workspace.git_index import hide_from_git
 from coder_eval.sandboxes.workspace.ignore import GENERATED
 from coder_eval.task import Task
 
-_MAIN_FILES = ("AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md", "GEMINI.md", ".github/copilot-instructions.md")
+_MAIN_FILES = ("AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md", "GEMINI.md", ".github/copilot-instructions.md", "QWEN.md")
 """A harness that finds none of its own files in a folder is given the first of these."""
 _OTHER_FILES = (
     "AGENTS.override.md",
@@ -25,11 +25,19 @@ _OTHER_FILES = (
     ".claude/AGENTS.md",
     ".pi/SYSTEM.md",
     ".pi/APPEND_SYSTEM.md",
+    ".qwen/QWEN.local.md",
     ".cursorrules",
     ".windsurfrules",
     ".clinerules",
 )
-_RULE_FOLDERS = (".claude/rules", ".cursor/rules", ".github/instructions", ".windsurf/rules", ".clinerules")
+_RULE_FOLDERS = (
+    ".claude/rules",
+    ".qwen/rules",
+    ".cursor/rules",
+    ".github/instructions",
+    ".windsurf/rules",
+    ".clinerules",
+)
 
 
 @frozen

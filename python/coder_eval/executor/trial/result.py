@@ -29,6 +29,7 @@ def result_of(
     results = _criterion_results(setup, grades)
     grading_ms = [each.duration_ms for each in grades.values() if each.duration_ms is not None]
     answered_by = [turn.model_used for turn in work.iterations if turn.model_used]
+    own_versions = (turn.harness_version for turn in work.iterations if turn.harness_version)
     score = 0.0 if final.unearned else weighted_score(results)
     error_details = None
     if fault:
@@ -49,7 +50,7 @@ def result_of(
         agent_type=task.agent.type,
         model_used=answered_by[0] if answered_by else task.agent.model,
         skills_used=skills_used(work.iterations),
-        harness_version=setup.setting.agent.versions.get(task.agent.type),
+        harness_version=setup.setting.agent.versions.get(task.agent.type) or next(own_versions, None),
         isolation=setup.setting.agent.isolation,
         agent_fingerprint=cell.agent.fingerprint,
         grading_fingerprint=cell.grading.fingerprint,

@@ -69,11 +69,7 @@ class CommandAgent(Agent):
             refusals += self._refuse_if_unread("system_prompt", "CODER_EVAL_SYSTEM_PROMPT")
         if self.plugins:
             refusals += self._refuse_if_unread("plugins", "CODER_EVAL_SKILLS")
-        prompt_bytes = (self.system_prompt or "").encode(errors="replace")
-        if len(prompt_bytes) > _LONGEST_VARIABLE:
-            reason = f"a `command` agent gets this in a variable, which holds {_LONGEST_VARIABLE:,} bytes"
-            refusals.append(("system_prompt", f"{reason}; shorten it, or put it in the workspace as a file"))
-        return refusals
+        return refusals + refuse_long_prompt(self)
 
     def limit_refusals(self, limits: RunLimits) -> list[Refusal]:
         if limits.max_tool_calls:
@@ -97,15 +93,25 @@ class CommandAgent(Agent):
             "CODER_EVAL_MAX_TURNS": turn.max_turns,
         }
         return Launch(
-            argv=("/bin/sh", "-c", self._script()),
+            argv=shell_argv(self.command),
             script=self.command,
             env=as_variables(settings),
             stdin=turn.prompt.encode(),
         )
 
-    def _script(self) -> str:
-        """A lone program replaces the shell, so that it gets our interrupt and does not pass for a running command."""
-        simple = _SIMPLE_COMMAND.fullmatch(self.command)
-        if simple and not _SHELL_BUILTINS.fullmatch(simple["program"]):
-            return f"exec {self.command.strip()}"
-        return self.command
+
+def refuse_long_prompt(agent: Agent) -> list[Refusal]:
+    """For an agent that gets its system prompt in a variable or an argument."""
+    prompt_bytes = (agent.system_prompt or "").encode(errors="replace")
+    if len(prompt_bytes) <= _LONGEST_VARIABLE:
+        return []
+    reason = f"a `{agent.type}` agent gets this in a variable or an argument, which holds {_LONGEST_VARIABLE:,} bytes"
+    return [("system_prompt", f"{reason}; shorten it, or put it in the workspace as a file")]
+
+
+def shell_argv(command: str) -> tuple[str, ...]:
+    """A lone program replaces the shell, so that it gets our interrupt and does not pass for a running command."""
+    simple = _SIMPLE_COMMAND.fullmatch(command)
+    if simple and not _SHELL_BUILTINS.fullmatch(simple["program"]):
+        command = f"exec {command.strip()}"
+    return ("/bin/sh", "-c", command)

@@ -12,6 +12,7 @@ from coder_eval.errors import Aborted, Fault
 from coder_eval.harnesses.base import TOKEN_BUDGETS, Agent, Skill, mcp_tools
 from coder_eval.harnesses.process.plugins import StagedPlugins
 from coder_eval.harnesses.process.transport import Transport
+from coder_eval.harnesses.process.unshown import unshown
 from coder_eval.harnesses.spool import account
 from coder_eval.outcomes import AGENT_API_ERROR, AGENT_AUTH_ERROR, AGENT_CRASH, ending_of
 from coder_eval.providers.errors import BAD_GATEWAY, POLICY_REFUSAL, ErrorKind, ProviderFault, classify, implied_status
@@ -160,6 +161,12 @@ def _decide(transport: Transport, summary: LedgerSummary, plugins: StagedPlugins
     if outage:
         return outage
     missing = _not_loaded(transport.agent, summary, plugins)
+    if transport.agent.relies_on_gateway:
+        fault = _fault_of_setup(transport, summary, outcome, stderr)
+        if fault:
+            return fault
+        if transport.gateway and transport.gateway.first_request:
+            missing += unshown(transport.agent, plugins, transport.gateway.first_request)
     if missing:
         return Fault("agent_config_error", f"the harness did not load {' or '.join(missing)}, so nothing was learned")
     if outcome is Ending.COMPLETED and transport.agent.must_report_usage() and not summary["token_usage"]:
@@ -167,12 +174,26 @@ def _decide(transport: Transport, summary: LedgerSummary, plugins: StagedPlugins
     return outcome
 
 
+def _fault_of_setup(transport: Transport, summary: LedgerSummary, outcome: ProcessOutcome, stderr: str) -> Fault | None:
+    """An agent that the author has set up may not speak its protocol, or may not go through the gateway."""
+    if outcome is Ending.TIMEOUT and not summary["events"]:
+        message = f"the `{transport.agent.type}` agent never answered; check that its command starts it in that mode"
+        return Fault("agent_config_error", f"{message}. {stderr.strip()[-_STDERR_CHARS_SHOWN:]}".strip())
+    budgets = [key for key in (*TOKEN_BUDGETS, "max_usd") if getattr(transport.limits, key)]
+    was_bypassed = transport.gateway and not transport.gateway.first_request and summary["assistant_turn_count"]
+    if budgets and was_bypassed:
+        problem = f"no request of the agent passed the gateway, so `{budgets[0]}` could not be held"
+        return Fault("agent_config_error", f"{problem}; point the agent at the address that it is given")
+    return None
+
+
 def _own_outcome(transport: Transport, summary: LedgerSummary, stderr: str) -> ProcessOutcome:
     """How a process ended that we did not stop."""
     if transport.gateway and transport.gateway.fault:
         return transport.gateway.fault
-    if summary["error"]:
-        outcome = _reported_outcome(summary["error"], summary["cutoff"])
+    error = _last_error(transport, summary)
+    if error:
+        outcome = _reported_outcome(error, summary["cutoff"])
         if isinstance(outcome, Crash) and outcome.category == AGENT_CRASH and summary["response_broke_off"]:
             return Fault(AGENT_API_ERROR, f"the provider's reply was not whole: {outcome}", retryable=True)
         return outcome
@@ -196,6 +217,15 @@ def _own_outcome(transport: Transport, summary: LedgerSummary, stderr: str) -> P
     if agent.program and not summary["assistant_turn_count"] and implied_status(stderr) == 401:
         return Fault(AGENT_AUTH_ERROR, message)
     return Crash(AGENT_CRASH, message, retryable=True)
+
+
+def _last_error(transport: Transport, summary: LedgerSummary) -> Mapping[str, Any] | None:
+    """Some harnesses show a rejected request as an ordinary reply, or as an error that names no cause."""
+    if transport.agent.relies_on_gateway and transport.gateway and transport.gateway.rejection:
+        status, message = transport.gateway.rejection
+        return {"status": status, "message": message}
+    error: Mapping[str, Any] | None = summary["error"]
+    return error
 
 
 def _describe_exit(code: int | None) -> str:
@@ -268,8 +298,9 @@ def _is_missing(skill: Skill, offered: set[str]) -> bool:
 def _explain(ending: Ending, transport: Transport, summary: LedgerSummary) -> str | None:
     if ending in _SANDBOX_LIMITS:
         return f"the agent was killed for going over sandbox.limits.{_SANDBOX_LIMITS[ending]}"
-    if summary["error"] and not transport.stop_reason:
-        return str(summary["error"]["message"])
+    error = _last_error(transport, summary)
+    if error and not transport.stop_reason:
+        return str(error["message"])
     return _limit_message(ending, transport)
 
 

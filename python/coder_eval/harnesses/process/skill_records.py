@@ -71,7 +71,7 @@ def _entries_in(request: ModelRequest) -> defaultdict[str, list[_Entry]]:
         text = string.text
         end = len(text)
         for match in reversed(list(_ENTRY.finditer(text))):
-            name = without_plugin(html.unescape(match["bullet"] or match["tag"]))
+            name = without_plugin(html.unescape(match["bullet"] or match["tag"]).strip())
             entries[name].append(_Entry(text, match.end(), end))
             end = match.start()
     return entries

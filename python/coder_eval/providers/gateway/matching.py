@@ -44,6 +44,8 @@ _OTHER_VOLATILE_PATTERNS = (
     r"\d{4,}",
     # Claude Code's checksum of the whole request, and the ids of requests after it on that line.
     r"\bcch=[0-9a-f]+;.*",
+    # Copilot CLI numbers its shells as they start, which is in any order for the calls of one reply.
+    r"<shellId: \d+",
     # What a harness measures about a tool call.
     r"(?:duration_ms|token[ _]count|time_seconds|PG?ID)[\\\":> ]+[\d.e-]+",
 )

@@ -228,10 +228,13 @@ class Proxy:
         self._note_error(request, error, status, text)
 
     def _note_error(self, request: ModelRequest, error: ProviderError, status: int, text: str) -> None:
-        # An error about the request itself is for the harness to deal with.
-        if error.blames_request or not self._is_essential(request):
+        if not self._is_essential(request):
             return
         shown = self._without_key(text)[:_ERROR_CHARS_SHOWN]
+        if error.blames_request:
+            # An error about the request itself is for the harness to deal with.
+            self.session.rejection = (status, shown)
+            return
         fault = ProviderFault(error, f"HTTP {status} from the provider: {shown}")
         # After a server's error, a harness may succeed with another request or another model.
         server_failed = error.kind is ErrorKind.OUTAGE and not error.busy

@@ -74,6 +74,8 @@ class GatewaySession:
     """No retry can undo this fault, so no request is sent after it."""
     first_request: ModelRequest | None = None
     """The agent's first request, which shows what the model was told of the skills."""
+    rejection: tuple[int, str] | None = None
+    """The status and text of the provider's answer, if it turned the agent's latest request down as a bad one."""
 
     _unanswered: dict[frozenset[int], Fault] = Factory(dict)
     """The requests that failed and have not been retried with success, by the hashes of their messages."""
@@ -113,6 +115,8 @@ class GatewaySession:
 
     def note_request(self, request: ModelRequest) -> None:
         first = self.first_request
+        if request.generates and request.has_tools:
+            self.ledger.read_request(request.body, request.model)
         # A side request, which offers no tools, may come before the agent's own.
         if request.generates and (first is None or (request.has_tools and not first.has_tools)):
             self.first_request = request
@@ -127,6 +131,7 @@ class GatewaySession:
         self._unanswered[request.message_hashes()] = fault
 
     def note_success(self, request: ModelRequest) -> None:
+        self.rejection = None
         if self._unanswered:
             messages = request.message_hashes()
             for failed in list(self._unanswered):

@@ -14,6 +14,8 @@ GENERATED = (
 AGENT_SETTINGS = (
     *(".claude", ".codex", ".agents", ".gemini", ".opencode", ".pi", ".mcp.json", "opencode.json", "opencode.jsonc"),
     *("CLAUDE.md", "CLAUDE.local.md", "AGENTS.md", "AGENTS.override.md", "GEMINI.md", "CONTEXT.md"),
+    *(".qwen", "QWEN.md", ".vibe", ".github/copilot-instructions.md", ".github/instructions", ".github/hooks"),
+    *(".github/skills", ".github/agents"),
 )
 """The files and folders that some harness loads as instructions, hooks or tools."""
 

@@ -60,8 +60,8 @@ def _tool_names(tools: list[Json]) -> Iterator[str]:
         if "tools" in tool:
             yield from _tool_names(tool["tools"])
             continue
-        definition = tool.get("function", tool)
-        name = definition.get("name", tool["type"])
+        definition: Json = tool.get("function") or tool.get("custom") or tool
+        name: str = definition.get("name") or tool["type"]
         yield name
         if name == "exec":
             # Codex's code mode lists the real tools in this one's description.
@@ -178,6 +178,9 @@ def chat_response(reply: Reply, model: str) -> Json:
 
 
 def _chat_call(index: int, call: Call) -> Json:
+    if isinstance(call.arguments, str):
+        custom = {"name": call.name, "input": call.arguments}
+        return {"index": index, "id": new_id("call"), "type": "custom", "custom": custom}
     return {
         "index": index,
         "id": new_id("call"),

@@ -1,5 +1,6 @@
 //! Each harness's lines, translated into canonical events. What those mean is the ledger's business.
 
+mod acp;
 mod antigravity;
 pub mod canonical;
 mod claude;
@@ -22,16 +23,23 @@ pub trait Dialect: Send + Sync {
         false
     }
 
+    /// Learns what the stream leaves out from a request with tools, before the gateway admits it.
+    fn read_request(&mut self, _body: &[u8], _model: &str, _ledger: &mut Ledger) {}
+
+    /// Tells the ledger what it has held back, since the stream has ended.
+    fn finish(&mut self, _ledger: &mut Ledger) {}
+
     /// The stream of an ordinary program: other text is its reply, it ends at EOF, and no hook sees its calls.
     fn is_plain(&self) -> bool {
         false
     }
 }
 
-pub const NAMES: [&str; 7] = ["antigravity", "canonical", "claude-code", "codex", "gemini", "opencode", "pi"];
+pub const NAMES: [&str; 8] = ["acp", "antigravity", "canonical", "claude-code", "codex", "gemini", "opencode", "pi"];
 
 pub fn named(name: &str) -> Option<Box<dyn Dialect>> {
     Some(match name {
+        "acp" => Box::new(acp::Acp::default()),
         "antigravity" => Box::new(antigravity::Antigravity::default()),
         "canonical" => Box::new(canonical::Canonical),
         "claude-code" => Box::new(claude::Claude::default()),

@@ -11,6 +11,9 @@ const FILE: &[(&str, &str)] = &[
     ("absolute_path", "file_path"),
     ("oldString", "old_string"),
     ("oldText", "old_string"),
+    ("old_str", "old_string"),
+    ("new_str", "new_string"),
+    ("file_text", "content"),
     ("newString", "new_string"),
     ("newText", "new_string"),
     ("replaceAll", "replace_all"),
@@ -27,7 +30,9 @@ fn canonical(name: &str) -> (&str, &'static [(&'static str, &'static str)]) {
         "glob" | "find" | "find_file" => ("Glob", FOLDER),
         "grep" | "grep_search" | "search_file_content" | "search_directory" => ("Grep", FOLDER),
         "ls" | "list" | "list_directory" => ("LS", FOLDER),
-        "task" | "invoke_agent" | "invoke_subagent" => ("Agent", &[("agent_name", "subagent_type")]),
+        "task" | "invoke_agent" | "invoke_subagent" => {
+            ("Agent", &[("agent_name", "subagent_type"), ("agent_type", "subagent_type")])
+        }
         "start_subagent" => ("Task", &[]),
         "skill" | "activate_skill" => ("Skill", &[("name", "skill")]),
         "webfetch" | "web_fetch" | "read_url_content" => ("WebFetch", &[]),
@@ -40,6 +45,10 @@ fn canonical(name: &str) -> (&str, &'static [(&'static str, &'static str)]) {
         "finish" => ("Finish", &[]),
         other => (other, &[]),
     }
+}
+
+pub fn is_known(name: &str) -> bool {
+    canonical(name).0 != name
 }
 
 pub fn call<'a>(id: &'a str, name: &'a str, arguments: Json<'a>, parent: &'a str) -> Event<'a> {

@@ -18,6 +18,7 @@ use self::clock::{Clock, Phase};
 pub use self::limits::Limits;
 use self::trajectory::Place;
 pub use self::trajectory::{Trajectory, write_array};
+use super::asked::AskedCalls;
 use super::event::{Cutoff, Event, Failure, Outcome, Stop, mcp_name};
 use super::ids::Ids;
 use super::json::{Parser, escape, unescape};
@@ -55,6 +56,8 @@ pub struct Ledger {
     pub(super) redactor: Redactor,
     pub(super) controls: Vec<String>,
     pub(super) events: u64,
+    /// Kept only for a dialect that wants them.
+    pub(super) asked_calls: Option<AskedCalls>,
     mcp_servers: Vec<String>,
     /// The harness holds calls past the cap at a hook, so there is no hurry to stop it.
     pub(super) has_hook: bool,
@@ -70,6 +73,7 @@ pub struct Ledger {
     response_broke_off: bool,
     has_metered_main_request: bool,
     session: Option<String>,
+    version: Option<String>,
     loaded: BTreeMap<&'static str, Vec<String>>,
     question: Option<String>,
     /// Text that has come in pieces, and is not yet a message.
@@ -117,6 +121,7 @@ impl Ledger {
             Event::Loaded(kind, names) => {
                 self.loaded.insert(kind, names.into_iter().map(|name| unescape(name).into_owned()).collect());
             }
+            Event::Version(version) => self.version = (!version.is_empty()).then(|| unescape(version).into_owned()),
             Event::Reply { id, parent, model, usage } => self.reply(id, parent, model, usage),
             Event::Spent { model, usage } => {
                 self.charge(None, model, usage);
@@ -163,6 +168,11 @@ impl Ledger {
         self.check_call_cap(false);
         let working = if self.trajectory.counts.open > 0 { Phase::Tools } else { Phase::Generation };
         self.clock.enter(if self.ended { Phase::Teardown } else { working });
+    }
+
+    /// Whether this is some harness's name for a tool of a declared MCP server.
+    pub(super) fn is_mcp_tool(&self, name: &str) -> bool {
+        matches!(canonical_mcp_name(name, &self.mcp_servers), Cow::Owned(_))
     }
 
     pub(super) fn count(&mut self, anomaly: &'static str, times: u64) {
@@ -323,10 +333,15 @@ impl Ledger {
     }
 }
 
-/// Spells a tool of a declared MCP server as Claude Code does, where Pi, Gemini CLI or OpenCode had its own way.
+/// Spells a tool of a declared MCP server as Claude Code does, where another harness had its own way.
 fn canonical_mcp_name<'a>(name: &'a str, servers: &[String]) -> Cow<'a, str> {
     let matches = servers.iter().filter_map(|server| {
-        let prefixes = [format!("mcp__{}__", server.replace('-', "_")), format!("mcp_{server}_"), format!("{server}_")];
+        let prefixes = [
+            format!("mcp__{}__", server.replace('-', "_")),
+            format!("mcp_{server}_"),
+            format!("{server}_"),
+            format!("{server}-"),
+        ];
         let tool = prefixes.iter().find_map(|prefix| name.strip_prefix(prefix))?;
         Some((server, tool))
     });

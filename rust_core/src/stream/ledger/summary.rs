@@ -96,6 +96,7 @@ impl Ledger {
             "retrying": self.retrying,
             "lost_subagents": self.lost_subagents,
             "events": self.events,
+            "harness_version": self.version,
             "session_id": self.session,
             "call_count": self.trajectory.call_count(),
             "message_count": self.trajectory.message_count(),

@@ -15,7 +15,17 @@ from coder_eval.harnesses.skills import named_evals_folder
 
 Format = Literal["evals_json", "trigger_set", "plugin_case"]
 
-_HIDDEN_FOLDERS_OF_SKILLS = (".agents", ".claude", ".codex", ".cursor", ".gemini", ".github", ".opencode", ".pi")
+_HIDDEN_FOLDERS_OF_SKILLS = (
+    ".agents",
+    ".claude",
+    ".codex",
+    ".cursor",
+    ".gemini",
+    ".github",
+    ".opencode",
+    ".pi",
+    ".qwen",
+)
 _TASK_ID = re.compile(rb"""^(\xef\xbb\xbf)?["']?task_id["']?:|\A\W*\{.*task_id""", re.MULTILINE)
 _TASK_BODY = re.compile(rb"""\b(success_criteria|initial_prompt|initial_prompt_file)["']?:""")
 _LIST_OF_QUERIES = re.compile(rb'\A(\xef\xbb\xbf)?\s*\[\s*\{(?=.*"query"\s*:)(?=.*"should_trigger"\s*:)', re.DOTALL)
