@@ -150,13 +150,15 @@ def test_hidden_tests_replace_a_prepared_folder_for_a_user_who_is_not_root(proje
     assert project.run(preexec_fn=without_root).statuses == {"t": "SUCCESS"}
 
 
-def test_a_real_agent_uses_what_was_prepared_and_finds_no_trace_of_a_steps_graders(project):
+@pytest.mark.parametrize(("kind", "user"), [("bubblewrap", None), ("landlock", without_root)])
+def test_a_real_agent_uses_what_was_prepared_and_finds_no_trace_of_a_steps_graders(project, kind, user):
     steps = [{"prompt": "one", "success_criteria": [succeeds("check && touch trace && rm old.txt")]}, {"prompt": "two"}]
-    project.task("t", agent={"type": "claude-code"}, steps=steps, sandbox=prepared(INSTALL))
+    sandbox = prepared(INSTALL, **sandbox_for(kind, project))
+    project.task("t", agent={"type": "claude-code"}, steps=steps, sandbox=sandbox)
     replies = [bash("echo good > answer.txt"), "Done", bash("check && ls > out.txt"), "Done"]
 
     with ModelServer(replies) as server:
-        run = project.run(env={**server.env, "PATH": agent_path("claude-code")})
+        run = project.run(env={**server.env, "PATH": agent_path("claude-code")}, preexec_fn=user)
 
     assert run.statuses == {"t": "SUCCESS"}
     assert (run.workspace("t") / "out.txt").read_text().split() == ["answer.txt", "node_modules", "old.txt", "out.txt"]

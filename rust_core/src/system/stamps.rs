@@ -8,7 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::survey::changed_ns;
-use super::tree::under;
+use super::tree::{map_parallel, under};
 
 #[derive(PartialEq)]
 struct Stamp {
@@ -55,14 +55,22 @@ fn list(folder: &Path) -> io::Result<Listing> {
     Ok(listing)
 }
 
+/// Lists the folders, on several threads if there are many.
+fn list_all(root: &Path, folders: Vec<PathBuf>) -> impl Iterator<Item = (PathBuf, io::Result<Listing>)> + use<> {
+    let listings = map_parallel(&folders, |folder| Ok(list(&under(root, folder)))).expect("errors are kept as values");
+    folders.into_iter().zip(listings)
+}
+
 impl Stamps {
     pub fn take(root: PathBuf) -> Self {
         let mut folders = HashMap::new();
         let mut waiting = vec![PathBuf::new()];
-        while let Some(folder) = waiting.pop() {
-            let Ok(listing) = list(&under(&root, &folder)) else { continue };
-            waiting.extend(listing.iter().filter(|(_, stamp)| is_folder(stamp)).map(|(name, _)| folder.join(name)));
-            folders.insert(folder, listing);
+        while !waiting.is_empty() {
+            for (folder, listing) in list_all(&root, std::mem::take(&mut waiting)) {
+                let Ok(listing) = listing else { continue };
+                waiting.extend(listing.iter().filter(|(_, stamp)| is_folder(stamp)).map(|(name, _)| folder.join(name)));
+                folders.insert(folder, listing);
+            }
         }
         Self { root, folders }
     }
@@ -71,30 +79,37 @@ impl Stamps {
     pub fn touched(&self) -> io::Result<Touched> {
         let mut touched = Touched::default();
         let mut waiting = vec![PathBuf::new()];
-        while let Some(folder) = waiting.pop() {
-            let (before, now) = match (self.folders.get(&folder), list(&under(&self.root, &folder))) {
-                (Some(before), Ok(now)) => (before, now),
-                (_, Err(error)) if folder.as_os_str().is_empty() => return Err(error),
-                _ => {
-                    touched.paths.push(folder);
-                    continue;
-                }
-            };
-            let removed = before.keys().filter(|name| !now.contains_key(*name));
-            touched.paths.extend(removed.map(|name| folder.join(name)));
-            for (name, stamp) in &now {
-                match before.get(name) {
-                    Some(old) if is_folder(old) && (old.inode, old.mode) == (stamp.inode, stamp.mode) => {
-                        if old != stamp {
-                            touched.folders.push(folder.join(name));
-                        }
-                        waiting.push(folder.join(name));
-                    }
-                    Some(old) if old == stamp => {}
-                    _ => touched.paths.push(folder.join(name)),
+        while !waiting.is_empty() {
+            for (folder, listing) in list_all(&self.root, std::mem::take(&mut waiting)) {
+                match (self.folders.get(&folder), listing) {
+                    (Some(before), Ok(now)) => waiting.extend(touched.note(&folder, before, &now)),
+                    (_, Err(error)) if folder.as_os_str().is_empty() => return Err(error),
+                    _ => touched.paths.push(folder),
                 }
             }
         }
         Ok(touched)
+    }
+}
+
+impl Touched {
+    /// Notes how a folder's entries differ. Returns those that are still the same folders, which need a look inside.
+    fn note(&mut self, folder: &Path, before: &Listing, now: &Listing) -> Vec<PathBuf> {
+        let removed = before.keys().filter(|name| !now.contains_key(*name));
+        self.paths.extend(removed.map(|name| folder.join(name)));
+        let mut inner_folders = Vec::new();
+        for (name, stamp) in now {
+            match before.get(name) {
+                Some(old) if is_folder(old) && (old.inode, old.mode) == (stamp.inode, stamp.mode) => {
+                    if old != stamp {
+                        self.folders.push(folder.join(name));
+                    }
+                    inner_folders.push(folder.join(name));
+                }
+                Some(old) if old == stamp => {}
+                _ => self.paths.push(folder.join(name)),
+            }
+        }
+        inner_folders
     }
 }

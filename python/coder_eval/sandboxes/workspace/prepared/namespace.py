@@ -8,6 +8,7 @@ import os
 import sys
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from coder_eval import _core
@@ -48,15 +49,18 @@ def _become_single_threaded() -> bool:
 def _works_in_a_child() -> bool:
     """AppArmor, as on Ubuntu 24.04, lets a process enter a namespace and only then refuses it the mounts."""
     with scratch_folder() as scratch:
+        proof = scratch / "mounted"
         child = os.fork()
         if child == 0:
-            can_mount = False
             try:
-                can_mount = _enter_and_mount(scratch)
+                if _enter_and_mount(scratch):
+                    proof.touch()
             finally:
-                os._exit(0 if can_mount else 1)
-        _, status = os.waitpid(child, 0)
-    return status == 0
+                os._exit(0)
+        # If whatever started us ignores SIGCHLD, this still waits but gets no exit code.
+        with suppress(ChildProcessError):
+            os.waitpid(child, 0)
+        return proof.exists()
 
 
 def _enter_and_mount(scratch: Path) -> bool:
