@@ -276,7 +276,9 @@ def test_eviction_and_clearing_spare_what_is_in_use_and_a_killed_run_leaves_no_m
                 project.task(name, exists(name), agent={"type": "none"}, sandbox=prepared(f"touch {name}"))
             project.run("-j", "1", env={"CODER_EVAL_CACHE_MAX_GB": "0"})
 
-            assert entries(project) == 2
+            assert entries(project) == 1
+            project.run("-j", "1")
+            assert entries(project) == 3
             assert entries(project, "--clear") == 1
         finally:
             process.send_signal(signal.SIGKILL)

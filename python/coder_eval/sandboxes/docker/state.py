@@ -88,6 +88,7 @@ class DockerState:
     async def close(self) -> None:
         for installer in self._installers.values():
             await installer.close()
+        await self.sources.close()
         await self.engine.close()
 
     async def start_container(

@@ -101,6 +101,10 @@ class Sources:
 
     async def close(self) -> None:
         await self._held_entries.aclose()
+        # What the run was using could not be evicted until now.
+        if "cache" in vars(self):
+            with suppress(OSError):
+                await run_sync(self.cache.trim)
 
     async def copy_templates(self, spec: Sandbox, workspace: Path) -> list[tuple[str, str]]:
         """Applies the templates. Returns the folders that it copied, each with where it went."""
