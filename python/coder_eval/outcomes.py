@@ -49,6 +49,16 @@ ENDINGS = {
     Ending.ERROR: EndingPolicy(failure=Status.ERROR, can_pass=False, dialog_stop="error"),
 }
 
+HARBOR_ENDINGS = ENDINGS | {
+    Ending.REFUSAL: EndingPolicy(dialog_stop=None),
+    Ending.CONTEXT_OVERFLOW: EndingPolicy(must_show_work=True, dialog_stop=None),
+    Ending.OUTPUT_LIMIT: EndingPolicy(must_show_work=True, dialog_stop=None),
+    Ending.OUT_OF_MEMORY: EndingPolicy(must_show_work=True, dialog_stop=None),
+    Ending.CRASH: EndingPolicy(must_show_work=True, dialog_stop=None),
+    Ending.TIMEOUT: EndingPolicy(failure=Status.TIMEOUT, dialog_stop=None),
+}
+"""For a task with a Harbor verifier. Harbor runs the tests after each of these, and goes on to the next step."""
+
 
 @frozen(kw_only=True)
 class FaultPolicy:

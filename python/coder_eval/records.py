@@ -235,6 +235,8 @@ class CriterionResult:
     """The tests, and the test runner's files, that the agent changed."""
     suspect: tuple[str, ...] = ()
     """Signs that the agent's code tampers with the test runner or forges its report."""
+    rewards: Mapping[str, float] | None = None
+    """All that a Harbor verifier wrote, by name."""
     token_usage: Usage | None = None
     judge_fingerprint: str | None = None
     """A digest of all that a judge was shown and asked. A regrade that would ask the same keeps this verdict."""
@@ -364,6 +366,8 @@ class TrialResult:
     crashed_earlier: bool = False
     """This is a rerun of a trial that crashed for no known cause, so a pass does not raise the lower bound."""
     weighted_score: float | None = None
+    rewards: Mapping[str, float] | None = None
+    """The rewards that Harbor would give the trial, if a Harbor verifier graded it."""
     success_criteria_results: tuple[CriterionResult, ...] = ()
     error_message: str | None = None
     error_details: ErrorDetails | None = None

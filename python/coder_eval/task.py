@@ -12,6 +12,7 @@ from coder_eval.spec.docker import Setup
 from coder_eval.spec.judging import CheckerContext
 from coder_eval.spec.limits import RunLimits
 from coder_eval.spec.network import Network
+from coder_eval.spec.reward import Reward
 from coder_eval.spec.sandbox import Sandbox
 
 CLEANED_UP = ("node_modules", ".npm-prefix")
@@ -67,6 +68,8 @@ class Step(Spec):
     new_conversation: bool = Field(False, description="Start afresh, in the same workspace.")
     timeout: int | None = Field(None, ge=1, description="Seconds for this prompt, if below `turn_timeout`.")
     min_score: float | None = Field(None, description="Later steps are skipped if this step's mean score is lower.")
+    min_reward: dict[str, float] = Field({}, description="Likewise, if a named reward is lower or missing.")
+    user: str | None = Field(None, description="Who the agent is in the container, if not `sandbox.docker.user`.")
     solution: WorkspacePath | None = Field(None, description="A script in `reference.directory` that `oracle` runs.")
     setup: tuple[Setup, ...] = Field((), description="What to do in the container before this prompt.")
     network: Network | None = Field(None, description="In a container, the agent's network for this prompt alone.")
@@ -120,12 +123,27 @@ class Task(Spec):
     simulation: Simulation | None = Field(None, description="A model that plays the user.")
     expected_commands: int | None = Field(None, ge=1, description="Feeds the reported `commands_efficiency`.")
     checker_context: CheckerContext | None = Field(None, description="Where judges send their requests.")
+    reward: Reward | None = Field(None, description="How a Harbor verifier's rewards are scored.")
     suite_id: str | None = Field(None, description="Set by dataset expansion.")
     row_id: str | None = Field(None, description="Set by dataset expansion.")
 
     @property
     def step_criteria(self) -> tuple[Criterion, ...]:
         return tuple(criterion for step in self.steps for criterion in step.success_criteria)
+
+    @property
+    def all_criteria(self) -> tuple[Criterion, ...]:
+        """In the order of a trial's results."""
+        return self.step_criteria + self.success_criteria
+
+    @property
+    def verifiers(self) -> list[Criterion]:
+        return [criterion for criterion in self.all_criteria if criterion.gives_rewards]
+
+    @property
+    def combines_rewards(self) -> bool:
+        """Whether its verifiers pass or fail together, by one reward for the whole trial."""
+        return self.reward is not None and self.reward.steps is not None
 
     @property
     def is_simulated(self) -> bool:

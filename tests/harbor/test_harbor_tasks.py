@@ -147,7 +147,7 @@ def test_what_cannot_be_honoured_is_a_compile_error(project):
     harbor_task(project, "gpu", environment={"gpus": 1})
     harbor_task(project, "mode", environment={"network_mode": "closed"})
     harbor_task(project, "windows", environment={"os": "windows"})
-    harbor_task(project, "separate", verifier={"environment_mode": "separate"})
+    harbor_task(project, "torn", verifier={"environment_mode": "shared", "environment": {}})
     harbor_task(project, "untested", {"tests/test.sh": None})
     harbor_task(project, "escape", task={"name": "acme/.."})
     harbor_task(project, "broken", {"task.toml": "environment = 3"})
@@ -159,7 +159,7 @@ def test_what_cannot_be_honoured_is_a_compile_error(project):
             "gpus",
             "`closed`",
             "`windows`",
-            "separate container",
+            "a shared verifier cannot",
             "test.sh",
             "broken/task.toml",
             "the name `..`",

@@ -25,7 +25,7 @@ from coder_eval.harnesses import STAND_INS
 from coder_eval.providers.prices import Prices
 from coder_eval.spec.judging import api_route
 
-_SHAPE_CRITERIA = ("agent", "sandbox", "checker_context")
+_SHAPE_CRITERIA = ("agent", "sandbox", "checker_context", "reward")
 
 _MOST_REPEATS_UNTIL_DECIDED = 10
 

@@ -102,6 +102,8 @@ class Evidence:
     """The judges' results from the last grading of this work, by `judge_fingerprint`."""
     mcp_mocks: "Mapping[str, McpMock]" = Factory(dict)
     """The mocks that the agent had, by their servers' names."""
+    step: int | None = None
+    """The index of the step that is graded, or None at the task's end."""
     read_only: bool = False
     """The trial has already failed, and no command may change its workspace."""
     controls: Controls | None = None
@@ -191,6 +193,7 @@ class Verdict:
     parts: tuple[Part, ...] = ()
     touched: tuple[str, ...] = ()
     suspect: tuple[str, ...] = ()
+    rewards: Mapping[str, float] | None = None
     usage: Usage | None = None
     transcript: Mapping[str, Any] | None = None
 
@@ -221,6 +224,8 @@ class Criterion(Spec):
     """It reads `Box.start`."""
     regradable: ClassVar[bool] = True
     """The kept workspace and the trial's record are all that it looks at."""
+    gives_rewards: ClassVar[bool] = False
+    """It is a Harbor verifier, so its task follows Harbor's rules on timeouts and leftover processes."""
     classifies: ClassVar[bool] = False
     """Its verdicts have labels."""
     vetoes: ClassVar[bool] = False
@@ -313,6 +318,10 @@ class Criterion(Spec):
 
     def agents(self) -> "tuple[Agent, ...]":
         """The agents that it runs."""
+        return ()
+
+    def sandboxes(self) -> tuple[Sandbox, ...]:
+        """The sandboxes of its own that it opens."""
         return ()
 
     def contradiction(self) -> str | None:

@@ -82,6 +82,7 @@ class Recorder:
             # Reports compare the labels, so a label stays even if the reference holds it too.
             observed_label=map_strings(self._evidence.redact, outcome.observed_label),
             expected_label=map_strings(self._evidence.redact, outcome.expected_label),
+            rewards={self._evidence.redact(name): value for name, value in (outcome.rewards or {}).items()} or None,
             token_usage=outcome.usage,
             judge_fingerprint=fingerprint,
             transcript_path=transcript_path,

@@ -31,6 +31,7 @@ from coder_eval.executor.trial.folder import grade_folder
 from coder_eval.executor.trial.redacting import redact_result
 from coder_eval.executor.trial.regrade import regrade_trial
 from coder_eval.executor.trial.replay import Replay
+from coder_eval.executor.trial.rewards import with_reward_settings
 from coder_eval.executor.trial.values import TrialSetup
 from coder_eval.outcomes import policy_for
 from coder_eval.plan import Cell
@@ -120,6 +121,8 @@ class LocalExecutor:
         options = context.options
         cell = job.trial.cell
         task = context.snapshot.task(cell)
+        if task.reward:
+            task = with_reward_settings(task)
         site = await context.task_files.site(cell, task)
         if task.sandbox.prepare:
             site = evolve(site, granted_files=self._settings.of(cell).grading.files)

@@ -11,6 +11,7 @@ _GRADING_KEYS: Mapping[str, Any] = {
     "reference": True,
     "post_run": True,
     "checker_context": True,
+    "reward": True,
     "expected_commands": True,
     "agent": {"ignore_patterns": True},
     "run_limits": {"expected_turns": True, "expected_tool_calls": True},
@@ -33,6 +34,8 @@ class Half:
     path_variables: tuple[str, ...] = ()
     """Those of them that the task's paths use, which every grading command is given."""
     has_judges: bool = False
+    has_sandboxes: bool = False
+    """One of its criteria opens a sandbox of its own."""
     version: int = 2
     """The format version that compiled it. Fingerprints of different versions say nothing about each other."""
 

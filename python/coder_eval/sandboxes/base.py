@@ -15,6 +15,10 @@ Role = Literal["agent", "grader", "host"]
 
 PROBE_SECONDS = 60
 
+TESTS = "/tests"
+VERIFIER_LOGS = "/logs/verifier"
+"""Where a Harbor verifier has its tests, and where it writes its reward."""
+
 
 @frozen(kw_only=True)
 class Command:
@@ -113,6 +117,10 @@ class Site:
     """The digests of the host's files that the task may read, on which what `prepare` makes depends."""
     prepared_key: str | None = None
     """Use this state from the cache, without a look at the task's templates."""
+    keeps_leftovers: bool = False
+    """What the agent leaves running lives on, for a Harbor verifier."""
+    has_instructions: bool = False
+    """Instruction files are put in the workspace, so the agent has to start there."""
 
 
 class Differences(Protocol):

@@ -2,9 +2,9 @@
 
 import posixpath
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from coder_eval.spec.base import InputPath, Spec
 from coder_eval.spec.network import Network
@@ -22,10 +22,9 @@ def _working_dir(path: str) -> str:
     if path == "auto":
         return path
     normal = posixpath.normpath(path)
-    is_root = not normal.strip("/")
-    if is_root or not posixpath.isabs(normal):
-        raise ValueError("write `auto`, or an absolute path other than `/`")
-    return normal
+    if not posixpath.isabs(normal):
+        raise ValueError("write `auto`, or an absolute path")
+    return "/" + normal.lstrip("/")
 
 
 class Build(Spec):
@@ -71,6 +70,9 @@ class Docker(Spec):
         None, description="The workspace's path, or `auto` for the image's. It starts with what the image has there."
     )
     user: str | None = Field(None, description="Who commands run as: `name`, `uid` or `uid:gid`. Null is the image's.")
+    as_built: bool = Field(
+        False, description="Keep the image's file owners, and start commands in its `WORKDIR` even if that is `/`."
+    )
     entrypoint: bool = Field(False, description="Start the image's `ENTRYPOINT` as a service beside the agent.")
     setup: tuple[Setup, ...] = Field((), description="What to do in the container before the agent starts.")
     setup_network: Network | None = Field(
@@ -83,6 +85,12 @@ class Docker(Spec):
     extra_mounts: tuple[Annotated[str, AfterValidator(_mount)], ...] = Field(
         (), description="`source:target[:ro|rw]`, read-only by default."
     )
+
+    @model_validator(mode="after")
+    def _has_a_workspace(self) -> Self:
+        if self.working_dir == "/" and not self.as_built:
+            raise ValueError("`working_dir` cannot be `/`; write `auto`, or an absolute path other than `/`")
+        return self
 
     def __hash__(self) -> int:
         """Pydantic makes a deep copy of a default that has no hash, each time that it validates a sandbox."""

@@ -127,6 +127,8 @@ def _check_step_setups(steps: Sequence[Any], agent: Agent, on_host: bool) -> Ite
     for index, step in enumerate(steps):
         if on_host and step.get("network"):
             yield needs_docker(("steps", index, "network"), "network")
+        if on_host and step.get("user"):
+            yield needs_docker(("steps", index, "user"), "user")
         if not step.get("setup"):
             continue
         path = ("steps", index, "setup")

@@ -188,10 +188,10 @@ class Blocks:
                 return self.pins.pin_item(item, key, item.path)
             case ("sandbox", "template_sources", int(index), "path"):
                 return self.pins.pin_template(path, key, **template_rules(spec, spec.template_sources[index]))
-            case ("sandbox", "docker", "dockerfile_path"):
+            case (*_, "docker", "dockerfile_path"):
                 return self.pins.pin_folder(os.path.dirname(path) or ".", "context", key)
-            case ("sandbox", "docker", "compose_file"):
-                root = os.path.join(os.path.dirname(path), spec.docker.compose_root)
+            case (*_, "docker", "compose_file"):
+                root = os.path.join(os.path.dirname(path), _spec_at(spec, key[:-1]).compose_root)
                 return self.pins.pin_folder(os.path.normpath(root), "context", key)
             case ("reference", _):
                 return self._pin_reference(spec, key, path)
@@ -199,9 +199,7 @@ class Blocks:
 
     def _as_asked_for(self, item: Input, folder: str, spec: Any, key: Key) -> Input:
         """`key` leads from the block's name to a plugin's path."""
-        plugin = spec
-        for step in key[1:-1]:
-            plugin = plugin[step] if isinstance(step, int) else getattr(plugin, step)
+        plugin = _spec_at(spec, key[:-1])
         return self.plugins.with_parts_only(item, folder) if plugin.parts_only else item
 
     def _pin_past(self, spec: Any, key: Key, path: str, name: str) -> tuple[int, str, str]:
@@ -229,6 +227,13 @@ class Blocks:
             self.project.existing(reference.script, place)
             return self.pins.pin_folder(path, "reference", key)
         return self.pins.pin_folder(path, "reference", key, ignore=(*CACHES, ".git"))
+
+
+def _spec_at(spec: Any, key: Key) -> Any:
+    """The part of a block's spec at a key that starts with the block's name."""
+    for step in key[1:]:
+        spec = spec[step] if isinstance(step, int) else getattr(spec, step)
+    return spec
 
 
 def _commit_key(key: Key, block: Any) -> Key | None:
@@ -275,13 +280,17 @@ def _from_the_host(name: str, spec: Any) -> Shares:
 def _needed_by(criteria: Iterable[Criterion]) -> Share:
     variables: list[str] = []
     has_judges = False
+    has_sandboxes = False
     for criterion in criteria:
         variables += _names_in([*criterion.scripts(), *vars(criterion).get("env", {}).values()])
         if criterion.judge and criterion.active:
             has_judges = True
-    if not variables and not has_judges:
+        for sandbox in criterion.sandboxes():
+            variables += variables_given(sandbox, "agent")
+            has_sandboxes = True
+    if not variables and not has_judges and not has_sandboxes:
         return NO_SHARE
-    return Share(variables=tuple(variables), has_judges=has_judges)
+    return Share(variables=tuple(variables), has_judges=has_judges, has_sandboxes=has_sandboxes)
 
 
 def _names_in(commands: Iterable[str]) -> tuple[str, ...]:

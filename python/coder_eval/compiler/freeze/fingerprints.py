@@ -29,6 +29,7 @@ class Share:
     variables: tuple[str, ...] = ()
     digests: bytes = b""
     has_judges: bool = False
+    has_sandboxes: bool = False
 
     def __add__(self, other: "Share") -> "Share":
         if other is NO_SHARE:
@@ -41,6 +42,7 @@ class Share:
             self.variables + other.variables,
             self.digests + other.digests,
             self.has_judges or other.has_judges,
+            self.has_sandboxes or other.has_sandboxes,
         )
 
     def as_half(self, last_keys: Mapping[str, int] | None = None, last_digests: bytes = b"") -> Half:
@@ -51,6 +53,7 @@ class Share:
             inputs=_distinct(self.inputs),
             variables=_sorted_distinct(self.variables),
             has_judges=self.has_judges,
+            has_sandboxes=self.has_sandboxes,
         )
 
 

@@ -13,7 +13,7 @@ from coder_eval.compiler.load.project import Project
 Source = Literal["default", "experiment-defaults", "task", "variant", "cli"]
 """The five layers, lowest first."""
 
-BLOCKS = ("agent", "run_limits", "sandbox", "pre_run", "post_run", "simulation", "checker_context")
+BLOCKS = ("agent", "run_limits", "sandbox", "pre_run", "post_run", "simulation", "checker_context", "reward")
 """The top-level keys of a task that layers can set."""
 
 

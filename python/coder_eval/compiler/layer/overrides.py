@@ -9,7 +9,7 @@ from coder_eval.compiler.diagnostics.wording import suggest
 from coder_eval.compiler.layer.merge import Layer
 from coder_eval.compiler.request import Request
 
-_OVERRIDABLE_BLOCKS = ("agent", "run_limits", "sandbox")
+_OVERRIDABLE_BLOCKS = ("agent", "run_limits", "sandbox", "reward")
 _BOOLEAN_WORDS = ("yes", "no", "on", "off")
 """YAML reads these as booleans. They are kept as text, which a boolean setting accepts too."""
 

@@ -134,6 +134,7 @@ class Defaults(Spec):
     sandbox: PartialBlock = Field(None, description="As in a task.")
     simulation: PartialBlock = Field(None, description="As in a task.")
     checker_context: PartialBlock = Field(None, description="As in a task.")
+    reward: PartialBlock = Field(None, description="As in a task.")
     pre_run: tuple[Any, ...] | None = Field(None, description="Added to the task's commands.")
     post_run: tuple[Any, ...] | None = Field(None, description="Run after the task's commands.")
     driver: str | None = Field(None, description="Short for `sandbox.driver`.")

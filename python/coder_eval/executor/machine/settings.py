@@ -38,6 +38,7 @@ class SettingFinder:
         self._digests = Digests(context)
         self._found: dict[Hashable, Setting] = {}
         self._sandboxes: dict[Hashable, HalfSetting] = {}
+        self._criteria_images: dict[str, str | None] = {}
         self._versions: dict[tuple[str, str], str | None] = {}
 
     def of(self, cell: Cell) -> Setting:
@@ -51,6 +52,9 @@ class SettingFinder:
         async with task_group() as group:
             for cell in by_sandbox.values():
                 group.start_soon(self._prove_sandbox, cell)
+            for cell in distinct.values():
+                if _has_sandboxes(cell) and self._context.options.graded:
+                    group.start_soon(self._prove_criteria_sandboxes, cell)
         await all_refusals(self._find_setting(cell, runs_agents) for cell in distinct.values())
 
     async def _prove_sandbox(self, cell: Cell) -> None:
@@ -64,6 +68,20 @@ class SettingFinder:
         unenforced = sandbox.limits_network and isolation not in ENFORCING
         setting = HalfSetting(isolation=isolation, network_unenforced=unenforced, image=image)
         self._sandboxes[cell.identity_of("sandbox")] = setting
+
+    async def _prove_criteria_sandboxes(self, cell: Cell) -> None:
+        for sandbox in _sandboxes_of(self._context.snapshot.task(cell).all_criteria):
+            driver = self._context.driver(sandbox)
+            await driver.preflight(sandbox)
+            if isinstance(driver, UsesImages):
+                self._criteria_images[repr(sandbox)] = await driver.image_id(sandbox)
+
+    def _with_images(self, setting: HalfSetting, criteria: Sequence[Criterion]) -> HalfSetting:
+        """Adds the images that these criteria run in to that of the agent's container."""
+        images = [self._criteria_images.get(repr(sandbox)) for sandbox in _sandboxes_of(criteria)]
+        if not images:
+            return setting
+        return evolve(setting, image=", ".join(filter(None, [setting.image, *images])))
 
     async def _find_setting(self, cell: Cell, runs_agents: bool) -> None:
         task = self._context.snapshot.task(cell)
@@ -79,6 +97,9 @@ class SettingFinder:
             variables=self._digests.of_variables(cell.agent.variables),
             files=self._agent_files(task, grading),
         )
+        if _has_sandboxes(cell):
+            grading = self._with_images(grading, task.success_criteria)
+            agent = self._with_images(agent, task.step_criteria)
         if runs_agents:
             agent = await self._with_harness(agent, cell, task)
         self._found[_identity(cell)] = Setting(agent=agent, grading=grading)
@@ -201,9 +222,17 @@ def _refuse_managed_settings(agent: Agent, sandbox: Sandbox) -> None:
         )
 
 
+def _sandboxes_of(criteria: Sequence[Criterion]) -> list[Sandbox]:
+    return [sandbox for criterion in criteria for sandbox in criterion.sandboxes()]
+
+
+def _has_sandboxes(cell: Cell) -> bool:
+    return cell.agent.has_sandboxes or cell.grading.has_sandboxes
+
+
 def _identity(cell: Cell) -> Hashable:
     """Equal for the cells that have the same setting. A thousand tasks mostly share one."""
     names = ["sandbox", "agent", "simulation"]
-    if cell.agent.has_judges or cell.grading.has_judges or cell.agent.version == 1:
+    if cell.agent.has_judges or cell.grading.has_judges or _has_sandboxes(cell) or cell.agent.version == 1:
         names += ["steps", "success_criteria", "checker_context"]
     return cell.identity_of(*names), cell.agent.variables, cell.grading.variables, cell.agent.keys.get("steps")

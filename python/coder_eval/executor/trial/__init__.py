@@ -12,6 +12,7 @@ from coder_eval.executor.trial.grading import grade
 from coder_eval.executor.trial.keeping import WorkKeeper
 from coder_eval.executor.trial.result import result_of
 from coder_eval.executor.trial.sandbox import open_sandbox
+from coder_eval.executor.trial.session import HasOwnFileSystem
 from coder_eval.executor.trial.values import AgentWork, Grades, TrialSetup, as_fault
 from coder_eval.records import CommandResult, TrialResult
 from coder_eval.task import Task
@@ -33,6 +34,8 @@ async def run_trial(
                 work = await run_agent(setup, box, context)
                 await keeper.save_checkpoint(work)
                 grades = work.final_grades or await grade(setup, work, box, context, before_judges=before_judges)
+            if work.follows_harbor and isinstance(box, HasOwnFileSystem):
+                await box.end_leftovers()
             await keeper.keep_later_changes()
             post_run = await run_post_run(setup, box)
             await disk.check(setup, work, grades)

@@ -1,5 +1,6 @@
 """The agent's half of a trial: `pre_run`, and then one prompt, scripted steps, or a simulated dialog."""
 
+import math
 import time
 from statistics import fmean
 
@@ -40,7 +41,7 @@ async def _converse(setup: TrialSetup, box: Box, context: RunContext, pre_run: t
     if task.agent.type != "none":
         baseline = await Baseline.take(box, task.sandbox)
     setup_ms = (time.monotonic() - setup.started) * 1000
-    work = AgentWork(began=True, cwd=box.cwd, pre_run=pre_run, setup_ms=setup_ms)
+    work = AgentWork(began=True, cwd=box.cwd, pre_run=pre_run, setup_ms=setup_ms, follows_harbor=bool(task.verifiers))
     session = AgentSession(setup, box, context, baseline, work)
 
     fault = None
@@ -67,6 +68,8 @@ async def _send_prompts(task: Task, session: AgentSession) -> None:
     for index, step in enumerate(task.steps):
         if session.work.has_failed or session.work.policy.dialog_stop:
             return
+        if session.work.follows_harbor and session.is_out_of_time:
+            return
         is_last = index == len(task.steps) - 1
         await session.send(step.prompt, step, can_answer=not is_last)
         if step.success_criteria and _is_too_low(await session.grade(index), step):
@@ -74,6 +77,15 @@ async def _send_prompts(task: Task, session: AgentSession) -> None:
 
 
 def _is_too_low(grades: Grades, step: Step) -> bool:
-    if step.min_score is None or not grades.results:
+    if not grades.results:
+        return False
+    rewards: dict[str, float] = {}
+    for criterion, result in zip(step.success_criteria, grades.results, strict=True):
+        if criterion.gives_rewards and not result.rewards:
+            return True
+        rewards |= result.rewards or {}
+    if any(rewards.get(name, -math.inf) < lowest for name, lowest in step.min_reward.items()):
+        return True
+    if step.min_score is None:
         return False
     return fmean(result.score or 0.0 for result in grades.results) < step.min_score

@@ -1,12 +1,12 @@
 """Hands the agent the skills that its container holds."""
 
-import posixpath
 import tempfile
 from pathlib import Path
 
 from anyio.to_thread import run_sync
 from attrs import evolve
 
+from coder_eval._core import TreeFilter, copy_tree
 from coder_eval.executor.trial.session import HasOwnFileSystem
 from coder_eval.executor.trial.values import TrialSetup
 from coder_eval.harnesses import STAND_INS
@@ -22,9 +22,12 @@ async def with_container_skills(setup: TrialSetup, box: Box, scratch: Path) -> T
         return setup
     assert isinstance(box, HasOwnFileSystem)  # The compiler allows the key under the `docker` driver alone.
     copy = Path(tempfile.mkdtemp(dir=scratch, prefix="skills-"))
-    await box.fetch([skills_dir], copy, ())
-    source = copy / posixpath.normpath(box.cwd / skills_dir).lstrip("/")
-    plugin = await run_sync(_as_plugin, source, scratch)
+    with_links = copy / "with-links"
+    await box.download(skills_dir, with_links)
+    if with_links.is_symlink() or not with_links.is_dir():
+        return setup
+    await run_sync(copy_tree, with_links, copy / "skills", TreeFilter(links=False))
+    plugin = await run_sync(_as_plugin, copy / "skills", scratch)
     if plugin is None:
         return setup
     agent = task.agent.model_copy(update={"plugins": (*(task.agent.plugins or ()), plugin)})

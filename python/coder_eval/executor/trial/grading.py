@@ -8,7 +8,7 @@ from coder_eval.criteria.base import Criterion, Evidence, Inspection
 from coder_eval.executor.machine.context import RunContext
 from coder_eval.executor.trial.unearned import without_unearned_pass
 from coder_eval.executor.trial.values import FINAL, AgentWork, Grades, Stage, TrialSetup
-from coder_eval.records import Usage
+from coder_eval.records import Ending, Usage
 from coder_eval.rundir import DIFF
 from coder_eval.sandboxes.base import Box
 
@@ -57,13 +57,17 @@ async def grade(
         spent=note_request,
         earlier_verdicts=setup.earlier_verdicts,
         controls=setup.controls,
+        step=stage,
     )
+    timeout = setup.seconds_left(work.agent_seconds)
+    if work.follows_harbor and work.ending is Ending.TIMEOUT:
+        timeout = None  # The verifier has a timeout of its own.
     grading = await grader.grade(
         setup.criteria(stage),
         evidence,
         post_failure=work.has_failed,
         step=stage,
-        timeout=setup.seconds_left(work.agent_seconds),
+        timeout=timeout,
         judged=setup.replay.verdicts(stage) if setup.replay else None,
         before_judges=before_judges,
     )

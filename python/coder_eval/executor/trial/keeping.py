@@ -84,7 +84,7 @@ class WorkKeeper:
         criteria = self._setup.task.success_criteria
         # A server, or a container's files outside the workspace, would not be there for a regrade.
         can_be_regraded = not (work.is_broken or self._box.servers_running())
-        can_be_regraded &= all(criterion.regradable for criterion in criteria)
+        can_be_regraded &= all(criterion.regradable for criterion in self._setup.task.all_criteria)
 
         view = self._prepared_view()
         if view:

@@ -1,15 +1,17 @@
 """Makes a trial's result from its parts, by the table in `outcomes.py`."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from coder_eval.criteria.grader import criteria_pass, not_evaluated
 from coder_eval.errors import Fault
+from coder_eval.executor.trial.rewards import combined_result, trial_rewards
 from coder_eval.executor.trial.values import FINAL, AgentWork, Grades, KeptWork, Stage, TrialSetup
 from coder_eval.harnesses.skill_use import skills_used
 from coder_eval.outcomes import policy_for, weighted_score
 from coder_eval.records import CommandResult, CriterionResult, ErrorDetails, Status, TrialResult, Usage, now
 from coder_eval.redaction import redact
+from coder_eval.task import Task
 
 _NOTHING_KEPT = KeptWork()
 
@@ -30,7 +32,7 @@ def result_of(
     grading_ms = [each.duration_ms for each in grades.values() if each.duration_ms is not None]
     answered_by = [turn.model_used for turn in work.iterations if turn.model_used]
     own_versions = (turn.harness_version for turn in work.iterations if turn.harness_version)
-    score = 0.0 if final.unearned else weighted_score(results)
+    score = 0.0 if final.unearned else _score(task, results)
     error_details = None
     if fault:
         score = None
@@ -44,6 +46,7 @@ def result_of(
         final_status=status,
         ending=work.ending if work.iterations else None,
         weighted_score=score,
+        rewards=trial_rewards(task, results) or None,
         success_criteria_results=results,
         error_message=message and redact(message, setup.providers.secrets),
         error_details=error_details,
@@ -99,7 +102,7 @@ def status_of(setup: TrialSetup, work: AgentWork, final: Grades) -> tuple[Status
         return Status.NOT_GRADED, None
     if final.unearned:
         return work.policy.failure, final.unearned
-    if all(_stage_passes(setup, work, stage, grades.get(stage)) for stage in setup.stages):
+    if _passes(setup, work, grades):
         return Status.SUCCESS, None
     if work.policy.failure is Status.FAILURE and work.iterations:
         return Status.FAILURE, work.iterations[-1].crash_reason
@@ -109,6 +112,28 @@ def status_of(setup: TrialSetup, work: AgentWork, final: Grades) -> tuple[Status
 def _first_fault(work: AgentWork, grades: Mapping[Stage, Grades]) -> Fault | None:
     faults = [work.fault, *(each.fault for each in grades.values())]
     return next(filter(None, faults), None)
+
+
+def _score(task: Task, results: Sequence[CriterionResult]) -> float | None:
+    combined = combined_result(task, results)
+    if combined is None:
+        return weighted_score(results)
+    return weighted_score([combined, *_without_verifiers(task, results)])
+
+
+def _passes(setup: TrialSetup, work: AgentWork, grades: Mapping[Stage, Grades]) -> bool:
+    task = setup.task
+    if task.combines_rewards:
+        results = _criterion_results(setup, grades)
+        combined = combined_result(task, results)
+        if combined:
+            return all(each.passed for each in (combined, *_without_verifiers(task, results)) if each.gating)
+    return all(_stage_passes(setup, work, stage, grades.get(stage)) for stage in setup.stages)
+
+
+def _without_verifiers(task: Task, results: Sequence[CriterionResult]) -> list[CriterionResult]:
+    pairs = zip(task.all_criteria, results, strict=True)
+    return [result for criterion, result in pairs if not criterion.gives_rewards]
 
 
 def _stage_passes(setup: TrialSetup, work: AgentWork, stage: Stage, grades: Grades | None) -> bool:

@@ -17,6 +17,12 @@ async def open_sandbox(setup: TrialSetup, context: RunContext, site: Site | None
     """`site` takes the place of the trial's own. Raises `Fault` if the workspace cannot be prepared."""
     spec = setup.task.sandbox
     site = evolve(site or setup.site, on_refusal=setup.refusals.add)
+    if spec.driver != "tempdir":
+        site = evolve(
+            site,
+            keeps_leftovers=bool(setup.task.verifiers),
+            has_instructions=setup.task.agent.instructions is not None,
+        )
     async with context.driver(spec).open(spec, site) as box:
         if spec.prepare and not views_of(box):
             raise Fault("task_invalid", f"the driver `{spec.driver}` does not support `sandbox.prepare`")

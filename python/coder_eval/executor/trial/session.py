@@ -1,7 +1,6 @@
 """`AgentSession`: the agent's side of a trial while it goes on."""
 
 import math
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
@@ -35,11 +34,15 @@ class HasOwnFileSystem(Protocol):
 
     async def set_up(self, setup: Setup) -> None: ...
 
-    async def fetch(self, paths: Sequence[str], target: Path, secrets: Sequence[str]) -> None: ...
+    async def download(self, source: str, target: Path) -> None: ...
 
     def set_agent_network(self, network: Network | None) -> None: ...
 
     async def solve(self, script: Path, timeout: float) -> object: ...
+
+    def switch_user(self, user: str | None) -> None: ...
+
+    async def end_leftovers(self) -> None: ...
 
 
 class AgentSession:
@@ -76,11 +79,19 @@ class AgentSession:
                 agent_fingerprint=setup.trial.cell.agent.fingerprint,
             )
 
+    @property
+    def is_out_of_time(self) -> bool:
+        return self._setup.seconds_left(self.work.agent_seconds) == 0
+
     async def send(self, prompt: str, step: Step | None = None, *, can_answer: bool = False) -> None:
         """`can_answer` says that the user has more to say, so that a question from the agent is no dead end."""
         timeouts = [self._setup.seconds_left(self.work.agent_seconds), step.timeout if step else None]
+        if self.work.follows_harbor and not self._conversation:
+            timeouts.append(self._setup.task.run_limits.turn_timeout)  # Harbor's oracle has an agent's time.
         timeout = min((seconds for seconds in timeouts if seconds is not None), default=None)
         if step:
+            if isinstance(self._box, HasOwnFileSystem):
+                self._box.switch_user(step.user)
             for setup in step.setup:
                 # The compiler allows these under the `docker` driver alone.
                 assert isinstance(self._box, HasOwnFileSystem)

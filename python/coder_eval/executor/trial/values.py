@@ -11,7 +11,7 @@ from coder_eval.criteria.base import Controls, Criterion, Verdict
 from coder_eval.errors import Aborted, Fault, is_disk_full
 from coder_eval.executor.trial.refusals import RefusalLog
 from coder_eval.executor.trial.replay import Replay
-from coder_eval.outcomes import ENDINGS, EndingPolicy
+from coder_eval.outcomes import ENDINGS, HARBOR_ENDINGS, EndingPolicy
 from coder_eval.plan import Trial
 from coder_eval.providers.context import Providers
 from coder_eval.records import (
@@ -134,6 +134,8 @@ class AgentWork:
     setup_ms: float | None = None
     stderr: str = ""
     """What the agent's last process wrote there. It is not redacted, and is never stored."""
+    follows_harbor: bool = False
+    """A Harbor verifier grades it, so its ending means what it would in Harbor."""
 
     @property
     def ending(self) -> Ending:
@@ -141,7 +143,8 @@ class AgentWork:
 
     @property
     def policy(self) -> EndingPolicy:
-        return ENDINGS[self.ending]
+        endings = HARBOR_ENDINGS if self.follows_harbor else ENDINGS
+        return endings[self.ending]
 
     @property
     def final_grades(self) -> Grades | None:

@@ -10,8 +10,8 @@ from coder_eval.errors import BadInput
 from coder_eval.harbor.tasks.config import Table, agent_timeout, checked_name, read_instruction
 from coder_eval.harbor.tasks.environment import mcp_servers, to_sandbox, unsupported_environment
 from coder_eval.harbor.tasks.network import web_tools
-from coder_eval.harbor.tasks.steps import to_step, unsupported_steps
-from coder_eval.harbor.tasks.verifier import to_verifier, unsupported_verifiers
+from coder_eval.harbor.tasks.steps import to_step
+from coder_eval.harbor.tasks.verifier import to_verifier
 
 
 def is_task(folder: Path) -> bool:
@@ -37,8 +37,6 @@ def _unsupported(folder: Path, config: Table) -> Iterator[str]:
     """What the task needs that coder-eval cannot give."""
     yield from unsupported_environment(config)
     yield from _unsupported_files(folder)
-    yield from unsupported_verifiers(config)
-    yield from unsupported_steps(config)
 
 
 def _unsupported_files(folder: Path) -> Iterator[str]:
@@ -73,6 +71,7 @@ def _translate(folder: Path, config: Table) -> Table:
         steps = [to_step(folder, config, step) for step in config["steps"]]
         task["run_limits"]["turn_timeout"] = None  # Each step has its own timeout.
         task["steps"] = steps
+        task["reward"] = {"steps": config.get("multi_step_reward_strategy", "mean")}
         task["success_criteria"] = []
         if any(step["solution"] for step in steps):
             task["reference"] = {"directory": "steps"}
@@ -80,7 +79,7 @@ def _translate(folder: Path, config: Table) -> Table:
         task["initial_prompt"] = read_instruction(folder)
         if (folder / "solution/solve.sh").is_file():
             task["reference"] = {"directory": "solution", "script": "solve.sh"}
-        task["success_criteria"] = [to_verifier(folder, config, step={}, test_folders=["tests"])]
+        task["success_criteria"] = [to_verifier(folder, config, step={})]
     return task
 
 

@@ -24,25 +24,27 @@ def unsupported_environment(config: Table) -> Iterator[str]:
         yield f"the operating system `{environment['os']}`"
 
 
-def to_sandbox(folder: Path, config: Table) -> Table:
+def to_sandbox(folder: Path, config: Table, context: str = "environment") -> Table:
+    """`context` is the task's folder that describes the image."""
     environment = config.get("environment", {})
-    has_dockerfile = (folder / "environment/Dockerfile").is_file()
-    compose = compose_keys(folder, "environment", environment | {"memory_mb": _memory_mb(environment)})
+    has_dockerfile = (folder / context / "Dockerfile").is_file()
+    compose = compose_keys(folder, context, environment | {"memory_mb": _memory_mb(environment)})
     has_recipe = has_dockerfile or compose
     if not has_recipe and not environment.get("docker_image"):
-        raise ValueError("it has no `environment/Dockerfile`, Compose file or `environment.docker_image`")
+        raise ValueError(f"it has no `{context}/Dockerfile`, Compose file or `environment.docker_image`")
     templates = []
-    if not has_recipe and any(folder.glob("environment/*")):
+    if not has_recipe and any(folder.glob(f"{context}/*")):
         # With an image and no Dockerfile, Harbor copies the folder into the working directory.
-        templates.append({"type": "template_dir", "path": "environment", "include_patterns": ["*"]})
+        templates.append({"type": "template_dir", "path": context, "include_patterns": ["*"]})
     networks = network_keys(config)
+    dockerfile = f"{context}/Dockerfile" if has_dockerfile else None
     return {
         **networks,
         "driver": "docker",
         "python": None,
         "template_sources": templates,
         "limits": {"max_memory_mb": _memory_mb(environment), "max_cpus": environment.get("cpus")},
-        "docker": _docker(config, has_dockerfile) | compose | networks["docker"],
+        "docker": _docker(config, dockerfile) | compose | networks["docker"],
     }
 
 
@@ -76,16 +78,17 @@ def _memory_mb(environment: Table) -> Any:
     return megabytes
 
 
-def _docker(config: Table, has_dockerfile: bool) -> Table:
+def _docker(config: Table, dockerfile: str | None) -> Table:
     environment = config.get("environment", {})
     image = environment.get("docker_image")
     solution_env = config.get("solution", {}).get("env", {})
     return {
         "image": image,
-        "dockerfile_path": "environment/Dockerfile" if has_dockerfile and not image else None,
+        "dockerfile_path": None if image else dockerfile,
         "build": {"timeout": environment.get("build_timeout_sec", 600)},
         "working_dir": environment.get("workdir", "auto"),
         "user": user_of(config.get("agent", {})),
+        "as_built": True,
         "entrypoint": True,
         "skills_dir": environment.get("skills_dir"),
         "setup": [{"command": _MAKE_LOG_FOLDERS, "user": "0"}, *health_checks(environment)],

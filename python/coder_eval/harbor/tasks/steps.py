@@ -1,22 +1,12 @@
 """Translates a Harbor task's `[[steps]]` into steps."""
 
-from collections.abc import Iterator
+import math
 from pathlib import Path
 
-from coder_eval.harbor.tasks.config import Table, agent_timeout, checked_name, read_instruction
+from coder_eval.harbor.tasks.config import Table, checked_name, read_instruction, user_of
 from coder_eval.harbor.tasks.environment import health_checks
 from coder_eval.harbor.tasks.network import step_agent_network
 from coder_eval.harbor.tasks.verifier import to_verifier
-
-
-def unsupported_steps(config: Table) -> Iterator[str]:
-    task_user = config.get("agent", {}).get("user")
-    for step in config.get("steps", ()):
-        if step.get("agent", {}).get("user") not in (None, task_user):
-            yield "an agent whose user changes between steps"
-        min_reward = step.get("min_reward")
-        if isinstance(min_reward, dict) and set(min_reward) != {"reward"}:
-            yield "a `min_reward` on a key other than `reward`"
 
 
 def to_step(folder: Path, config: Table, step: Table) -> Table:
@@ -31,26 +21,27 @@ def to_step(folder: Path, config: Table, step: Table) -> Table:
         setup.append(upload)
     setup += health_checks(step)
 
-    verifier = to_verifier(folder, config, step, test_folders=["tests", f"steps/{name}/tests"])
-    is_last = step is config["steps"][-1]
-    if config.get("multi_step_reward_strategy") == "final" and not is_last:
-        verifier["weight"] = 0
-
     solution = None
     if (step_folder / "solution/solve.sh").is_file():
         solution = f"{name}/solution/solve.sh"
 
     min_reward = step.get("min_reward")
-    if isinstance(min_reward, dict):
-        min_reward = min_reward["reward"]
+    if isinstance(min_reward, int | float):
+        min_reward = {"reward": min_reward}
+
+    agent = config.get("agent", {}) | step.get("agent", {})
+    timeout = None
+    if "timeout_sec" in agent:
+        timeout = max(1, math.ceil(agent["timeout_sec"]))
 
     return {
         "prompt": read_instruction(step_folder),
         "new_conversation": True,
-        "timeout": agent_timeout(step) or agent_timeout(config),
+        "timeout": timeout,
+        "user": user_of(step.get("agent", {})),
         "setup": setup,
         "network": step_agent_network(config, step),
         "solution": solution,
-        "min_score": min_reward,
-        "success_criteria": [verifier],
+        "min_reward": min_reward,
+        "success_criteria": [to_verifier(folder, config, step)],
     }

@@ -2,6 +2,8 @@
 
 import os
 import posixpath
+import shlex
+import shutil
 import socket
 import tempfile
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -19,12 +21,13 @@ from coder_eval.concurrency import in_background
 from coder_eval.errors import Fault
 from coder_eval.sandboxes.access.network import PROXY_PORT, NetworkPolicy, network_policy, policy_with_model
 from coder_eval.sandboxes.access.toolchains import java_options
-from coder_eval.sandboxes.base import Command, Output, Process, Role, Site, shell
+from coder_eval.sandboxes.base import TESTS, VERIFIER_LOGS, Command, Output, Process, Role, Site, shell
 from coder_eval.sandboxes.box import BaseBox
 from coder_eval.sandboxes.docker.container import EXCHANGE, Container, RunOptions
 from coder_eval.sandboxes.docker.engine import Image, fill
 from coder_eval.sandboxes.docker.mounts import HOST_PROGRAMS, Mount
 from coder_eval.sandboxes.docker.network_switch import NetworkSwitch
+from coder_eval.sandboxes.docker.private_view import open_private_view
 from coder_eval.sandboxes.docker.state import DockerState
 from coder_eval.sandboxes.process.launcher import ProcessSpec
 from coder_eval.sandboxes.process.streams import Handler, serve
@@ -51,11 +54,14 @@ _PREPARED_HOME = {"HOME": HOME, "GOMODCACHE": f"{HOME}/go/pkg/mod", "CARGO_HOME"
 _RUN_SILENTLY = ("sh", "-c", 'exec "$@" >/dev/null 2>&1', "sh")
 _SLEEP_FOREVER = ("sh", "-c", "sleep 2147483647")
 _ENTRYPOINT_SECONDS = 60
-_RUN_WITH_BASH_IF_PRESENT = 'exec 2>&1; command -v bash >/dev/null && exec bash -c \'"$0"\' "$0"; "$0"'
+_RUN_WITH_BASH_IF_PRESENT = 'exec 2>&1; command -v bash >/dev/null && exec bash -c "$0"; eval "$0"'
+
+# Harbor takes about this long to start the tests, and a server that a solution starts last relies on that.
+_LEFTOVERS_START_SECONDS = 2
 
 
 class ContainerBox(BaseBox):
-    """Beyond `Box`, it has `set_up`, `solve`, `run_inside`, `put` and `fetch`, which act on the agent's container."""
+    """Beyond `Box`, it can run commands in the agent's container, and copy files into it and out of it."""
 
     isolation = "container"
 
@@ -72,15 +78,17 @@ class ContainerBox(BaseBox):
         self._state = state
         self._image = image
         self._user = spec.docker.user or image.user
+        self._start_dir = self._choose_start_dir()
         self._agent_container: Container | None = None
         self._grader_containers: dict[tuple[object, ...], Container] = {}
         self._copied_paths: set[Path] = set()
+        self._private_folders: Sequence[str] = ()
         self._agent_network: Network | None = None
         self._switches: dict[Container, NetworkSwitch] = {}
 
     @asynccontextmanager
     async def spawn(self, command: Command) -> AsyncIterator[Process]:
-        options = self._options(command)
+        options = evolve(self._options(command), keep_leftovers=self._site.keeps_leftovers and command.role == "agent")
         with open(os.devnull, "rb") as devnull:
             stdin = None if command.stdin else devnull
             async with (
@@ -99,8 +107,14 @@ class ContainerBox(BaseBox):
         """Gives the agent's later commands this network in place of the sandbox's."""
         self._agent_network = network
 
+    def switch_user(self, user: str | None) -> None:
+        """Null is the task's own user."""
+        self._user = user or self._spec.docker.user or self._image.user
+
     async def set_up(self, setup: Setup) -> None:
-        if setup.files:
+        if setup.files and self._spec.docker.as_built:
+            await self.upload(Path(setup.files), ".")
+        elif setup.files:
             await run_sync(_core.copy_tree, setup.files, self.workspace, EVERYTHING)
         if not setup.command:
             return
@@ -122,71 +136,131 @@ class ContainerBox(BaseBox):
     async def solve(self, script: Path, timeout: float) -> None:
         """Runs the reference's script in place of an agent."""
         await self.put("/solution", str(script.parent), executable=script.name)
-        program = f"/solution/{script.name}"
+        program = shlex.quote(f"/solution/{script.name}")
         await self.run_inside(program, timeout, user=self._user, env=self._spec.docker.solution_env, role="agent")
 
     async def run_inside(
         self,
-        program: str,
+        script: str,
         timeout: float,
         *,
         user: str | None,
         env: Mapping[str, str],
         role: Role = "grader",
         network: Network | None = None,
+        private: bool = False,
     ) -> Output:
-        """Runs a program with the image's own PATH, and returns both of its outputs as stdout.
+        """Runs shell text with the image's own PATH, under bash if there is one. Both of its outputs are stdout.
 
-        A script with no `#!` line runs under bash, if the image has it. `role` says whose network it has.
+        `role` says whose network it has. A `private` command has the verifier's folders, and leaves nothing running.
         """
         variables = {"PATH": self._image.env["PATH"]}
+        variables |= pick(fill(self._spec.docker.env, self._host.env), ["PATH"])
         variables |= fill(env, self._host.env)
-        argv = ("/bin/sh", "-c", _RUN_WITH_BASH_IF_PRESENT, program)
+        argv = ("/bin/sh", "-c", _RUN_WITH_BASH_IF_PRESENT, script)
         command = Command(argv=argv, role="agent", env=variables, network_role=role, network=network)
-        options = evolve(self._options(command), user=user or self._image.user)
+        options = evolve(
+            self._options(command),
+            user=user or self._image.user,
+            private=private,
+            keep_leftovers=self._site.keeps_leftovers and not private,
+        )
         return await self._run(command, options, timeout)
+
+    async def let_leftovers_start(self) -> None:
+        if self._agent_container and await self._agent_container.request("has_leftovers"):
+            seconds = _LEFTOVERS_START_SECONDS
+            await self.run_inside(f"sleep {seconds}", seconds, user=self._user, env={}, role="agent")
+
+    async def end_leftovers(self) -> None:
+        if self._agent_container and self._site.keeps_leftovers:
+            await self._agent_container.request("end_leftovers")
+
+    async def verifier_folders(self) -> tuple[str, str]:
+        """Where `upload` and `download` find what a `private` command has as `/tests` and `/logs/verifier`.
+
+        The first holds only what the image has there, and the second nothing. No other process can reach either.
+        """
+        container = await self._container_of_agent(Command(argv=(), role="agent"))
+        folders = (TESTS, VERIFIER_LOGS)
+        is_alone = await container.request("remove_changes", folders=folders)
+        if not is_alone and not self._private_folders:
+            self._private_folders = await open_private_view(self._state.engine, container, folders)
+        tests, logs = self._private_folders or folders
+        if self._private_folders:
+            await container.request("merge", source=TESTS, target=tests)
+        await self.empty(logs)
+        return tests, logs
+
+    async def empty(self, folder: str) -> None:
+        container = await self._container_of_agent(Command(argv=(), role="agent"))
+        await container.request("empty", folder=folder)
+
+    @asynccontextmanager
+    async def temporary_folder(self) -> AsyncIterator[Path]:
+        """A folder of the host that no container has."""
+        async with _temporary_folder(self._state.scratch) as folder:
+            yield folder
+
+    async def lay_out(self, folder: Path, layers: Sequence[str], executable: str | None = None) -> None:
+        """Lays a task's tests or solution over a folder of the host, as far as `.harborignore` lets them through."""
+        for layer in layers:
+            kept = await self._state.harborignore_filter(layer)
+            await run_sync(_core.copy_tree, layer, folder, kept)
+        folder.chmod(0o777)
+        if executable and (folder / executable).resolve().is_relative_to(folder):
+            (folder / executable).chmod(0o755)
 
     async def put(self, target: str, *layers: str, executable: str | None = None) -> None:
         """Replaces `target` with these folders laid over one another. Any user may write in it.
 
-        With `executable`, the folders are a task's tests or solution, to which `.harborignore` applies.
+        With `executable`, the folders are a task's solution.
         """
         async with self._transfer_folder() as (container, on_host, in_container):
-            for layer in layers:
-                kept = EVERYTHING
-                if executable:
-                    kept = await self._state.harborignore_filter(layer)
-                await run_sync(_core.copy_tree, layer, on_host, kept)
-            on_host.chmod(0o777)
             if executable:
-                program = on_host / executable
-                if program.resolve().is_relative_to(on_host):
-                    program.chmod(0o755)
+                await self.lay_out(on_host, layers, executable)
+            else:
+                for layer in layers:
+                    await run_sync(_core.copy_tree, layer, on_host, EVERYTHING)
+                on_host.chmod(0o777)
             await container.request("copy", source=in_container, target=target)
 
-    async def fetch(self, paths: Sequence[str], target: Path, secrets: Sequence[str]) -> None:
-        """Replaces `target` with redacted copies of these paths, each under its full path in the container."""
-        sources = sorted(posixpath.normpath(self.cwd / path) for path in paths)
+    async def upload(self, source: Path, target: str, *, replace: bool = False) -> None:
+        """Lays a file or folder over `target`, as root's. With `replace`, a folder's old contents go first."""
+        target = posixpath.normpath(self._start_dir / target)
         async with self._transfer_folder() as (container, on_host, in_container):
-            for source in sources:
-                await container.request("copy", source=source, target=in_container + source, for_host=in_container)
-            await run_sync(_core.scrub_tree, on_host, secrets, 0)
-            await run_sync(_core.remove_tree, target)
-            await run_sync(_core.copy_tree, on_host, target, _core.TreeFilter(links=False))
+            await run_sync(_copy_exactly, source, on_host / "copy")
+            if replace and source.is_dir():
+                await self.empty(target)
+            await container.request("merge", source=f"{in_container}/copy", target=target)
+
+    async def download(self, source: str, target: Path) -> None:
+        """Copies a file or folder, if it exists, to a new path of the host. Links stay links, wherever they lead."""
+        source = posixpath.normpath(self._start_dir / source)
+        async with self._transfer_folder() as (container, on_host, in_container):
+            await container.request("merge", source=source, target=f"{in_container}/copy", for_host=in_container)
+            if os.path.lexists(on_host / "copy"):
+                target.parent.mkdir(parents=True, exist_ok=True)
+                (on_host / "copy").rename(target)
 
     @asynccontextmanager
     async def _transfer_folder(self) -> AsyncIterator[tuple[Container, Path, str]]:
         """Gives the agent's container, and a new folder's paths on the host and in the container.
 
-        The folder exists only while no agent runs, so the agent cannot tamper with it.
+        The folder exists only while no process of the agent runs, so the agent cannot tamper with it.
         """
         container = await self._container_of_agent(Command(argv=(), role="agent"))
-        folder = Path(tempfile.mkdtemp(dir=container.exchange))
-        try:
+        async with _temporary_folder(container.exchange) as folder:
             yield container, folder, f"{EXCHANGE}/{folder.name}"
-        finally:
-            with anyio.CancelScope(shield=True):
-                await run_sync(_core.remove_tree, folder)
+
+    def _choose_start_dir(self) -> Path:
+        """`/` cannot be the workspace, so a command that starts there starts outside of it."""
+        docker = self._spec.docker
+        if not docker.as_built or self._site.has_instructions:
+            return self.cwd
+        if docker.working_dir in (None, "auto"):
+            return Path(self._image.workdir)
+        return Path(docker.working_dir)
 
     async def _prepare(self, stack: AsyncExitStack) -> None:
         docker = self._spec.docker
@@ -198,6 +272,10 @@ class ContainerBox(BaseBox):
         await self._populate(stack, self._state.installer(self._image))
         if not self.populated:
             return
+        if self._start_dir != self.cwd:
+            async with self.temporary_folder() as folder:
+                if await self._sources.copy_templates(self._spec, folder):
+                    await self.upload(folder, ".")
         if self.services:
             # Services may share the container's network, so its limit must hold before they start.
             command = Command(argv=(), role="agent", network=self._setup_network)
@@ -292,7 +370,8 @@ class ContainerBox(BaseBox):
                 descriptor = await container.request("listen", port=port)
                 listening = stack.enter_context(socket.socket(fileno=descriptor))
                 await stack.enter_async_context(in_background(serve, listening, handle))
-            yield container, ProcessSpec(command.argv, variables, self.cwd)
+            cwd = self._start_dir if command.role == "agent" else self.cwd
+            yield container, ProcessSpec(command.argv, variables | {"PWD": str(cwd)}, cwd)
 
     async def _apply_network(self, command: Command, container: Container) -> NetworkPolicy | None:
         """Connects the container to the outside or cuts it off, and gives the policy of the command's proxy."""
@@ -340,12 +419,21 @@ class ContainerBox(BaseBox):
                 switch = NetworkSwitch(self._state.engine, container.name)
             if switch:
                 self._switches[container] = switch
+            await self._restore_owners(container)
         if command.read_only_workspace:
             read_only = Mount(str(self.cwd), str(self.workspace))
             if read_only not in self._agent_container.mounts:
                 problem = "`permission_mode: plan` cannot be used with `docker.setup` or `entrypoint`"
                 raise Fault("task_invalid", problem)
         return self._agent_container
+
+    async def _restore_owners(self, container: Container) -> None:
+        docker = self._spec.docker
+        if not (docker.as_built and docker.working_dir and self.populated) or self._spec.prepare:
+            return
+        owners = await run_sync(self._state.owners_in_image, self._image, str(self.cwd))
+        if owners:
+            await container.request("adopt", folder=str(self.cwd), owners=owners)
 
     async def _container_of_grader(self, command: Command) -> Container:
         """Graders that need the same mounts share a container."""
@@ -453,8 +541,25 @@ def _working_dir(spec: Sandbox, image: Image, workspace: Path) -> Path:
     working_dir = spec.docker.working_dir
     if working_dir is None:
         return workspace
-    if working_dir != "auto":
-        return Path(working_dir)
-    if image.workdir == "/":
+    if working_dir == "auto":
+        working_dir = image.workdir
+    if working_dir == "/":
         return Path("/root")
-    return Path(image.workdir)
+    return Path(working_dir)
+
+
+@asynccontextmanager
+async def _temporary_folder(parent: Path) -> AsyncIterator[Path]:
+    folder = Path(tempfile.mkdtemp(dir=parent))
+    try:
+        yield folder
+    finally:
+        with anyio.CancelScope(shield=True):
+            await run_sync(_core.remove_tree, folder)
+
+
+def _copy_exactly(source: Path, target: Path) -> None:
+    if source.is_dir():
+        shutil.copytree(source, target, symlinks=True)
+    else:
+        shutil.copy2(source, target)

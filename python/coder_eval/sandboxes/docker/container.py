@@ -28,11 +28,15 @@ from coder_eval.sandboxes.process.launcher import ProcessSpec
 EXCHANGE = "/.wrk/link"
 """Where a container has the folder that it shares with the host, for its socket and for copying files."""
 
+PRIVATE_VIEW_CAPABILITIES = ("LEASE", "SETPCAP", "SYS_CHROOT")
+"""What the init process needs to run a private command. Docker gives all but the first by default."""
+
 _INIT_SCRIPT = Path(__file__).with_name("init_process.py")
 _PYTHON_OPTIONS = ("-I", "-S", "-B", "-X", "utf8")
 _SHARED_LIBRARY = re.compile(r" (/.*\.so[.\d]*)$", re.MULTILINE)
 _TIMEOUT_SECONDS = 300
 _MAX_REPLY_BYTES = 1 << 16
+_MOST_DESCRIPTORS = 8
 _RUN_FLAGS = (
     "--rm",
     "--user=0",
@@ -40,6 +44,7 @@ _RUN_FLAGS = (
     "--no-healthcheck",
     "--stop-timeout=0",
     "--cap-drop=MKNOD",
+    *(f"--cap-add={name}" for name in PRIVATE_VIEW_CAPABILITIES),
     "--init=false",  # An engine may be set to add an init process, but ours has to be the first.
     "--security-opt=label=disable",  # Under SELinux, the alternative is to relabel the host's own files.
 )
@@ -56,6 +61,10 @@ class RunOptions:
     """If the command succeeds, the processes that it leaves behind live as long as the container."""
     detach: bool = False
     """The command runs in the background, and counts as having succeeded at once."""
+    keep_leftovers: bool = False
+    """The processes that it leaves behind live on, and run whenever a later command does."""
+    private: bool = False
+    """It has the container's private view, if that has been opened."""
 
 
 @frozen
@@ -76,7 +85,7 @@ class _InitCommand:
     """How to start the init process in any image: by the host's own loader, with the host's own libraries."""
 
     loader: str
-    arguments: tuple[str, ...]
+    python_arguments: tuple[str, ...]
     mounts: frozenset[Mount]
 
 
@@ -91,7 +100,7 @@ def _init_command() -> _InitCommand:
     folders = {str(path.parent) for path in libraries if not path.is_relative_to(stdlib)}
 
     library_path = ":".join(HOST_ROOT + folder for folder in sorted(folders))
-    arguments = ("--library-path", library_path, HOST_ROOT + python, *_PYTHON_OPTIONS, f"{HOST_ROOT}{_INIT_SCRIPT}")
+    arguments = ("--library-path", library_path, HOST_ROOT + python, *_PYTHON_OPTIONS)
     needed = (python, stdlib, str(_INIT_SCRIPT), *folders)
     mounts = frozenset(map(Mount.under_host_root, needed))
     return _InitCommand(f"{HOST_ROOT}{loader}", arguments, mounts)
@@ -134,7 +143,7 @@ class Container:
         init = await anyio.to_thread.run_sync(_init_command)
 
         exchange_mount = Mount(EXCHANGE, str(exchange), writable=True)
-        argv = (init.loader, *init.arguments, EXCHANGE, *shared)
+        argv = (init.loader, *init.python_arguments, f"{HOST_ROOT}{_INIT_SCRIPT}", EXCHANGE, *shared)
         init_launch = InitLaunch(_container_name(exchange), argv, mounts | init.mounts | {exchange_mount})
 
         with _listen_in(exchange) as listener, tempfile.TemporaryFile(dir=folder) as log:
@@ -210,6 +219,8 @@ class Container:
                 status_reader, status_writer = _output_pipe(until_start)
                 status = CommandStatus(status_reader, stderr_reader)
                 process = ContainerProcess(self.send, status, stdin_writer, stdout_reader, stdout_to_file)
+                if options.keep_leftovers and not stdout_to_file:
+                    process.share_stdout_with_leftovers()
                 until_end.callback(process.close_stdin)
                 until_end.callback(process.record_output)
                 until_end.push_async_callback(self.request, "finish")
@@ -224,6 +235,8 @@ class Container:
                     **asdict(options),
                 )
             yield process
+            if options.keep_leftovers and not stdout_to_file and not process.is_stdout_collected:
+                process.collect_stdout()  # A server that writes to a pipe with no reader would die of it.
 
     async def run(self, process_spec: ProcessSpec, options: RunOptions, timeout: float, stdin: bytes = b"") -> Output:
         exit_code = None
@@ -238,6 +251,29 @@ class Container:
         text = stdout.text()
         truncated = output.truncated or stdout.truncated
         return evolve(output, exit_code=exit_code, stdout=text, truncated=truncated)
+
+
+async def descriptors_from(engine: Engine, script: Path, run_arguments: Sequence[str], arguments: Sequence[str], folder: Path) -> list[int]:
+    """Runs a script on the host's Python in a container, and returns the descriptors that it sends to its socket.
+
+    `run_arguments` are the engine's flags and the image. The script's first argument is the socket's path.
+    """
+    init = await anyio.to_thread.run_sync(_init_command)
+    mounts = {*init.mounts, Mount.under_host_root(script), Mount(EXCHANGE, str(folder), writable=True)}
+    command = ["run", *_RUN_FLAGS, "--label", engine.label, "--entrypoint", init.loader]
+    command += [mount.flag for mount in sorted(mounts)]
+    command += [*run_arguments, *init.python_arguments, f"{HOST_ROOT}{script}", f"{EXCHANGE}/socket", *arguments]
+    with _listen_in(folder) as listener, tempfile.TemporaryFile(dir=folder) as log:
+        client = engine.launch(command, log)
+        connection = await _accept(listener, client)
+        if connection is None:
+            log.seek(0)
+            raise Fault("sandbox_setup_error", log.read()[-2000:].decode(errors="replace").strip())
+    with connection:
+        await anyio.wait_readable(connection)
+        _, descriptors, _, _ = socket.recv_fds(connection, _MAX_REPLY_BYTES, _MOST_DESCRIPTORS)
+        await anyio.wait_readable(connection)  # The script's end closes its socket.
+    return descriptors
 
 
 def _container_name(exchange: Path) -> str:

@@ -26,6 +26,8 @@ from coder_eval.spec.docker import Docker
 
 DEFAULT_DOCKERFILE = Path(__file__).with_name("default_image") / "Dockerfile"
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_EMPTY_IMAGE = "localhost/coder-eval:empty"
+_EMPTY_TAR_BYTES = 10_240
 _BUILDS_AT_ONCE = 4
 _BUILT_PREFIX = "localhost/coder-eval:"
 _LABEL = "coder-eval.run"
@@ -206,6 +208,17 @@ class Engine:
         if isinstance(image, Fault):
             raise Fault("image_build_error", str(image))
         return image
+
+    async def empty_image(self) -> str:
+        """The name of an image with no files, for a container that must run nothing of a task's."""
+        async with self._image_locks[_EMPTY_IMAGE]:
+            try:
+                await self._inspect(_EMPTY_IMAGE)
+            except Fault:
+                archive = self._host.scratch / "empty.tar"
+                archive.write_bytes(bytes(_EMPTY_TAR_BYTES))
+                await self.call("import", str(archive), _EMPTY_IMAGE)
+        return _EMPTY_IMAGE
 
     async def close(self) -> None:
         for client in self._clients:

@@ -21,7 +21,15 @@ Ownership = tuple[int, int, int]
 """A file's user id, group id and mode."""
 
 _PR_SET_DUMPABLE = 4
+_PR_SET_KEEPCAPS = 8
+_PR_CAPBSET_READ = 23
+_PR_CAPBSET_DROP = 24
 _PR_SET_CHILD_SUBREAPER = 36
+_PR_CAP_AMBIENT = 47
+_PR_CAP_AMBIENT_RAISE = 2
+_CAPABILITY_VERSION = 0x20080522
+_CAP_LEASE = 28
+"""Only private commands hold it. A process cannot look into one that has a capability which it lacks."""
 _SET_ID_BITS = stat.S_ISUID | stat.S_ISGID
 _UNLIMITED = 2**60
 _LIMIT_FILES = {
@@ -95,13 +103,57 @@ def is_real_folder(path: str) -> bool:
     return os.path.isdir(path) and not os.path.islink(path)
 
 
+def remove(path: str) -> None:
+    import shutil
+
+    if is_real_folder(path):
+        shutil.rmtree(path)
+    elif os.path.lexists(path):
+        os.unlink(path)
+
+
+def process_fields(pid: int | str) -> list[str]:
+    """The fields of a process's `stat` file from its state on. A process that has gone has none."""
+    return read(f"/proc/{pid}/stat").rpartition(")")[2].split()
+
+
+def is_in_foreground(pid: int, group: int) -> bool:
+    """Whether Ctrl-C would reach it. A shell makes the jobs that it starts with `&` ignore that signal."""
+    fields = process_fields(pid)
+    if not fields or int(fields[2]) != group:
+        return False
+    ignored_signals = int(fields[30])
+    return not ignored_signals & 1 << signal.SIGINT - 1
+
+
+def is_awake(pid: int) -> bool:
+    return process_fields(pid)[:1] in (["R"], ["S"])
+
+
+def signal_each(pids: list[int], number: int) -> None:
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            os.kill(pid, number)
+
+
+def other_processes(spared: set[int]) -> set[int]:
+    """Every process that is neither one of these nor the descendant of one."""
+    parents = parent_pids()
+    spared = set(spared)
+    while True:
+        children = {pid for pid, parent in parents.items() if parent in spared}
+        if children <= spared:
+            return parents.keys() - spared
+        spared |= children
+
+
 def parent_pids() -> dict[int, int]:
     """The parent of every process but this one."""
     parents = {}
     for name in os.listdir("/proc"):
         if not name.isdigit() or name == "1":
             continue
-        fields = read(f"/proc/{name}/stat").rpartition(")")[2].split()
+        fields = process_fields(name)
         if fields:
             parents[int(name)] = int(fields[1])
     return parents
@@ -138,9 +190,22 @@ class MountedFiles:
         self._host_user = os.stat(exchange)
         self._after_last_command: dict[str, Ownership] = {}
         self._given_to_non_root = False
+        self._adopted: tuple[str, ...] = ()
 
-    def give_to(self, account: Account) -> None:
-        """Puts back the owners that the last command left, and gives the other files to a user who is not root."""
+    def adopt(self, folder: str, owners: dict[str, list[int]]) -> None:
+        """From now on the folder's files have the image's owners. `owners` leaves out those that are plainly root's."""
+        self._adopted = (f"{folder}/",)
+        os.chmod(folder, stat.S_IMODE(owners[""][2]) & ~_SET_ID_BITS)
+        for path, current in walk([folder]):
+            uid, gid, mode = owners.get(path.removeprefix(folder)) or (0, 0, current[2])
+            if (uid, gid, mode) != current:
+                self._after_last_command[path] = (uid, gid, mode)
+
+    def give_to(self, account: Account, home: str) -> None:
+        """Puts back the owners that the last command left, and gives the other files to a user who is not root.
+
+        That user also gets all of `home`, which may have been another user's in an earlier step.
+        """
         if account.uid != 0:
             self._given_to_non_root = True
         if not self._given_to_non_root and not self._after_last_command:
@@ -148,9 +213,11 @@ class MountedFiles:
         for path, current in walk(self._roots):
             mode = current[2]
             earlier = self._after_last_command.get(path)
+            if account.uid != 0 and f"{path}/".startswith(f"{home}/"):
+                earlier = None
             if earlier and earlier[2] & ~_SET_ID_BITS == mode:
                 change_ownership(path, current, earlier)
-            elif account.uid != 0:
+            elif account.uid != 0 and not f"{path}/".startswith(self._adopted):
                 change_ownership(path, current, (account.uid, account.gid, mode))
 
     def give_back(self) -> None:
@@ -170,13 +237,47 @@ class MountedFiles:
         return self._host_user.st_uid, self._host_user.st_gid, mode
 
 
+def call(function: str, *arguments: object) -> int:
+    result: int = getattr(ctypes.CDLL(None, use_errno=True), function)(*arguments)
+    if result < 0:
+        raise OSError(f"{function}: {os.strerror(ctypes.get_errno())}")
+    return result
+
+
+def pass_on_lease_capability(is_passed: bool) -> None:
+    """Decides whether the program that this process becomes has the capability, whichever user it runs as."""
+    header = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0)
+    sets = (ctypes.c_uint32 * 6)()
+    inheritable = 2
+    call("capget", header, sets)
+    sets[inheritable] &= ~(1 << _CAP_LEASE)
+    sets[inheritable] |= is_passed << _CAP_LEASE
+    call("capset", header, sets)
+    if is_passed:
+        call("prctl", _PR_CAP_AMBIENT, _PR_CAP_AMBIENT_RAISE, _CAP_LEASE, 0, 0)
+    elif call("prctl", _PR_CAPBSET_READ, _CAP_LEASE, 0, 0, 0):
+        call("prctl", _PR_CAPBSET_DROP, _CAP_LEASE, 0, 0, 0)
+
+
 def become_command(
-    argv: list[str], env: dict[str, str], cwd: str, account: Account, streams: list[int], detach: bool
+    argv: list[str],
+    env: dict[str, str],
+    cwd: str,
+    account: Account,
+    streams: list[int],
+    detach: bool,
+    private_root: int | None,
 ) -> None:
     """Runs in a forked child, and never returns."""
     try:
         for number, fd in enumerate(streams):
             os.dup2(fd, number)
+        if private_root is None:
+            pass_on_lease_capability(False)
+        else:
+            os.fchdir(private_root)
+            os.chroot(".")
+            call("prctl", _PR_SET_KEEPCAPS, 1, 0, 0, 0)
         os.closerange(3, 1024)
         os.setsid()
         for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
@@ -187,6 +288,8 @@ def become_command(
         os.setgroups(account.groups)
         os.setgid(account.gid)
         os.setuid(account.uid)
+        if private_root is not None:
+            pass_on_lease_capability(True)
         os.chdir(cwd)
         if detach:
             if os.fork():
@@ -211,6 +314,12 @@ class InitProcess:
 
     def __init__(self, files: MountedFiles) -> None:
         self._files = files
+        self._started_ns = time.time_ns()
+        self._private_root: int | None = None
+        self._leftover_pids: set[int] = set()
+        """What the agent left running. They are paused between commands, while the host handles the shared files."""
+        self._keeps_leftovers = False
+        self._was_interrupted = False
         self._service_pids: set[int] = set()
         self._request_fds: list[int] = []
         self._command_pid = 0
@@ -220,7 +329,16 @@ class InitProcess:
         self._earlier_oom_kills = 0
 
     def start(
-        self, argv: list[str], env: dict[str, str], cwd: str, user: str, home: str, service: bool, detach: bool
+        self,
+        argv: list[str],
+        env: dict[str, str],
+        cwd: str,
+        user: str,
+        home: str,
+        service: bool,
+        detach: bool,
+        keep_leftovers: bool,
+        private: bool,
     ) -> None:
         """The request's descriptors are stdin, stdout, stderr, and a pipe for lines such as `exit 0`."""
         account = Account(user)
@@ -228,66 +346,127 @@ class InitProcess:
             env["HOME"] = home
         if env["HOME"] != home:
             link_into(env["HOME"], home)
-        self._files.give_to(account)
+        self._files.give_to(account, home)
+        # Children go on first and stop last, so that no shell sees one of its jobs stopped.
+        signal_each(sorted(self._leftover_pids, reverse=True), signal.SIGCONT)
 
         self._earlier_oom_kills = oom_kills()
         self._reported_descendants = 0
         self._is_service = service
+        self._keeps_leftovers = keep_leftovers
+        self._was_interrupted = False
+        private_root = self._private_root if private else None
         pid = os.fork()
         if pid == 0:
-            become_command(argv, env, cwd, account, self._request_fds[:3], detach)
+            become_command(argv, env, cwd, account, self._request_fds[:3], detach, private_root)
         self._command_pid = pid
         self._status_fd = self._request_fds.pop()
 
     def kill(self, number: int) -> None:
         if self._command_pid:
+            self._was_interrupted = True
             os.kill(self._command_pid, number)
 
     def finish(self) -> None:
-        """Ends the command with all that it started, and gives the host its files back."""
+        """Ends the command with all that it started and may not leave, and gives the host its files back."""
+        while self._keeps_leftovers and self._command_pid:
+            self.kill(signal.SIGKILL)
+            time.sleep(0.001)
+            self._reap()
         self._end_command_processes()
         if self._status_fd:
             os.close(self._status_fd)
             self._status_fd = 0
             self._files.give_back()
 
+    def has_leftovers(self) -> bool:
+        return bool(self._leftover_pids)
+
+    def end_leftovers(self) -> None:
+        self._leftover_pids.clear()
+        self._end_command_processes()
+
+    def adopt(self, folder: str, owners: dict[str, list[int]]) -> None:
+        self._files.adopt(folder, owners)
+
+    def remove_changes(self, folders: list[str]) -> bool:
+        """Leaves these folders with only the image's files. Returns whether no other process is alive."""
+        for folder in folders:
+            if not is_real_folder(folder):
+                remove(folder)
+                os.makedirs(folder)
+            for path, (_, _, mode) in list(walk([folder])):
+                if not stat.S_ISDIR(mode) and os.lstat(path).st_ctime_ns >= self._started_ns:
+                    os.unlink(path)
+        return not parent_pids()
+
+    def use_private_view(self) -> list[str]:
+        """The request's descriptors are a mount namespace, its root and its own folders. Returns paths to those."""
+        _, self._private_root, *folders = self._request_fds
+        self._request_fds = []  # They stay open, and so the namespace lasts.
+        return [f"/proc/self/fd/{fd}" for fd in folders]
+
     def listen(self, port: int) -> socket.socket:
         return socket.create_server(("127.0.0.1", port))
 
-    def copy(self, source: str, target: str, for_host: str = "") -> None:
-        """Replaces `target` with a copy that anyone may read.
+    def copy(self, source: str, target: str) -> None:
+        """Replaces `target` with a copy that anyone may read."""
+        remove(target)
+        self.merge(source, target)
+        for path, (_, _, mode) in walk([target]):
+            if stat.S_ISDIR(mode):
+                os.chmod(path, stat.S_IMODE(mode) | 0o755)
+            elif stat.S_ISREG(mode):
+                os.chmod(path, stat.S_IMODE(mode) | 0o644)
 
-        If the copy is for the host, `for_host` is the folder to hand over, and links are left out.
-        """
+    def merge(self, source: str, target: str, for_host: str = "") -> None:
+        """Lays a file or folder over `target`, with its modes, times and links. `for_host` is a folder to hand over."""
         import shutil
 
-        if is_real_folder(target):
-            shutil.rmtree(target)
-        elif os.path.lexists(target):
-            os.unlink(target)
+        if os.path.isdir(source):
+            source += "/."  # A link to a folder is followed.
         os.makedirs(os.path.dirname(target), exist_ok=True)
         for path, (_, _, mode) in list(walk([source])):
-            copy = target + path.removeprefix(source)
-            permissions = mode & 0o777
-            if stat.S_ISDIR(mode):
+            copy = os.path.normpath(f"{target}/{os.path.relpath(path, source)}")
+            if stat.S_ISDIR(mode) and not os.path.isdir(copy):
+                remove(copy)
                 os.mkdir(copy)
-                os.chmod(copy, permissions | 0o755)
+                os.chmod(copy, mode & 0o777 | stat.S_IRWXU)
             elif stat.S_ISREG(mode):
-                shutil.copyfile(path, copy)
-                os.chmod(copy, permissions | 0o644)
-            elif stat.S_ISLNK(mode) and not for_host:
+                remove(copy)
+                shutil.copy2(path, copy)
+                os.chmod(copy, mode & 0o777 | stat.S_IRUSR | stat.S_IWUSR)
+            elif stat.S_ISLNK(mode):
+                remove(copy)
                 os.symlink(os.readlink(path), copy)
         if for_host:
             self._files.give_to_host(for_host)
 
-    def clone(self, source: str, target: str) -> None:
+    def empty(self, folder: str) -> None:
+        """Leaves an empty folder that any user may write in. The folder may be a mount."""
+        if not os.path.isdir(folder):
+            remove(folder)
+            os.makedirs(folder)
+        for name in os.listdir(folder):
+            remove(f"{folder}/{name}")
+        os.chmod(folder, 0o777)
+
+    def clone(self, source: str, target: str, owners_file: str) -> None:
         """Gives the host a folder of the image, with its modes and links. A missing folder counts as empty."""
         import shutil
 
+        owners = {}
         if os.path.exists(source):
+            source = os.path.realpath(source)
             shutil.copytree(source, target, symlinks=True, ignore=special_files, dirs_exist_ok=True)
+            for path, (uid, gid, mode) in walk([source]):
+                if uid or gid or mode & _SET_ID_BITS or path == source:
+                    owners[path.removeprefix(source)] = (uid, gid, mode)
+        with open(owners_file, "w") as file:
+            json.dump(owners, file)
         os.chmod(target, 0o755)
         self._files.give_to_host(target)
+        self._files.give_to_host(owners_file)
 
     def which(self, program: str, path: str) -> bool:
         return any(os.access(f"{folder}/{program}", os.X_OK) for folder in path.split(":"))
@@ -307,6 +486,8 @@ class InitProcess:
             self._answer_requests(control)
         finally:
             self._service_pids.clear()
+            self._leftover_pids.clear()
+            self._keeps_leftovers = False
             self.finish()
 
     def _answer_requests(self, control: socket.socket) -> None:
@@ -349,25 +530,39 @@ class InitProcess:
         socket.send_fds(control, [json.dumps(reply).encode()], reply_fds)
 
     def _command_processes(self) -> set[int]:
-        """Every process that is neither a service nor the descendant of one."""
-        parents = parent_pids()
-        self._service_pids &= parents.keys()
-        spared = set(self._service_pids)
-        while True:
-            children = {pid for pid, parent in parents.items() if parent in spared}
-            if children <= spared:
-                return parents.keys() - spared
-            spared |= children
+        """Every process that is no service, no leftover, and no descendant of either."""
+        alive = parent_pids().keys()
+        self._service_pids &= alive
+        self._leftover_pids &= alive
+        return other_processes(self._service_pids | self._leftover_pids)
 
     def _end_command_processes(self) -> None:
         while pids := self._command_processes():
-            if not self._service_pids:
+            if not self._service_pids and not self._leftover_pids:
                 pids = {-1}  # This means every process at once, which none can escape by forking.
-            for pid in pids:
-                with suppress(ProcessLookupError):
-                    os.kill(pid, signal.SIGKILL)
+            signal_each(list(pids), signal.SIGKILL)
             time.sleep(0.001)
             self._reap()
+        if self._leftover_pids:
+            self._leftover_pids = self._pause()
+
+    def _pause(self) -> set[int]:
+        """Stops every process but the services, and returns their ids."""
+        signalled: set[int] = set()
+        while True:
+            pids = other_processes(self._service_pids)
+            pending = [pid for pid in sorted(pids) if pid not in signalled or is_awake(pid)]
+            if not pending:
+                return pids
+            signal_each(pending, signal.SIGSTOP)
+            signalled.update(pending)
+            time.sleep(0.001)
+
+    def _note_leftovers(self, group: int) -> None:
+        """An agent that was interrupted may be several processes, such as a wrapper and the CLI. None is left over."""
+        self._leftover_pids = self._pause()
+        if self._was_interrupted:
+            self._leftover_pids -= {pid for pid in self._leftover_pids if is_in_foreground(pid, group)}
 
     def _reap(self) -> None:
         with suppress(ChildProcessError):
@@ -379,9 +574,12 @@ class InitProcess:
                     self._command_exited(os.waitstatus_to_exitcode(wait_status))
 
     def _command_exited(self, exit_code: int) -> None:
+        group = self._command_pid
         self._command_pid = 0
         if self._is_service and exit_code == 0:
-            self._service_pids |= parent_pids().keys()
+            self._service_pids |= other_processes(self._leftover_pids)
+        elif self._keeps_leftovers:
+            self._note_leftovers(group)
         self._end_command_processes()
         if exit_code < 0:
             exit_code = 128 - exit_code  # A shell reports a signal in this way.

@@ -2,9 +2,12 @@
 
 import asyncio
 import os
+import select
 import signal
 import time
 from collections.abc import Callable
+
+import anyio
 
 from coder_eval.errors import Fault
 from coder_eval.sandboxes.base import Output
@@ -13,6 +16,7 @@ from coder_eval.sandboxes.tempdir.resources import OUT_OF_MEMORY
 
 CONTAINER_GONE = "the container has gone: it was stopped, or ran out of memory"
 _KEPT_BYTES = 1 << 20
+_EXIT_POLL_SECONDS = 0.2
 
 
 class PipeBuffer:
@@ -112,6 +116,24 @@ class ContainerProcess(Child):
         self.status = status
         self._send = send
         self._stdout_fd = stdout
+        self._is_stdout_shared = False
+        self.is_stdout_collected = False
+
+    def share_stdout_with_leftovers(self) -> None:
+        """They keep the pipe open, so the output then ends with the command and not with the pipe."""
+        self._is_stdout_shared = True
+
+    async def read(self) -> bytes:
+        if not self._is_stdout_shared:
+            return await super().read()
+        while "exit" not in self.status.latest():
+            with anyio.move_on_after(_EXIT_POLL_SECONDS):
+                return await super().read()
+        poller = select.poll()
+        poller.register(self._stdout_fd, select.POLLIN)
+        if poller.poll(0):
+            return await super().read()
+        return b""
 
     def record_output(self) -> None:
         """Takes what has been reported as final, once the command has been ended."""
@@ -119,6 +141,7 @@ class ContainerProcess(Child):
         self.detach()
 
     def collect_stdout(self) -> PipeBuffer:
+        self.is_stdout_collected = True
         return PipeBuffer(os.dup(self._stdout_fd))
 
     def signal(self, number: signal.Signals) -> None:

@@ -1,5 +1,6 @@
 """What the containers of a run share: the engine, the host's variables, and what is made once for each image."""
 
+import json
 import math
 import os
 import tempfile
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from coder_eval.sandboxes.docker.compose.stack import Stack
 
 _NO_PYTHON = 100
+_OWNERS = "owners.json"
 
 # Running ensurepip takes seconds, and an image that has pip does not need it.
 _MAKE_VENV = f"""
@@ -136,12 +138,20 @@ class DockerState:
         await self._run_on_host(f"copy the image's {path}", argv, workspace)
         return original
 
+    def owners_in_image(self, image: Image, path: str) -> dict[str, list[int]]:
+        """Who owns the files of a folder that `copy_from_image` has copied. It is empty if the image lacks it."""
+        copy = self._image_folders[image.id, path]
+        owners: dict[str, list[int]] = json.loads(copy.with_name(_OWNERS).read_text())
+        return owners
+
     async def _extract(self, image: Image, path: str) -> Path:
         # `docker cp` would not do, as it refuses a link that leads out of the folder.
         async with self.temporary_container(Sandbox(), image) as container:
             copy = container.exchange / "copy"
             copy.mkdir()
-            await container.request("clone", source=path, target=f"{EXCHANGE}/{copy.name}")
+            await container.request(
+                "clone", source=path, target=f"{EXCHANGE}/{copy.name}", owners_file=f"{EXCHANGE}/{_OWNERS}"
+            )
         return copy
 
     async def harborignore_filter(self, folder: str) -> _core.TreeFilter:

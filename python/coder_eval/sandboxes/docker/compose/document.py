@@ -10,7 +10,7 @@ from attrs import frozen
 from coder_eval.sandboxes.access.network import PROXY_PORT, NetworkPolicy
 from coder_eval.sandboxes.docker.compose.model import MAIN, Service, Table, Volume
 from coder_eval.sandboxes.docker.compose.stack import Stack
-from coder_eval.sandboxes.docker.container import InitLaunch
+from coder_eval.sandboxes.docker.container import PRIVATE_VIEW_CAPABILITIES, InitLaunch
 from coder_eval.sandboxes.docker.engine import cpu_limit
 from coder_eval.spec.network import hosts_of
 from coder_eval.spec.sandbox import Sandbox
@@ -22,7 +22,7 @@ _OUTSIDE_FOR_SERVICES = "coder-eval-outside-for-services"
 _REWARDS = "/logs/verifier"
 _NOT_FOR_MAIN = ("deploy", "mem_reservation", "restart", "stdin_open", "stop_signal", "tty")
 _NOT_IN_A_JOINED_NETWORK = ("dns", "dns_opt", "dns_search", "domainname", "expose", "extra_hosts", "hostname")
-_NEEDED_BY_INIT = ("CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETUID")
+_NEEDED_BY_INIT = ("CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETUID", *PRIVATE_VIEW_CAPABILITIES)
 _NO_RELABELLING = "label=disable"
 
 
@@ -108,6 +108,7 @@ class Document:
             keys["cap_add"] = sorted({*keys.get("cap_add", ()), *_NEEDED_BY_INIT})
         elif "MKNOD" not in keys.get("cap_add", ()):
             keys["cap_drop"] = ["MKNOD"]
+        keys["cap_add"] = sorted({*keys.get("cap_add", ()), *PRIVATE_VIEW_CAPABILITIES})
         for mount in sorted(self._init.mounts):
             bind = {"type": "bind", "source": mount.source, "target": mount.target, "read_only": not mount.writable}
             keys["volumes"].append(bind)

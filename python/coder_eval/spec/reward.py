@@ -1,0 +1,24 @@
+"""`reward`: how the rewards of a Harbor verifier become a score and a verdict."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from coder_eval.spec.base import Spec
+
+
+class Reward(Spec):
+    """Settings for each `harbor_verifier` of a task. Those that are written win over the criterion's own."""
+
+    key: str | None = Field(None, min_length=1, description="The reward to score.")
+    out_of: float | None = Field(None, gt=0, allow_inf_nan=False, description="The reward that scores 1.")
+    pass_mark: float | None = Field(None, gt=0, description="The lowest reward that passes. By default, `out_of`.")
+    steps: Literal["mean", "final"] | None = Field(
+        None, description="Judge the mean of the steps that ran, or the last of them. With null, each step must pass."
+    )
+
+    @model_validator(mode="after")
+    def _can_be_reached(self) -> Self:
+        if self.pass_mark and self.pass_mark > (self.out_of or 1):
+            raise ValueError("`pass_mark` is above the reward that scores 1; lower it, or raise `out_of`")
+        return self

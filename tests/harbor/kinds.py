@@ -1,0 +1,164 @@
+"""The kinds of Harbor task that the differential test runs. A trial under Harbor is slow, so each has many features."""
+
+from dataclasses import dataclass, field
+
+from tests.containers import FULL
+from tests.harbor.harbor_files import harbor_task
+
+
+@dataclass(frozen=True)
+class Solution:
+    scripts: str | dict[str, str]
+    """Its `solve.sh`, or that of each step."""
+    rewards: dict[str, float] | None
+    status: str
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    files: dict[str, str]
+    right: Solution
+    wrong: Solution
+    config: dict = field(default_factory=dict)
+    not_in_harbor: str | None = None
+    """Why Harbor cannot run it in the tests. Its rewards then follow from what Harbor's source does."""
+
+    def tasks(self):
+        return {f"{self.name}-right": self.right, f"{self.name}-wrong": self.wrong}
+
+    def write(self, project):
+        for name, solution in self.tasks().items():
+            files = dict(self.files)
+            if isinstance(solution.scripts, str):
+                files["solution/solve.sh"] = f"#!/bin/bash\n{solution.scripts}\n"
+            else:
+                files |= {"instruction.md": None, "tests/test.sh": files.get("tests/test.sh")}
+                for step, script in solution.scripts.items():
+                    files[f"steps/{step}/instruction.md"] = "Do it."
+                    files[f"steps/{step}/solution/solve.sh"] = f"#!/bin/bash\n{script}\n"
+            environment = {"docker_image": FULL, **self.config.get("environment", {})}
+            harbor_task(project, name, files, **self.config | {"environment": environment})
+
+
+def checks(**commands):
+    """A `test.sh` that gives one named reward for each command: 1 if it succeeds."""
+    lines = ["#!/bin/bash"]
+    for name, command in commands.items():
+        lines.append(f"if {command}; then {name}=1; else {name}=0; fi")
+    fields = ", ".join(f'\\"{name}\\": ${name}' for name in commands)
+    lines.append(f'echo "{{{fields}}}" > /logs/verifier/reward.json\n')
+    return "\n".join(lines)
+
+
+def rewards(met="", unmet=""):
+    return dict.fromkeys(met.split(), 1) | dict.fromkeys(unmet.split(), 0)
+
+
+_LEAVE_FILES = """
+mkdir -p out/cache out/deep; touch scratch out/a.tmp out/deep/b.tmp out/cache/c out/deep/kept
+ln -s deep/kept out/near; ln -s /tests/test.sh out/far; printf '#!/bin/sh\\n' > out/run; chmod +x out/run
+"""
+
+SEPARATE = Kind(
+    name="separate",
+    config={
+        "environment": {"docker_image": None},
+        "verifier": {
+            "environment": {"env": {"WHERE": "apart"}},
+            "collect": [{"command": "cat answer > /tmp/dump"}, {"command": "false"}],
+        },
+        "artifacts": [
+            {"source": "/app/out", "exclude": ["*.tmp", "cache"]},
+            {"source": "/tmp/dump", "destination": "saved/dump"},
+            "/missing",
+        ],
+    },
+    files={
+        "environment/Dockerfile": f"FROM {FULL}\nWORKDIR /app\n",
+        "tests/Dockerfile": f"FROM {FULL}\nWORKDIR /app\nRUN mkdir out && touch out/stale own\nCOPY . /tests/\n",
+        "tests/test.sh": checks(
+            collected="grep -q right /tmp/dump",
+            published="grep -q right /logs/artifacts/answer",
+            apart='[ -f own ] && [ ! -e scratch ] && [ "$WHERE" = apart ]',
+            filtered='[ "$(find out -mindepth 1 | sort | xargs)" = "out/deep out/deep/kept out/near out/run" ]',
+            unchanged="[ -x out/run ] && [ -L out/near ]",
+        ),
+    },
+    right=Solution(
+        f"{_LEAVE_FILES} echo right | tee answer > /logs/artifacts/answer",
+        rewards("collected published apart filtered unchanged"),
+        "SUCCESS",
+    ),
+    wrong=Solution(
+        f"{_LEAVE_FILES} echo wrong > answer; echo 1 > /logs/verifier/reward.txt",
+        rewards("apart filtered unchanged", unmet="collected published"),
+        "FAILURE",
+    ),
+)
+
+_SERVE = "mkdir site; echo {} > site/index.html; httpd -f -p 127.0.0.1:8080 -h site >/dev/null 2>&1 & sleep 600"
+
+SERVER = Kind(
+    name="server-at-timeout",
+    # The image has no WORKDIR.
+    config={"agent": {"timeout_sec": 10}},
+    files={
+        "environment/given": "",
+        "tests/test.sh": checks(
+            reward="wget -qO- 127.0.0.1:8080 | grep -q right",
+            at_root='[ "$PWD" = / ] && [ -d /site ] && [ -f /given ]',
+        ),
+    },
+    right=Solution(_SERVE.format("right"), rewards("reward at_root"), "SUCCESS"),
+    wrong=Solution(_SERVE.format("wrong"), rewards("at_root", unmet="reward"), "FAILURE"),
+)
+
+_OWNED = "mkdir mine && chown dev mine && touch locked"
+
+STEPS = Kind(
+    name="steps",
+    config={
+        "environment": {"docker_image": None},
+        "steps": [
+            {"name": "one", "agent": {"user": "dev"}, "min_reward": {"first": 1}},
+            {"name": "two", "verifier": {"timeout_sec": 5}},
+        ],
+    },
+    files={
+        "environment/Dockerfile": f"FROM {FULL}\nWORKDIR /app\nRUN {_OWNED}\n",
+        "steps/one/tests/test.sh": checks(
+            reward='[ ! -s locked ] && [ "$(stat -c %U . locked mine | xargs)" = "root root dev" ]',
+            first="grep -q dev mine/who",
+        ),
+        "steps/two/tests/test.sh": checks(reward="grep -q root who"),
+    },
+    right=Solution(
+        {"one": "echo in > locked; id -un > mine/who", "two": "id -un > who"},
+        {"reward": 1, "first": 0.5},
+        "SUCCESS",
+    ),
+    # Harbor leaves a step that never ran out of the mean.
+    wrong=Solution({"one": "true", "two": "true"}, {"reward": 1, "first": 0}, "SUCCESS"),
+)
+
+FINAL = Kind(
+    name="final",
+    config={
+        "multi_step_reward_strategy": "final",
+        "steps": [{"name": "one", "min_reward": 0.5}, {"name": "two"}],
+    },
+    files={"tests/test.sh": "#!/bin/bash\ncat /tmp/score > /logs/verifier/reward.txt\n"},
+    right=Solution({"one": "echo 0.5 > /tmp/score", "two": "echo 1 > /tmp/score"}, {"reward": 1}, "SUCCESS"),
+    wrong=Solution({"one": "echo 0.25 > /tmp/score", "two": "echo 1 > /tmp/score"}, {"reward": 0.25}, "FAILURE"),
+)
+
+HANG = Kind(
+    name="hang",
+    config={"verifier": {"timeout_sec": 8}},
+    files={"tests/test.sh": checks(reward="sh /tmp/program")},
+    right=Solution("echo true > /tmp/program", {"reward": 1}, "SUCCESS"),
+    wrong=Solution("echo sleep 600 > /tmp/program", None, "FAILURE"),
+)
+
+KINDS = [SEPARATE, SERVER, STEPS, FINAL, HANG]
