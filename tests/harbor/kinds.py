@@ -12,6 +12,8 @@ class Solution:
     """Its `solve.sh`, or that of each step."""
     rewards: dict[str, float] | None
     status: str
+    config: dict = field(default_factory=dict)
+    """What its copy of the task has besides."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Kind:
                     files[f"steps/{step}/instruction.md"] = "Do it."
                     files[f"steps/{step}/solution/solve.sh"] = f"#!/bin/bash\n{script}\n"
             environment = {"docker_image": FULL, **self.config.get("environment", {})}
-            harbor_task(project, name, files, **self.config | {"environment": environment})
+            harbor_task(project, name, files, **self.config | solution.config | {"environment": environment})
 
 
 def checks(**commands):
@@ -102,7 +104,7 @@ _SERVE = "mkdir site; echo {} > site/index.html; httpd -f -p 127.0.0.1:8080 -h s
 SERVER = Kind(
     name="server-at-timeout",
     # The image has no WORKDIR.
-    config={"agent": {"timeout_sec": 10}},
+    config={"agent": {"timeout_sec": 20}},
     files={
         "environment/given": "",
         "tests/test.sh": checks(
@@ -122,7 +124,7 @@ STEPS = Kind(
         "environment": {"docker_image": None},
         "steps": [
             {"name": "one", "agent": {"user": "dev"}, "min_reward": {"first": 1}},
-            {"name": "two", "verifier": {"timeout_sec": 5}},
+            {"name": "two"},
         ],
     },
     files={
@@ -155,10 +157,9 @@ FINAL = Kind(
 
 HANG = Kind(
     name="hang",
-    config={"verifier": {"timeout_sec": 8}},
     files={"tests/test.sh": checks(reward="sh /tmp/program")},
     right=Solution("echo true > /tmp/program", {"reward": 1}, "SUCCESS"),
-    wrong=Solution("echo sleep 600 > /tmp/program", None, "FAILURE"),
+    wrong=Solution("echo sleep 600 > /tmp/program", None, "FAILURE", {"verifier": {"timeout_sec": 3}}),
 )
 
-KINDS = [SEPARATE, SERVER, STEPS, FINAL, HANG]
+KINDS = [SERVER, SEPARATE, STEPS, FINAL, HANG]

@@ -10,7 +10,9 @@ from tests.harbor.kinds import KINDS
 
 def harbors_rewards(project, names):
     selection = [argument for name in names for argument in ("--include-task-name", name)]
-    harbor(project, "harbor", "run", "-p", "tasks", *selection, "-a", "oracle", "-e", "podman", "-o", "jobs", "-n", "4")
+    # Harbor's clean-up would delete the image that all the tests share.
+    options = ("-a", "oracle", "-e", "podman", "-o", "jobs", "-n", "4", "--no-delete")
+    harbor(project, "harbor", "run", "-p", "tasks", *selection, *options)
     found = {}
     for path in project.root.glob("jobs/*/*/result.json"):
         result = json.loads(path.read_text())

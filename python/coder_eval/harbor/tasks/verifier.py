@@ -76,7 +76,8 @@ def _separate_sandbox(folder: Path, config: Table, levels: dict[str, Table], set
             image_folder = name
 
     # Harbor runs no health check in a verifier's container.
-    environment = settings.get("environment", agents) | {"docker_image": image, "healthcheck": None}
+    environment: Table = settings.get("environment", agents)
+    environment = environment | {"docker_image": image, "healthcheck": None}
     sandbox = to_sandbox(folder, {"environment": environment, "agent": phase, "verifier": phase}, image_folder)
     docker = sandbox["docker"]
     docker["solution_env"] = None

@@ -253,7 +253,9 @@ class Container:
         return evolve(output, exit_code=exit_code, stdout=text, truncated=truncated)
 
 
-async def descriptors_from(engine: Engine, script: Path, run_arguments: Sequence[str], arguments: Sequence[str], folder: Path) -> list[int]:
+async def descriptors_from(
+    engine: Engine, script: Path, run_arguments: Sequence[str], arguments: Sequence[str], folder: Path
+) -> list[int]:
     """Runs a script on the host's Python in a container, and returns the descriptors that it sends to its socket.
 
     `run_arguments` are the engine's flags and the image. The script's first argument is the socket's path.
@@ -272,6 +274,7 @@ async def descriptors_from(engine: Engine, script: Path, run_arguments: Sequence
     with connection:
         await anyio.wait_readable(connection)
         _, descriptors, _, _ = socket.recv_fds(connection, _MAX_REPLY_BYTES, _MOST_DESCRIPTORS)
+        connection.shutdown(socket.SHUT_WR)
         await anyio.wait_readable(connection)  # The script's end closes its socket.
     return descriptors
 

@@ -49,6 +49,7 @@ def main(socket_path: str, *folders: str) -> None:
     host = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     host.connect(socket_path)
     socket.send_fds(host, [b"view"], descriptors)
+    host.recv(1)  # An exit before the host has answered would look like a failure.
     os._exit(0)  # The socket closes with the process, which is how the host knows that it has gone.
 
 
