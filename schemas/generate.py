@@ -234,7 +234,9 @@ def reference_pages(found: Schema, roots: Schema) -> Iterator[tuple[str, str]]:
         ]
     pages |= {page: [("Top level", schema, {})] for page, schema in roots.items()}
     for page, sections in pages.items():
-        for name, schema in reachable(sections, found, stop=[*links]).items():
+        # A criterion may have a sandbox too, but readers look for its keys on the task's page.
+        elsewhere = [] if page in roots else ["Sandbox"]
+        for name, schema in reachable(sections, found, stop=[*links, *elsewhere]).items():
             links[name] = f"[{name}]({page}.md#{name.lower()})" if "properties" in schema else type_name(schema, links)
             sections += [(name, schema, {})] if "properties" in schema else []
     for page, sections in pages.items():

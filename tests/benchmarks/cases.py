@@ -16,7 +16,7 @@ import yaml
 from playwright.sync_api import sync_playwright
 
 from coder_eval.testing import Call, ModelServer, Reply
-from tests.benchmarks.containers import containers
+from tests.benchmarks.containers import containers, harbor_trials
 from tests.benchmarks.measuring import BENCH, RUN, Timing, peer, row
 from tests.benchmarks.prepare import prepare
 from tests.benchmarks.shapes import commands, shapes
@@ -298,6 +298,7 @@ EVERY = (
     reports,
     watching,
     containers,
+    harbor_trials,
     prepare,
     cluster,
     commands,
