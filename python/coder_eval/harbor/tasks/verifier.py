@@ -63,7 +63,7 @@ def _is_separate(tables: list[Table]) -> bool:
 
 def _separate_sandbox(folder: Path, config: Table, levels: dict[str, Table], settings: Table) -> tuple[Table, bool]:
     """The verifier's sandbox, and whether its image is another than the agent's."""
-    agents = config.get("environment", {})
+    agents: Table = config.get("environment", {})
     image = agents.get("docker_image")
     image_folder = "environment"
     phase = {}
