@@ -115,7 +115,9 @@ def _add_python(root):
     for name, path in programs.items():
         _copy(path, root / "usr/bin" / name)
     (root / "usr/bin/python").symlink_to("python3")
-    linked = subprocess.check_output(["ldd", *programs.values(), *root.glob("usr/lib/*/lib-dynload/*.so")], text=True)
+    # A module may name its libraries by a relative path, so its original is asked.
+    modules = [stdlib / "lib-dynload" / copy.name for copy in root.glob("usr/lib/*/lib-dynload/*.so")]
+    linked = subprocess.check_output(["ldd", *programs.values(), *modules], text=True)
     found = {Path(path) for path in re.findall(r"(/\S+) \(0x", linked)}
     system = next(path.parent for path in found if path.name == "libc.so.6")
     # What the agent CLIs and the extension modules link to.

@@ -159,7 +159,8 @@ class Container:
 
     def send(self, method: str, *fds: int, **arguments: Any) -> None:
         """Calls a method of the init process without waiting. The arguments go in a file, as they can be large."""
-        with open(os.memfd_create("arguments"), "w") as file, suppress(ConnectionError):
+        # The file stays in memory, as it can hold secrets. Conda's Python has no `memfd_create`.
+        with tempfile.TemporaryFile("w+", dir="/dev/shm") as file, suppress(ConnectionError):
             json.dump(arguments, file)
             file.seek(0)
             socket.send_fds(self._control, [method.encode()], [file.fileno(), *fds])
