@@ -121,3 +121,24 @@ def test_each_of_copilots_sub_agents_has_its_own_call():
 
     ledger = finished("acp", spawn("a"), spawn("b"), nested("1", "x"), nested("2", "y"), nested("3", "x"))
     assert [call["parent_tool_id"] for call in calls(ledger)] == [None, None, "a", "b", "a"]
+
+
+@pytest.mark.parametrize("answers_first", [True, False])
+def test_the_turn_that_qwen_takes_when_a_background_agent_ends_is_part_of_the_prompt(answers_first):
+    launched = {"status": "completed", "rawOutput": {"executionMode": "background"}, "_meta": {"toolName": "agent"}}
+    notice = chunk("An agent has completed.")
+    notice["params"]["update"]["_meta"] = {"source": "background_task_completed", "backgroundTask": {"toolUseId": "a"}}
+    wakes = [notice, {"id": 9, "method": "_qwencode/start_turn"}]
+    ledger = _core.Ledger("acp")
+    ledger.feed(lines(update("tool_call", toolCallId="a", **launched), chunk("Waiting.")))
+    if answers_first:
+        ledger.feed(lines(END))
+        assert ledger.ended and ledger.has_background_work
+        ledger.feed(lines(*wakes))
+    else:
+        ledger.feed(lines(*wakes, END))
+    assert not ledger.ended
+
+    ledger.feed(lines(chunk("Got it."), {"method": "_qwencode/end_turn", "params": {"reason": "end_turn"}}))
+    assert ledger.ended and not ledger.has_background_work
+    assert [each["text"] for each in messages(ledger)] == ["Waiting.", "Got it."]

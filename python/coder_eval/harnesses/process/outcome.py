@@ -27,6 +27,7 @@ DISK_LIMIT_NOTICE = "coder-eval: stopped for writing more than sandbox.limits.ma
 
 _ANTIGRAVITY_MCP_FAILURE = "MCP load failed"
 _STDERR_CHARS_SHOWN = 2000
+_SHELL_COULD_NOT_RUN = (126, 127)
 _REQUEST_REJECTED = (400, 413, 422)
 """With these statuses a provider that works turns down what the agent sent."""
 
@@ -73,7 +74,7 @@ def conclude(
     summary = orjson.loads(transport.ledger.summary())
     # Redaction comes first, since a secret that was cut in two would no longer be found.
     stderr = redact(transport.stderr, secrets)
-    outcome = _decide(transport, summary, plugins, stderr)
+    outcome = _decide(transport, summary, plugins, stderr, is_first=prompt_number == 1)
 
     fields = account(transport.ledger, summary)
     if transport.gateway:
@@ -146,7 +147,9 @@ def _reported_outcome(error: Mapping[str, Any], cutoff: str | None = None) -> En
     return fault
 
 
-def _decide(transport: Transport, summary: LedgerSummary, plugins: StagedPlugins, stderr: str) -> ProcessOutcome:
+def _decide(
+    transport: Transport, summary: LedgerSummary, plugins: StagedPlugins, stderr: str, *, is_first: bool
+) -> ProcessOutcome:
     # Once we have stopped the process, its own errors are only about that.
     outcome = transport.stop_reason or _own_outcome(transport, summary, stderr)
     if not isinstance(outcome, Ending | Crash):
@@ -165,7 +168,8 @@ def _decide(transport: Transport, summary: LedgerSummary, plugins: StagedPlugins
         fault = _fault_of_setup(transport, summary, outcome, stderr)
         if fault:
             return fault
-        if transport.gateway and transport.gateway.first_request:
+        # By a later prompt the agent may have changed its instructions, or compacted its history.
+        if is_first and transport.gateway and transport.gateway.first_request:
             missing += unshown(transport.agent, plugins, transport.gateway.first_request)
     if missing:
         return Fault("agent_config_error", f"the harness did not load {' or '.join(missing)}, so nothing was learned")
@@ -176,8 +180,8 @@ def _decide(transport: Transport, summary: LedgerSummary, plugins: StagedPlugins
 
 def _fault_of_setup(transport: Transport, summary: LedgerSummary, outcome: ProcessOutcome, stderr: str) -> Fault | None:
     """An agent that the author has set up may not speak its protocol, or may not go through the gateway."""
-    if outcome is Ending.TIMEOUT and not summary["events"]:
-        message = f"the `{transport.agent.type}` agent never answered; check that its command starts it in that mode"
+    if not summary["events"] and (outcome is Ending.TIMEOUT or transport.exit_code in _SHELL_COULD_NOT_RUN):
+        message = f"the `{transport.agent.type}` agent never answered; check that its command starts it in ACP mode"
         return Fault("agent_config_error", f"{message}. {stderr.strip()[-_STDERR_CHARS_SHOWN:]}".strip())
     budgets = [key for key in (*TOKEN_BUDGETS, "max_usd") if getattr(transport.limits, key)]
     was_bypassed = transport.gateway and not transport.gateway.first_request and summary["assistant_turn_count"]

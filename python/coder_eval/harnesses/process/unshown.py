@@ -11,6 +11,9 @@ def unshown(agent: Agent, plugins: StagedPlugins, request: ModelRequest) -> list
     """The skills, MCP servers and instructions that are not in the agent's first request. Any mention counts."""
     if not plugins.skills and not agent.server_names and not isinstance(agent.instructions, Instructions):
         return []
+    if not request.has_tools:
+        # The agent got no further than a side request.
+        return []
     text = "\n".join(string.text for string in strings_in(request.fields))
     missing = []
     denied = dict(mcp_tools(agent.disallowed_tools))

@@ -11,7 +11,7 @@ from coder_eval.harnesses.adapters.acp.client import Client
 from coder_eval.harnesses.adapters.any_provider import AnyProvider
 from coder_eval.harnesses.base import Agent, Skill
 from coder_eval.harnesses.launch import Launch, Turn, as_variables
-from coder_eval.harnesses.mcp import McpServer
+from coder_eval.harnesses.mcp import McpServer, RemoteMcpServer
 from coder_eval.harnesses.skills import slash_command
 from coder_eval.providers.router import Router, Target
 from coder_eval.providers.routes import KEY_VARIABLES, Route
@@ -23,11 +23,15 @@ ROUTE_VARIABLES = {
 }
 """Where the clients of each API look for its address, its key and the model."""
 
+_BACKGROUND_SECONDS = 3600
+"""How long a sub-agent in the background is waited for, if the trial's deadline allows."""
+
 
 class AcpAgent(AnyProvider):
     """The protocol drives the session, and the gateway counts the tokens."""
 
     dialect: ClassVar[str] = "acp"
+    mcp_transports: ClassVar[tuple[str, ...]] = ("http", "sse")
     relies_on_gateway: ClassVar[bool] = True
     memory_mb: ClassVar[int] = 320
 
@@ -47,7 +51,7 @@ class AcpAgent(AnyProvider):
     def keeps_from_model(self, skill: Skill) -> bool:
         return skill.says("disable-model-invocation", True)
 
-    def talk_to(self, process: Launch, turn: Turn, mcp_servers: Mapping[str, McpServer]) -> Launch:
+    def talk_to(self, process: Launch, turn: Turn, mcp_servers: Mapping[str, McpServer | RemoteMcpServer]) -> Launch:
         """Adds our half of the protocol to a launch."""
         client = Client(
             prompt=turn.prompt,
@@ -56,7 +60,13 @@ class AcpAgent(AnyProvider):
             mcp_servers=mcp_servers,
             approves=self.permission_mode != "default",
         )
-        return evolve(process, stdin=client.initialize(), respond=client.respond, interrupt=client.cancel)
+        return evolve(
+            process,
+            stdin=client.initialize(),
+            respond=client.respond,
+            interrupt=client.cancel,
+            background_seconds=_BACKGROUND_SECONDS,
+        )
 
 
 class Preset(AcpAgent):

@@ -9,7 +9,7 @@ from attrs import define
 
 from coder_eval.errors import Fault
 from coder_eval.harnesses.launch import json_line
-from coder_eval.harnesses.mcp import McpServer
+from coder_eval.harnesses.mcp import McpServer, RemoteMcpServer
 from coder_eval.outcomes import AGENT_AUTH_ERROR
 
 Json = dict[str, Any]
@@ -35,7 +35,7 @@ class Client:
     prompt: str
     workspace: Path
     session_id: str | None
-    mcp_servers: Mapping[str, McpServer]
+    mcp_servers: Mapping[str, McpServer | RemoteMcpServer]
     approves: bool
     """Whether a call that the agent asks about may run."""
     _awaited: _RequestId = _RequestId.INITIALIZE
@@ -72,13 +72,12 @@ class Client:
         version = agent.get("protocolVersion")
         if version != _VERSION:
             raise Fault("agent_config_error", f"the agent speaks version {version} of ACP, and not {_VERSION}")
-        servers = []
-        for name, server in self.mcp_servers.items():
-            servers.append({"name": name, "command": server.command, "args": server.args, "env": []})
+        capabilities = _object(agent.get("agentCapabilities"))
+        servers = [_describe_server(name, server, capabilities) for name, server in self.mcp_servers.items()]
         params: Json = {"cwd": str(self.workspace), "mcpServers": servers}
         if not self.session_id:
             return self._request(_RequestId.OPEN_SESSION, "session/new", params)
-        method = _method_to_continue(_object(agent.get("agentCapabilities")))
+        method = _method_to_continue(capabilities)
         return self._request(_RequestId.OPEN_SESSION, method, params | {"sessionId": self.session_id})
 
     def _send_prompt(self, session: Json) -> bytes:
@@ -111,6 +110,15 @@ class Client:
                 if option.get("kind") == kind and not self._is_cancelled:
                     return {"outcome": "selected", "optionId": option.get("optionId")}
         return {"outcome": "cancelled"}
+
+
+def _describe_server(name: str, server: McpServer | RemoteMcpServer, capabilities: Json) -> Json:
+    if isinstance(server, McpServer):
+        return {"name": name, "command": server.command, "args": server.args, "env": []}
+    if not _object(capabilities.get("mcpCapabilities")).get(server.transport):
+        raise Fault("agent_config_error", f"the agent cannot reach the MCP server `{name}` over `{server.transport}`")
+    headers = [{"name": key, "value": value} for key, value in server.headers.items()]
+    return {"type": server.transport, "name": name, "url": server.url, "headers": headers}
 
 
 def _method_to_continue(capabilities: Json) -> str:

@@ -47,16 +47,15 @@ class Copilot(Preset):
         env = _provider_variables(turn) | {"COPILOT_OFFLINE": "true", "COPILOT_AUTO_UPDATE": "false"}
         if self.permission_mode != "default":
             env["COPILOT_ALLOW_ALL"] = "true"
-        if turn.checkout:
-            env["COPILOT_CUSTOM_INSTRUCTIONS_DIRS"] = str(turn.checkout)
         links = self.skill_links(turn, ".copilot/skills")
         if turn.checkout:
+            env["COPILOT_CUSTOM_INSTRUCTIONS_DIRS"] = str(turn.checkout)
             # That variable finds only the files that end in `.instructions.md`.
             for number, name in enumerate(self.instruction_names):
                 if turn.first_file(turn.checkout, name):
                     links[f".copilot/instructions/{number}.instructions.md"] = turn.checkout / name
         # Copilot passes over the servers that the protocol gives it.
-        servers = {name: server.model_dump() | {"tools": ["*"]} for name, server in turn.mcp_servers.items()}
+        servers = {name: settings | {"tools": ["*"]} for name, settings in self.server_settings(turn).items()}
         files = {
             ".copilot/config.json": json.dumps({"trustedFolders": [str(turn.workspace)]}),
             ".copilot/mcp-config.json": json.dumps({"mcpServers": servers}),

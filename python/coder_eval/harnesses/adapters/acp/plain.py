@@ -120,7 +120,7 @@ class Acp(AcpAgent):
             files={path: _fill_in(text, values) for path, text in self.files.items()},
             links={self.skills_dir: turn.skills} if turn.skills else {},
         )
-        return self.talk_to(process, turn, turn.mcp_servers)
+        return self.talk_to(process, turn, {**turn.mcp_servers, **turn.remote_servers})
 
     def _names_in_settings(self) -> list[str]:
         text = "\n".join([*self.env.values(), *self.files.values()])

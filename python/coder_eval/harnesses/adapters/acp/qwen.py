@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from coder_eval.harnesses.adapters import hooks
 from coder_eval.harnesses.adapters.acp.base import Preset, route_variables
 from coder_eval.harnesses.adapters.command import refuse_long_prompt
-from coder_eval.harnesses.base import Refusal
+from coder_eval.harnesses.base import Refusal, RemoteMcpServer
 from coder_eval.harnesses.contract import Contract, Feature
 from coder_eval.harnesses.launch import CAP_MESSAGE, Launch, Turn
 from coder_eval.spec.providers import Api
@@ -55,6 +55,10 @@ class Qwen(Preset):
     def refusals(self) -> list[Refusal]:
         return super().refusals() + refuse_long_prompt(self)
 
+    def remote_server_settings(self, server: RemoteMcpServer) -> Json:
+        key = "httpUrl" if server.transport == "http" else "url"
+        return {key: server.url, "headers": server.headers}
+
     def launch(self, turn: Turn) -> Launch:
         assert turn.route, "the preflight demands a key"
         approval_mode = "default" if self.permission_mode == "default" else "yolo"
@@ -65,7 +69,7 @@ class Qwen(Preset):
             argv.append(f"{flag}={self.system_prompt}")
 
         env = route_variables(turn) | {"QWEN_CODE_NO_RELAUNCH": "true"}
-        if turn.mcp_servers:
+        if turn.server_names:
             # The first request would otherwise go before the servers have started.
             env["QWEN_CODE_LEGACY_MCP_BLOCKING"] = "1"
         files = {".qwen/settings.json": json.dumps(self._settings(turn))}

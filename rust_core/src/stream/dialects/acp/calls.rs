@@ -112,7 +112,7 @@ impl Call {
     /// For an agent that leaves the input out, what the title, the locations and the diff tell of it.
     fn implied_input(&self) -> String {
         let mut fields = Vec::new();
-        if self.kind == "execute" {
+        if self.kind == "execute" && (self.name.is_empty() || tools::is_known(&self.name)) {
             fields.push(("command", &self.title));
         } else if !self.path.is_empty() {
             fields.push(("path", &self.path));

@@ -24,6 +24,10 @@ pub struct Acp {
     open: Vec<Call>,
     /// Each call that started a sub-agent, with Copilot's name for that sub-agent once it is known.
     spawns: Vec<(String, String)>,
+    /// The calls whose sub-agents are at work in the background. Qwen Code takes a turn of its own as each ends.
+    background: Vec<String>,
+    in_own_turn: bool,
+    has_answered: bool,
     commands: Commands,
     aside: Aside,
     /// The requests with tools that have passed the gateway.
@@ -52,6 +56,17 @@ impl Dialect for Acp {
             _ if self.is_opening => {}
             "session/update" => self.update(params.get("update"), ledger),
             "session/request_permission" => self.permission_request(params.get("toolCall"), ledger),
+            "_qwencode/start_turn" => {
+                self.in_own_turn = true;
+                self.mid_reply = false;
+                ledger.apply(Event::Start { session: "", model: "" });
+            }
+            "_qwencode/end_turn" => {
+                self.in_own_turn = false;
+                if self.has_answered {
+                    self.end(params.get("reason").str(), ledger);
+                }
+            }
             _ => {}
         }
         if has_id {
@@ -99,19 +114,34 @@ impl Acp {
             self.is_opening = true;
             ledger.apply(Event::Version(result.get("agentInfo").get("version").str()));
         } else if let Some(reason) = result.get("stopReason").nonempty() {
-            self.finish(ledger);
-            ledger.apply(Event::Finished(reason));
-            if reason == "max_turn_requests" {
-                ledger.apply(Event::Stopped(Stop::MaxTurns));
+            self.has_answered = true;
+            if !self.in_own_turn || reason != "end_turn" {
+                self.end(reason, ledger);
             }
-            ledger.apply(Event::End((reason == "cancelled").then(|| Failure::new("the turn was cancelled", 0))));
         } else if !ledger.ended {
             self.is_opening = false;
             ledger.apply(Event::Start { session: result.get("sessionId").str(), model: "" });
         }
     }
 
+    fn end(&mut self, reason: &str, ledger: &mut Ledger) {
+        self.finish(ledger);
+        ledger.has_background_work = reason == "end_turn" && !self.background.is_empty();
+        ledger.apply(Event::Finished(reason));
+        if reason == "max_turn_requests" {
+            ledger.apply(Event::Stopped(Stop::MaxTurns));
+        }
+        ledger.apply(Event::End((reason == "cancelled").then(|| Failure::new("the turn was cancelled", 0))));
+    }
+
     fn update(&mut self, update: Json, ledger: &mut Ledger) {
+        let meta = update.get("_meta");
+        if matches!(meta.get("source").str(), "background_task_completed" | "background_notification") {
+            // This text is a notice of Qwen Code's, and not the model's.
+            self.background.retain(|id| id != meta.get("backgroundTask").get("toolUseId").str());
+            ledger.has_background_work &= !self.background.is_empty();
+            return;
+        }
         if ledger.ended {
             return;
         }
@@ -177,6 +207,9 @@ impl Acp {
         }
         self.flush_aside(ledger);
         self.mid_reply &= !call.parent.is_empty();
+        if status == "completed" && update.get("rawOutput").get("executionMode").str() == "background" {
+            self.background.push(id.into());
+        }
         let failed = status == "failed" || (call.tool == "Bash" && exits::update_shows_failure(update));
         let output = call.output.as_str().into();
         ledger.apply(Event::Result { id, output, outcome: Outcome::failed_if(failed), timed: true });
