@@ -1,6 +1,10 @@
 """The kinds of Harbor task that the differential test runs. A trial under Harbor is slow, so each has many features."""
 
+import re
+import shutil
+import subprocess
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from tests.containers import FULL
 from tests.harbor.harbor_files import harbor_task
@@ -23,6 +27,8 @@ class Kind:
     right: Solution
     wrong: Solution
     config: dict = field(default_factory=dict)
+    programs: tuple[str, ...] = ()
+    """This machine's programs to put in `environment/programs`, with their libraries."""
     not_in_harbor: str | None = None
     """Why Harbor cannot run it in the tests. Its rewards then follow from what Harbor's source does."""
 
@@ -31,7 +37,7 @@ class Kind:
 
     def write(self, project):
         for name, solution in self.tasks().items():
-            files = dict(self.files)
+            files = self.files | _program_files(self.programs)
             if isinstance(solution.scripts, str):
                 files["solution/solve.sh"] = f"#!/bin/bash\n{solution.scripts}\n"
             else:
@@ -41,6 +47,15 @@ class Kind:
                     files[f"steps/{step}/solution/solve.sh"] = f"#!/bin/bash\n{script}\n"
             environment = {"docker_image": FULL, **self.config.get("environment", {})}
             harbor_task(project, name, files, **self.config | solution.config | {"environment": environment})
+
+
+def _program_files(names):
+    files = {}
+    for program in map(shutil.which, names):
+        libraries = re.findall(r"=> (/\S+)", subprocess.check_output(["ldd", program], text=True))
+        for path in map(Path, (program, *libraries)):
+            files[f"environment/programs/{path.name}"] = path.read_bytes()
+    return files
 
 
 def checks(**commands):
@@ -62,8 +77,12 @@ mkdir -p out/cache out/deep; touch scratch out/a.tmp out/deep/b.tmp out/cache/c 
 ln -s deep/kept out/near; ln -s /tests/test.sh out/far; printf '#!/bin/sh\\n' > out/run; chmod +x out/run
 """
 
+_USE_GNU = "RUN chmod +x /opt/gnu/tar\nENV PATH=/opt/gnu:/usr/bin LD_LIBRARY_PATH=/opt/gnu\n"
+
 SEPARATE = Kind(
     name="separate",
+    # Harbor's `exclude` needs GNU tar in the image.
+    programs=("tar",),
     config={
         "environment": {"docker_image": None},
         "verifier": {
@@ -77,7 +96,7 @@ SEPARATE = Kind(
         ],
     },
     files={
-        "environment/Dockerfile": f"FROM {FULL}\nWORKDIR /app\n",
+        "environment/Dockerfile": f"FROM {FULL}\nWORKDIR /app\nCOPY programs /opt/gnu\n{_USE_GNU}",
         "tests/Dockerfile": f"FROM {FULL}\nWORKDIR /app\nRUN mkdir out && touch out/stale own\nCOPY . /tests/\n",
         "tests/test.sh": checks(
             collected="grep -q right /tmp/dump",
