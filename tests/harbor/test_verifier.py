@@ -4,8 +4,10 @@ import json
 
 import pytest
 
+from coder_eval.testing import ModelServer, bash
+from tests.agents import agent_path
 from tests.containers import BARE, FULL, container_sandbox, containers_of
-from tests.harbor.harbor_files import harbor, harbor_task, rewarding
+from tests.harbor.harbor_files import HARBOR, harbor, harbor_task, rewarding
 from tests.project import scripted, succeeds
 
 AS_SCRIPT = ("--type", "command", "-D", "agent.command=cat > /tmp/prompt; sh /tmp/prompt")
@@ -74,6 +76,41 @@ def test_an_agent_that_runs_out_of_time_is_ended_and_graded_and_goes_on_to_the_n
 
     assert outcomes(run) == {"done": ("SUCCESS", 1), "half": ("TIMEOUT", 0.5)}
     assert run.trial("done")["ending"] == "timeout"
+
+
+def test_a_real_agent_is_ended_at_its_limit_and_its_server_is_not(project):
+    serve = "echo $PPID > /tmp/cli; httpd -f -p 8080 -h /etc > /dev/null 2>&1 &"
+    check = "test -s /tmp/cli && ! kill -0 $(cat /tmp/cli) && wget -qO /dev/null 127.0.0.1:8080/passwd"
+    harbor_task(project, "served", {"tests/test.sh": rewarding(check)}, environment={"docker_image": FULL})
+
+    with ModelServer([bash(serve), bash("true"), "Done"]) as server:
+        env = {**server.env, "PATH": agent_path("claude-code")}
+        run = project.run("--type", "claude-code", "-D", "run_limits.max_tool_calls=1", env=env)
+
+    assert run.statuses == {"served": "SUCCESS"}
+
+
+def test_what_a_sidecar_holds_reaches_a_separate_verifier_and_no_link_brings_a_file_of_the_host(project):
+    secret = project.write("private/note", "of the host")
+    services = {"store": {"image": BARE, "command": ["sleep", "600"], "stop_signal": "SIGKILL"}}
+    files = {
+        "instruction.md": f"rm -rf /logs; ln -s {secret.parent} /logs; ln -s {secret} /tmp/link",
+        "environment/docker-compose.yaml": {"services": services},
+        "tests/test.sh": rewarding("grep -q kept /tmp/dump && test ! -e /tmp/link"),
+    }
+    verifier = {
+        "environment_mode": "separate",
+        "collect": [{"service": "store", "command": "echo kept > /tmp/dump"}],
+    }
+    files["tests/Dockerfile"] = f"FROM {BARE}\nCOPY . /tests/\n"
+    artifacts = [{"source": "/tmp/dump", "service": "store"}, "/tmp/link"]
+    harbor_task(project, "stored", files, verifier=verifier, artifacts=artifacts)
+
+    run = project.run(*AS_SCRIPT, env={"PATH": f"{project.env['PATH']}:{HARBOR}"})
+
+    assert run.statuses == {"stored": "SUCCESS"}
+    kept = run.run_dir / "default/stored/00/harbor"
+    assert {path.name for path in kept.rglob("*") if path.is_file()} == {"dump", "reward.txt", "test-stdout.txt"}
 
 
 def test_only_a_harbor_verifier_finds_the_agents_processes_alive(project):

@@ -23,8 +23,8 @@ async def with_container_skills(setup: TrialSetup, box: Box, scratch: Path) -> T
     assert isinstance(box, HasOwnFileSystem)  # The compiler allows the key under the `docker` driver alone.
     copy = Path(tempfile.mkdtemp(dir=scratch, prefix="skills-"))
     with_links = copy / "with-links"
-    await box.download(skills_dir, with_links)
-    if with_links.is_symlink() or not with_links.is_dir():
+    await box.files.download(skills_dir, with_links)
+    if not with_links.is_dir():
         return setup
     await run_sync(copy_tree, with_links, copy / "skills", TreeFilter(links=False))
     plugin = await run_sync(_as_plugin, copy / "skills", scratch)

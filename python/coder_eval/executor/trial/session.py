@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 from anyio.to_thread import run_sync
 from attrs import evolve
@@ -27,14 +27,17 @@ from coder_eval.spec.docker import Setup
 from coder_eval.spec.network import Network
 from coder_eval.task import Step
 
+if TYPE_CHECKING:
+    from coder_eval.sandboxes.docker.transfers import Transfers
+
 
 @runtime_checkable
 class HasOwnFileSystem(Protocol):
     """What a container's box can do besides."""
 
-    async def set_up(self, setup: Setup) -> None: ...
+    files: "Transfers"
 
-    async def download(self, source: str, target: Path) -> None: ...
+    async def set_up(self, setup: Setup) -> None: ...
 
     def set_agent_network(self, network: Network | None) -> None: ...
 

@@ -33,6 +33,9 @@ def to_verifier(folder: Path, config: Table, step: Table) -> Table:
 
     commands = [*task_settings.get("collect", ()), *step_settings.get("collect", ())]
     artifacts = [*config.get("artifacts", ()), *step.get("artifacts", ())]
+    for entry in [*commands, *map(_artifact, artifacts)]:
+        if entry.get("service") not in (None, "main") and not any(folder.glob("environment/docker-compose.y*ml")):
+            raise ValueError(f"it collects from the service `{entry['service']}`, and has no Compose file")
     return {
         "type": "harbor_verifier",
         "description": description,

@@ -1,11 +1,8 @@
 """One trial's containers: the agent's, which lasts, and fresh ones for the graders."""
 
 import os
-import posixpath
 import shlex
-import shutil
 import socket
-import tempfile
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
@@ -21,14 +18,14 @@ from coder_eval.concurrency import in_background
 from coder_eval.errors import Fault
 from coder_eval.sandboxes.access.network import PROXY_PORT, NetworkPolicy, network_policy, policy_with_model
 from coder_eval.sandboxes.access.toolchains import java_options
-from coder_eval.sandboxes.base import TESTS, VERIFIER_LOGS, Command, Output, Process, Role, Site, shell
+from coder_eval.sandboxes.base import Command, Output, Process, Role, Site, shell
 from coder_eval.sandboxes.box import BaseBox
-from coder_eval.sandboxes.docker.container import EXCHANGE, Container, RunOptions
+from coder_eval.sandboxes.docker.container import Container, RunOptions
 from coder_eval.sandboxes.docker.engine import Image, fill
 from coder_eval.sandboxes.docker.mounts import HOST_PROGRAMS, Mount
 from coder_eval.sandboxes.docker.network_switch import NetworkSwitch
-from coder_eval.sandboxes.docker.private_view import open_private_view
 from coder_eval.sandboxes.docker.state import DockerState
+from coder_eval.sandboxes.docker.transfers import Transfers
 from coder_eval.sandboxes.process.launcher import ProcessSpec
 from coder_eval.sandboxes.process.streams import Handler, serve
 from coder_eval.sandboxes.process.tunnel import join_host_port, ways_out
@@ -61,7 +58,7 @@ _LEFTOVERS_START_SECONDS = 2
 
 
 class ContainerBox(BaseBox):
-    """Beyond `Box`, it can run commands in the agent's container, and copy files into it and out of it."""
+    """Beyond `Box`, it can run commands in the agent's container, and its `files` copies into that and out of it."""
 
     isolation = "container"
 
@@ -82,7 +79,9 @@ class ContainerBox(BaseBox):
         self._agent_container: Container | None = None
         self._grader_containers: dict[tuple[object, ...], Container] = {}
         self._copied_paths: set[Path] = set()
-        self._private_folders: Sequence[str] = ()
+        self.files = Transfers(
+            state, partial(self._container_of_agent, Command(argv=(), role="agent")), self._start_dir
+        )
         self._agent_network: Network | None = None
         self._switches: dict[Container, NetworkSwitch] = {}
 
@@ -113,7 +112,7 @@ class ContainerBox(BaseBox):
 
     async def set_up(self, setup: Setup) -> None:
         if setup.files and self._spec.docker.as_built:
-            await self.upload(Path(setup.files), ".")
+            await self.files.upload(Path(setup.files), ".")
         elif setup.files:
             await run_sync(_core.copy_tree, setup.files, self.workspace, EVERYTHING)
         if not setup.command:
@@ -135,7 +134,7 @@ class ContainerBox(BaseBox):
 
     async def solve(self, script: Path, timeout: float) -> None:
         """Runs the reference's script in place of an agent."""
-        await self.put("/solution", str(script.parent), executable=script.name)
+        await self.files.put("/solution", str(script.parent), executable=script.name)
         program = shlex.quote(f"/solution/{script.name}")
         await self.run_inside(program, timeout, user=self._user, env=self._spec.docker.solution_env, role="agent")
 
@@ -176,83 +175,6 @@ class ContainerBox(BaseBox):
         if self._agent_container and self._site.keeps_leftovers:
             await self._agent_container.request("end_leftovers")
 
-    async def verifier_folders(self) -> tuple[str, str]:
-        """Where `upload` and `download` find what a `private` command has as `/tests` and `/logs/verifier`.
-
-        The first holds only what the image has there, and the second nothing. No other process can reach either.
-        """
-        container = await self._container_of_agent(Command(argv=(), role="agent"))
-        folders = (TESTS, VERIFIER_LOGS)
-        is_alone = await container.request("remove_changes", folders=folders)
-        if not is_alone and not self._private_folders:
-            self._private_folders = await open_private_view(self._state.engine, container, folders)
-        tests, logs = self._private_folders or folders
-        if self._private_folders:
-            await container.request("merge", source=TESTS, target=tests)
-        await self.empty(logs)
-        return tests, logs
-
-    async def empty(self, folder: str) -> None:
-        container = await self._container_of_agent(Command(argv=(), role="agent"))
-        await container.request("empty", folder=folder)
-
-    @asynccontextmanager
-    async def temporary_folder(self) -> AsyncIterator[Path]:
-        """A folder of the host that no container has."""
-        async with _temporary_folder(self._state.scratch) as folder:
-            yield folder
-
-    async def lay_out(self, folder: Path, layers: Sequence[str], executable: str | None = None) -> None:
-        """Lays a task's tests or solution over a folder of the host, as far as `.harborignore` lets them through."""
-        for layer in layers:
-            kept = await self._state.harborignore_filter(layer)
-            await run_sync(_core.copy_tree, layer, folder, kept)
-        folder.chmod(0o777)
-        if executable and (folder / executable).resolve().is_relative_to(folder):
-            (folder / executable).chmod(0o755)
-
-    async def put(self, target: str, *layers: str, executable: str | None = None) -> None:
-        """Replaces `target` with these folders laid over one another. Any user may write in it.
-
-        With `executable`, the folders are a task's solution.
-        """
-        async with self._transfer_folder() as (container, on_host, in_container):
-            if executable:
-                await self.lay_out(on_host, layers, executable)
-            else:
-                for layer in layers:
-                    await run_sync(_core.copy_tree, layer, on_host, EVERYTHING)
-                on_host.chmod(0o777)
-            await container.request("copy", source=in_container, target=target)
-
-    async def upload(self, source: Path, target: str, *, replace: bool = False) -> None:
-        """Lays a file or folder over `target`, as root's. With `replace`, a folder's old contents go first."""
-        target = posixpath.normpath(self._start_dir / target)
-        async with self._transfer_folder() as (container, on_host, in_container):
-            await run_sync(_copy_exactly, source, on_host / "copy")
-            if replace and source.is_dir():
-                await self.empty(target)
-            await container.request("merge", source=f"{in_container}/copy", target=target)
-
-    async def download(self, source: str, target: Path) -> None:
-        """Copies a file or folder, if it exists, to a new path of the host. Links stay links, wherever they lead."""
-        source = posixpath.normpath(self._start_dir / source)
-        async with self._transfer_folder() as (container, on_host, in_container):
-            await container.request("merge", source=source, target=f"{in_container}/copy", for_host=in_container)
-            if os.path.lexists(on_host / "copy"):
-                target.parent.mkdir(parents=True, exist_ok=True)
-                (on_host / "copy").rename(target)
-
-    @asynccontextmanager
-    async def _transfer_folder(self) -> AsyncIterator[tuple[Container, Path, str]]:
-        """Gives the agent's container, and a new folder's paths on the host and in the container.
-
-        The folder exists only while no process of the agent runs, so the agent cannot tamper with it.
-        """
-        container = await self._container_of_agent(Command(argv=(), role="agent"))
-        async with _temporary_folder(container.exchange) as folder:
-            yield container, folder, f"{EXCHANGE}/{folder.name}"
-
     def _choose_start_dir(self) -> Path:
         """`/` cannot be the workspace, so a command that starts there starts outside of it."""
         docker = self._spec.docker
@@ -273,9 +195,9 @@ class ContainerBox(BaseBox):
         if not self.populated:
             return
         if self._start_dir != self.cwd:
-            async with self.temporary_folder() as folder:
+            async with self.files.temporary_folder() as folder:
                 if await self._sources.copy_templates(self._spec, folder):
-                    await self.upload(folder, ".")
+                    await self.files.upload(folder, ".")
         if self.services:
             # Services may share the container's network, so its limit must hold before they start.
             command = Command(argv=(), role="agent", network=self._setup_network)
@@ -404,7 +326,7 @@ class ContainerBox(BaseBox):
         for path in set(paths) - self._copied_paths:
             is_mounted = any(path.is_relative_to(mount.target) for mount in container.mounts)
             if not is_mounted:
-                await self.put(str(path), str(path))
+                await self.files.put(str(path), str(path))
                 self._copied_paths.add(path)
 
     async def _container_of_agent(self, command: Command) -> Container:
@@ -546,20 +468,3 @@ def _working_dir(spec: Sandbox, image: Image, workspace: Path) -> Path:
     if working_dir == "/":
         return Path("/root")
     return Path(working_dir)
-
-
-@asynccontextmanager
-async def _temporary_folder(parent: Path) -> AsyncIterator[Path]:
-    folder = Path(tempfile.mkdtemp(dir=parent))
-    try:
-        yield folder
-    finally:
-        with anyio.CancelScope(shield=True):
-            await run_sync(_core.remove_tree, folder)
-
-
-def _copy_exactly(source: Path, target: Path) -> None:
-    if source.is_dir():
-        shutil.copytree(source, target, symlinks=True)
-    else:
-        shutil.copy2(source, target)

@@ -31,7 +31,8 @@ EXCHANGE = "/.wrk/link"
 PRIVATE_VIEW_CAPABILITIES = ("LEASE", "SETPCAP", "SYS_CHROOT")
 """What the init process needs to run a private command. Docker gives all but the first by default."""
 
-_INIT_SCRIPT = Path(__file__).with_name("init_process.py")
+INIT_FOLDER = Path(__file__).with_name("init")
+_INIT_SCRIPT = INIT_FOLDER / "start.py"
 _PYTHON_OPTIONS = ("-I", "-S", "-B", "-X", "utf8")
 _SHARED_LIBRARY = re.compile(r" (/.*\.so[.\d]*)$", re.MULTILINE)
 _TIMEOUT_SECONDS = 300
@@ -101,7 +102,7 @@ def _init_command() -> _InitCommand:
 
     library_path = ":".join(HOST_ROOT + folder for folder in sorted(folders))
     arguments = ("--library-path", library_path, HOST_ROOT + python, *_PYTHON_OPTIONS)
-    needed = (python, stdlib, str(_INIT_SCRIPT), *folders)
+    needed = (python, stdlib, str(INIT_FOLDER), *folders)
     mounts = frozenset(map(Mount.under_host_root, needed))
     return _InitCommand(f"{HOST_ROOT}{loader}", arguments, mounts)
 
@@ -257,12 +258,12 @@ class Container:
 async def descriptors_from(
     engine: Engine, script: Path, run_arguments: Sequence[str], arguments: Sequence[str], folder: Path
 ) -> list[int]:
-    """Runs a script on the host's Python in a container, and returns the descriptors that it sends to its socket.
+    """Runs a script of `INIT_FOLDER` in a container, and returns the descriptors that it sends to its socket.
 
     `run_arguments` are the engine's flags and the image. The script's first argument is the socket's path.
     """
     init = await anyio.to_thread.run_sync(_init_command)
-    mounts = {*init.mounts, Mount.under_host_root(script), Mount(EXCHANGE, str(folder), writable=True)}
+    mounts = {*init.mounts, Mount(EXCHANGE, str(folder), writable=True)}
     command = ["run", *_RUN_FLAGS, "--label", engine.label, "--entrypoint", init.loader]
     command += [mount.flag for mount in sorted(mounts)]
     command += [*run_arguments, *init.python_arguments, f"{HOST_ROOT}{script}", f"{EXCHANGE}/socket", *arguments]

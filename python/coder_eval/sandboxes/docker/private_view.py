@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from coder_eval.errors import Fault
-from coder_eval.sandboxes.docker.container import Container, descriptors_from
+from coder_eval.sandboxes.docker.container import INIT_FOLDER, Container, descriptors_from
 from coder_eval.sandboxes.docker.engine import Engine
 
-_SCRIPT = Path(__file__).with_name("private_view_script.py")
+_SCRIPT = INIT_FOLDER / "make_view.py"
 _FLAGS = ("--network=none", "--cap-add=SYS_ADMIN", "--cap-add=SYS_PTRACE", "--security-opt=apparmor=unconfined")
 
 

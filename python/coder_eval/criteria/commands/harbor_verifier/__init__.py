@@ -34,7 +34,11 @@ if TYPE_CHECKING:
 
 _LOG = "test-stdout.txt"
 _RUN_TESTS = f"{TESTS}/test.sh > {VERIFIER_LOGS}/{_LOG} 2>&1"
-_MAKE_READY = f"rm -f {VERIFIER_LOGS}/reward.txt {VERIFIER_LOGS}/reward.json; chmod +x {TESTS}/test.sh"
+_MAKE_READY = f"""
+mkdir -p -m 777 {VERIFIER_LOGS}
+rm -f {VERIFIER_LOGS}/reward.txt {VERIFIER_LOGS}/reward.json
+chmod +x {TESTS}/test.sh
+"""
 _READY_SECONDS = 60
 
 
@@ -92,7 +96,7 @@ class HarborVerifier(Criterion):
         if evidence.iterations and not box.populated:
             raise CannotGrade("the agent's container is gone, and the tests read it; run the trial again")
         await box.let_leftovers_start()
-        async with box.temporary_folder() as folder:
+        async with box.files.temporary_folder() as folder:
             collected = folder / "collected"
             logs = folder / "verifier"
             await collect(box, self.collect, with_defaults(self.artifacts), collected)
@@ -100,7 +104,7 @@ class HarborVerifier(Criterion):
                 has_ended = await self._test_separately(self.environment, evidence, collected, logs)
             else:
                 has_ended = await self._test_in_place(box, logs)
-            await box.download("/logs", folder / "logs")
+            await box.files.download("/logs", folder / "logs")
             try:
                 return await self._verdict(logs, has_ended, evidence)
             finally:
@@ -108,20 +112,20 @@ class HarborVerifier(Criterion):
 
     async def _test_in_place(self, box: "ContainerBox", logs: Path) -> bool:
         """Returns whether the tests ended in time."""
-        tests, verifier_logs = await box.verifier_folders()
+        tests, verifier_logs = await box.files.verifier_folders()
         await self._upload_tests(box, tests)
         output = await box.run_inside(
             _RUN_TESTS, self.timeout, user=self.user, env=self.env, network=self.network, private=True
         )
-        await box.download(verifier_logs, logs)
+        await box.files.download(verifier_logs, logs)
         for folder in (tests, verifier_logs):  # The agent of a later step must not see them.
-            await box.empty(folder)
+            await box.files.empty(folder)
         return output.exit_code is not None
 
     async def _test_separately(self, environment: Sandbox, evidence: Evidence, collected: Path, logs: Path) -> bool:
         async with evidence.open_box(environment, Site()) as opened:
             box = _container(opened)
-            await box.empty(VERIFIER_LOGS)
+            await box.files.empty(VERIFIER_LOGS)
             await hand_over(with_defaults(self.artifacts), collected, box)
             if self.tests:
                 await self._upload_tests(box, TESTS)
@@ -130,14 +134,14 @@ class HarborVerifier(Criterion):
             output = await box.run_inside(
                 _RUN_TESTS, self.timeout, user=self.user, env=self.env, role="agent", network=self.network
             )
-            await box.download(VERIFIER_LOGS, logs)
+            await box.files.download(VERIFIER_LOGS, logs)
         return output.exit_code is not None
 
     async def _upload_tests(self, box: "ContainerBox", target: str) -> None:
-        async with box.temporary_folder() as folder:
-            await box.lay_out(folder, self.tests, executable="test.sh")
+        async with box.files.temporary_folder() as folder:
+            await box.files.lay_out(folder, self.tests, executable="test.sh")
             await run_sync(_open_to_all, folder)
-            await box.upload(folder, target)
+            await box.files.upload(folder, target)
 
     async def _verdict(self, logs: Path, has_ended: bool, evidence: Evidence) -> Verdict:
         log = await run_sync(_read_log, logs, evidence)
@@ -194,8 +198,7 @@ def _keep(folder: Path, evidence: Evidence) -> None:
         kept /= f"step-{evidence.step + 1}"
     _core.remove_tree(kept)
     # What the agent wrote in its own folder of that name must not pass for the verifier's.
-    if not (folder / "logs").is_symlink():
-        _core.remove_tree(folder / "logs/verifier")
+    _core.remove_tree(folder / "logs/verifier")
     _core.scrub_tree(folder, evidence.providers.secrets, 0)
     for name, place in (("logs", "logs"), ("collected", ""), ("verifier", "logs/verifier")):
         if (folder / name).is_dir():

@@ -84,7 +84,7 @@ async def hand_over(artifacts: Sequence[Artifact], folder: Path, verifier: "Cont
     for artifact in artifacts:
         collected = folder / artifact.kept_at
         if collected.exists():
-            await verifier.upload(collected, artifact.source, replace=True)
+            await verifier.files.upload(collected, artifact.source, replace=True)
 
 
 def _overlaps(path: PurePosixPath, others: Sequence[PurePosixPath]) -> bool:
@@ -101,7 +101,7 @@ async def _run(box: "ContainerBox", command: CollectCommand) -> None:
 
 async def _download(box: "ContainerBox", artifact: Artifact, target: Path) -> None:
     if artifact.service == MAIN:
-        await box.download(artifact.source, target)
+        await box.files.download(artifact.source, target)
     else:
         target.parent.mkdir(parents=True, exist_ok=True)
         await _services(box, artifact.service).copy_from(artifact.service, artifact.source, target)
