@@ -16,6 +16,9 @@ use crate::stream::ledger::Ledger;
 
 const LONGEST_ASIDE: usize = 1 << 20;
 
+/// Past this many open calls the oldest is given up, so that an agent that ends none costs linear time.
+const MOST_OPEN_CALLS: usize = 1024;
+
 #[derive(Default)]
 pub struct Acp {
     /// The session is being opened. An agent that loads one tells its whole history again.
@@ -217,6 +220,10 @@ impl Acp {
 
     fn new_call(&mut self, id: &str, update: Json, ledger: &mut Ledger) -> Call {
         self.flush_aside(ledger);
+        if self.open.len() >= MOST_OPEN_CALLS {
+            let mut oldest = self.open.remove(0);
+            self.announce(&mut oldest, ledger);
+        }
         let mut parent = calls::parent_of(update).unwrap_or_default();
         if let Some(agent) = update.get("_meta").get("github.com/copilot").get("agentId").nonempty() {
             parent = self.spawner_of(agent);
