@@ -10,7 +10,7 @@ import yaml
 from tests.agents import TOOLS
 from tests.compiler.test_against import commit, git, skill, with_plugin
 from tests.project import CODER_EVAL, REPO, require
-from tests.reports.test_manual import blocks
+from tests.test_manual import FENCE, PAGES
 
 ACTION = yaml.safe_load((REPO / "action.yml").read_text())
 LINTERS = TOOLS / "actionlint/bin"
@@ -20,7 +20,9 @@ def test_actionlint_and_shellcheck_find_nothing(project):
     require((TOOLS / "actionlint/installed").exists(), "actionlint is not installed: run .ci/install-actionlint")
     git(project, "init")
     project.write("action.yml", (REPO / "action.yml").read_text())
-    for number, text in enumerate(blocks("ci.md", "yaml")[1:]):
+    workflows = [text for page in PAGES for _, text in FENCE.findall(PAGES[page]) if "\njobs:\n" in text]
+    assert len(workflows) >= 2
+    for number, text in enumerate(workflows):
         project.write(f".github/workflows/{number}.yml", text.replace("OWNER/coder-eval@COMMIT", "./"))
     # actionlint reads only the inputs of an action, so its steps are checked as those of a workflow.
     outputs = {name: output["value"] for name, output in ACTION["outputs"].items()}

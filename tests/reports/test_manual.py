@@ -26,7 +26,7 @@ def test_the_python_example_runs(tmp_path, monkeypatch, capsys):
 
 
 def test_the_nightly_workflow_runs_as_written(project):
-    jobs = yaml.safe_load(blocks("ci.md", "yaml")[2])["jobs"]
+    jobs = yaml.safe_load(blocks("ci.md", "yaml")[1])["jobs"]
     summary = project.root / "summary.md"
     path = f"{Path(CODER_EVAL).parent}:{project.env['PATH']}"
 
