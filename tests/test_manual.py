@@ -190,7 +190,7 @@ def test_the_first_comparison_runs_as_written(project):
 
 
 def test_graders_can_read_just_what_the_table_says(project):
-    section = prose("docs/experiments.md").partition("## What graders can read")[2]
+    section = prose("docs/checkers.md").partition("## What graders can read")[2]
     readable = {}
     for paths, answer in re.findall(r"^\| (`.+) \| (Yes|No) \|$", section, re.M):
         readable |= dict.fromkeys(re.findall(r"`([^`]+)`", paths), answer == "Yes")
@@ -220,7 +220,7 @@ def test_the_python_api_example_runs(project):
     project.task("t", agent=scripted("touch out.txt"))
     project.write("experiments/nightly.yaml", {"experiment_id": "nightly", "variants": [{"variant_id": "main"}]})
 
-    done = python(project, blocks("docs/running.md", "python")[0])
+    done = python(project, blocks("docs/python.md", "python")[0])
 
     assert (done.returncode, done.stdout.split()[-1]) == (0, "0")
 

@@ -21,7 +21,7 @@ def test_the_python_example_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     for name, shard in {"shard-1": (1, 2), "shard-2": (2, 2), "last-release": None}.items():
         realistic_run(tmp_path / "runs" / name, tasks=4, variants=2, repeats=2, shard=shard)
-    exec(blocks("reports.md", "python")[0], {})
+    exec(blocks("python.md", "python")[1], {})
     assert "no longer dropped" in capsys.readouterr().out
 
 

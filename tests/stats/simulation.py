@@ -1,6 +1,6 @@
 """Simulated experiments on real outcomes, run through the product's own rounds and estimates.
 
-`python -m tests.stats.simulation` prints the tables of docs/statistics.md.
+`python -m tests.stats.simulation` prints the tables of docs/simulations.md.
 
 `terminal-bench.csv` tallies the trials that 13 agents' makers submitted to the Terminal-Bench leaderboard: five repeats
 of 80 tasks each, with the agent's seconds where they were recorded.
