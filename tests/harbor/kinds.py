@@ -181,4 +181,57 @@ HANG = Kind(
     wrong=Solution("echo sleep 600 > /tmp/program", None, "FAILURE", {"verifier": {"timeout_sec": 3}}),
 )
 
-KINDS = [SERVER, SEPARATE, STEPS, FINAL, HANG]
+_SERVICES = f"""
+services:
+  main:
+    depends_on: {{store: {{condition: service_healthy}}}}
+    environment: ["PLACE=${{NOT_SET:-compose}}"]
+    volumes: ["shared:/shared"]
+  store:
+    image: {FULL}
+    command: sh -c 'hostname -i > /shared/address; exec httpd -f -p 8000 -h /shared'
+    volumes: ["shared:/shared", "./seed:/shared/seed:ro"]
+    healthcheck: {{test: "wget -O /dev/null 127.0.0.1:8000/address"}}
+    stop_grace_period: 0s
+volumes: {{shared: }}
+"""
+# Harbor waits for no health check under Podman, whose name server can also miss a service when the machine is busy.
+_GET = "wget -qO- $(cat /shared/address):8000"
+_WAIT = f"until {_GET}/address; do sleep 0.2; done"
+
+COMPOSE = Kind(
+    name="compose",
+    config={
+        "environment": {"skills_dir": "/skills", "mcp_servers": [{"name": "absent", "url": "http://store:9/sse"}]},
+        "agent": {"timeout_sec": 60},
+    },
+    files={
+        "environment/docker-compose.yaml": _SERVICES,
+        "environment/seed/word": "seeded",
+        "tests/test.sh": checks(
+            reward=f"{_GET}/answer | grep -q right",
+            as_written=f'[ "$PLACE $({_GET}/seed/word)" = "compose seeded" ] && [ ! -e seed ]',
+        ),
+    },
+    right=Solution(f"{_WAIT}; echo right > /shared/answer", rewards("reward as_written"), "SUCCESS"),
+    wrong=Solution(f"{_WAIT}; echo right > /tmp/answer", rewards("as_written", unmet="reward"), "FAILURE"),
+)
+
+NETWORK = Kind(
+    name="network",
+    config={"agent": {"network_mode": "allowlist", "allowed_hosts": ["*.allowed.localhost"]}},
+    files={
+        "tests/test.sh": checks(
+            reward="test -f /tmp/routes && ! grep -q default /tmp/routes",
+            verifier_public="ip route | grep -q default",
+        ),
+    },
+    right=Solution("ip route > /tmp/routes", rewards("reward verifier_public"), "SUCCESS"),
+    # It would pass only with a way to the outside.
+    wrong=Solution(
+        "ip route | grep -q default && touch /tmp/routes", rewards("verifier_public", unmet="reward"), "FAILURE"
+    ),
+    not_in_harbor="Harbor limits a network with a sidecar whose base image cannot be pulled here",
+)
+
+KINDS = [SERVER, COMPOSE, SEPARATE, STEPS, FINAL, HANG, NETWORK]

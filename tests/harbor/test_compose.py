@@ -66,7 +66,9 @@ def test_services_start_in_order_and_each_trial_has_its_own(project):
         "instruction.md": 'echo "$GREETING $PRICE" > answer',
         "tests/test.sh": rewarding(f"[ \"$(echo {said})\" = 'seeded built hello $5 or less' ]"),
     }
-    harbor_task(project, "ordered", files)
+    collect = [{"service": "api", "command": "cp /www/word /tmp/collected"}]
+    artifacts = [{"service": "api", "source": "/tmp/collected"}]
+    harbor_task(project, "ordered", files, verifier={"collect": collect}, artifacts=artifacts)
 
     # Under a limit, a service that names no network shares the agent's, and one that names its own keeps the outside.
     sidecar = {"image": BARE, "command": ["sh", "-c", "ip route > /etc/routes; exec httpd -f -p 8000 -h /etc"]}
@@ -89,6 +91,7 @@ def test_services_start_in_order_and_each_trial_has_its_own(project):
 
     assert run.statuses == {"ordered": "SUCCESS", "limited": "SUCCESS", "sick": "ERROR"}
     assert "the service `db` exited with 3: no disk" in run.trial("sick")["error_message"]
+    assert [path.read_text() for path in run.run_dir.glob("*/ordered/**/collected")] == ["built\n"]
     assert [path.name for path in project.root.glob("tasks/ordered/environment/www/*")] == ["index.html"]
     assert containers_of(project) == []
 
@@ -96,7 +99,7 @@ def test_services_start_in_order_and_each_trial_has_its_own(project):
 def test_nothing_of_a_project_outlives_a_killed_run(project):
     services = {"db": {"image": BARE, "command": ["sleep", "600"], "restart": "always", "volumes": ["data:/data"]}}
     files = {COMPOSE: json.dumps({"services": services}), "instruction.md": "touch started; sleep 600"}
-    harbor_task(project, "t", files)
+    harbor_task(project, "t", files, environment={"workdir": "/app"})
 
     def left(name):
         return re.findall(name + r"\S*", podman("network", "ls") + podman("volume", "ls") + podman("ps", "--all"))

@@ -3,8 +3,7 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.containers import container_sandbox
-from tests.harbor.harbor_files import harbor
+from tests.harbor.harbor_files import harbor, with_compose
 from tests.harbor.kinds import KINDS
 
 
@@ -21,7 +20,7 @@ def harbors_rewards(project, names):
 
 
 def test_each_kind_of_task_gets_the_rewards_that_harbor_gives(project):
-    container_sandbox(project)
+    with_compose(project)
     solutions = {}
     in_harbor = []
     for kind in KINDS:
