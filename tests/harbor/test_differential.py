@@ -3,6 +3,7 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
+from tests.containers import podman
 from tests.harbor.harbor_files import harbor, with_compose
 from tests.harbor.kinds import KINDS
 
@@ -13,9 +14,13 @@ def harbors_rewards(project, names):
     options = ("-a", "oracle", "-e", "podman", "-o", "jobs", "-n", "4", "--no-delete")
     harbor(project, "harbor", "run", "-p", "tasks", *selection, *options)
     found = {}
+    volumes = podman("volume", "ls", "--quiet").split()
     for path in project.root.glob("jobs/*/*/result.json"):
         result = json.loads(path.read_text())
         found[result["task_name"]] = (result["verifier_result"] or {}).get("rewards")
+        for volume in volumes:
+            if volume.startswith(result["trial_name"].lower()):
+                podman("volume", "rm", volume)  # Without its clean-up, Harbor leaves them.
     return found
 
 

@@ -41,7 +41,7 @@ def test_each_phase_and_step_has_the_network_that_harbor_gives_it(project):
         def note(phase):
             return f"echo {phase}: $({probe}) >> /tmp/seen"
 
-        tests = f"{note('tests')}; cp /tmp/seen /logs/artifacts; echo 1 > /logs/verifier/reward.txt"
+        tests = f"{note('tests')}; cp /tmp/seen /logs/verifier; echo 1 > /logs/verifier/reward.txt"
         files = {"instruction.md": note("agent"), "tests/test.sh": tests}
         harbor_task(project, "whole", files, environment=allowing("A.localhost.", "*.sub.localhost", "::1"))
         harbor_task(project, "agent-only", files, agent=allowing("127.0.0.0/30"))
