@@ -65,6 +65,7 @@ def install_max_lines(project, monkeypatch):
 def test_a_yaml_example_compiles(project, monkeypatch, example):
     for file in ("workspace/a", "reference/a", "check.py", "grade.py", "hidden/test_cart.py", "image/Dockerfile"):
         project.write(f"tasks/{file}", "")
+    project.write("tasks/services/compose.yaml", "services: {db: {image: postgres}}")
     for plugin in ("plugins/deploy", "plugins/house", "tasks/plugins/review"):
         project.write(f"{plugin}/skills/s/SKILL.md", "---\nname: s\ndescription: S.\n---\n")
     project.write("experiments/drafts/AGENTS.md", "Run the tests.\n")
