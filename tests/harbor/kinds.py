@@ -27,13 +27,16 @@ class Kind:
     right: Solution
     wrong: Solution
     config: dict = field(default_factory=dict)
+    others: dict[str, Solution] = field(default_factory=dict)
+    """Other ways to be wrong, by name."""
     programs: tuple[str, ...] = ()
     """This machine's programs to put in `environment/programs`, with their libraries."""
     not_in_harbor: str | None = None
     """Why Harbor cannot run it in the tests. Its rewards then follow from what Harbor's source does."""
 
     def tasks(self):
-        return {f"{self.name}-right": self.right, f"{self.name}-wrong": self.wrong}
+        solutions = {"right": self.right, "wrong": self.wrong, **self.others}
+        return {f"{self.name}-{name}": solution for name, solution in solutions.items()}
 
     def write(self, project):
         for name, solution in self.tasks().items():
@@ -74,7 +77,8 @@ def rewards(met="", unmet=""):
 
 _LEAVE_FILES = """
 mkdir -p out/cache out/deep; touch scratch out/a.tmp out/deep/b.tmp out/cache/c out/deep/kept
-ln -s deep/kept out/near; ln -s /tests/test.sh out/far; printf '#!/bin/sh\\n' > out/run; chmod +x out/run
+ln -s deep/kept out/near; printf '#!/bin/sh\\n' > out/run; chmod +x out/run
+ln -s /tests/test.sh /logs/artifacts/far
 """
 
 _USE_GNU = "RUN chmod +x /opt/gnu/tar\nENV PATH=/opt/gnu:/usr/bin LD_LIBRARY_PATH=/opt/gnu\n"
@@ -103,7 +107,7 @@ SEPARATE = Kind(
             published="grep -q right /logs/artifacts/answer",
             apart='[ -f own ] && [ ! -e scratch ] && [ "$WHERE" = apart ]',
             filtered='[ "$(find out -mindepth 1 | sort | xargs)" = "out/deep out/deep/kept out/near out/run" ]',
-            unchanged="[ -x out/run ] && [ -L out/near ]",
+            unchanged="[ -x out/run ] && [ -L out/near ] && [ ! -L /logs/artifacts/far ]",
         ),
     },
     right=Solution(
@@ -172,13 +176,11 @@ FINAL = Kind(
     files={"tests/test.sh": "#!/bin/bash\ncat /tmp/score > /logs/verifier/reward.txt\n"},
     right=Solution({"one": "echo 0.5 > /tmp/score", "two": "echo 1 > /tmp/score"}, {"reward": 1}, "SUCCESS"),
     wrong=Solution({"one": "echo 0.25 > /tmp/score", "two": "echo 1 > /tmp/score"}, {"reward": 0.25}, "FAILURE"),
-)
-
-HANG = Kind(
-    name="hang",
-    files={"tests/test.sh": checks(reward="sh /tmp/program")},
-    right=Solution("echo true > /tmp/program", {"reward": 1}, "SUCCESS"),
-    wrong=Solution("echo sleep 600 > /tmp/program", None, "FAILURE", {"verifier": {"timeout_sec": 3}}),
+    others={
+        "hangs": Solution(
+            {"one": "mkfifo /tmp/score"}, None, "FAILURE", {"steps": [{"name": "one", "verifier": {"timeout_sec": 3}}]}
+        )
+    },
 )
 
 _SERVICES = f"""
@@ -234,4 +236,4 @@ NETWORK = Kind(
     not_in_harbor="Harbor limits a network with a sidecar whose base image cannot be pulled here",
 )
 
-KINDS = [SERVER, COMPOSE, SEPARATE, STEPS, FINAL, HANG, NETWORK]
+KINDS = [SERVER, COMPOSE, SEPARATE, STEPS, FINAL, NETWORK]

@@ -175,3 +175,20 @@ def test_the_task_that_harbor_init_writes_runs_and_is_reused_until_its_verifier_
     resumed = project.run(*AS_SCRIPT, "--resume", into=first.run_dir)
     assert resumed.statuses == {"new": "FAILURE"}
     assert not resumed.trial("new")["regraded"]
+
+
+def test_evaluate_grades_a_folder_by_an_imported_task_and_leaves_a_finished_trial_as_it_is(project):
+    files = {"instruction.md": "touch out", "tests/test.sh": rewarding("test -f out && test ! -e other")}
+    separate = {"verifier": {"environment_mode": "separate"}, "artifacts": ["/app/out"]}
+    harbor_task(project, "job", files, environment={"workdir": "/app"}, **separate)
+    project.write("attempt/out", "")
+    project.write("attempt/other", "")
+    assert project.cli("import", "tasks", "-o", "imported").code == 0
+
+    assert project.cli("evaluate", "imported/job/task.yaml", "attempt").code == 0
+
+    run = project.run(*AS_SCRIPT, "-D", "reward.pass_mark=0.5")
+    before = run.trial("job")
+    assert before["success_criteria_results"][0]["pass_threshold"] == 0.5
+    project.cli("evaluate", run.run_dir)
+    assert run.trial("job") == before

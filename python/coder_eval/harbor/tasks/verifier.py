@@ -41,7 +41,8 @@ def to_verifier(folder: Path, config: Table, step: Table) -> Table:
         "description": description,
         "tests": tests,
         "environment": environment,
-        "timeout": settings.get("timeout_sec", 600),
+        # In Harbor a step does not inherit the task's timeout.
+        "timeout": (step_settings if step else task_settings).get("timeout_sec", 600),
         "user": user_of(settings),
         "env": task_settings.get("env", {}) | step_settings.get("env", {}),
         "network": None if environment else step_verifier_network(config, step),
