@@ -115,6 +115,14 @@ def test_tests_that_hang_drop_their_candidate(project):
     }
 
 
+def test_code_that_ends_the_runner_until_it_is_fixed_makes_a_task(project):
+    exits = "import os\n\ndef total(prices):\n    os._exit(1)\n"
+    repo = Repo(project.root / "shop", {"cart.py": exits})
+    commit = repo.commit("Sum", {"cart.py": RIGHT, "test_cart.py": TESTS + SUMS})
+
+    assert "Sum" in mined_prompt(project, commit)
+
+
 def test_a_set_up_that_fails_is_tried_again_and_is_confined(project):
     repo = Repo(project.root / "shop", {"cart.py": WRONG, "test_cart.py": TESTS})
     commit = repo.commit("Sum", {"cart.py": RIGHT, "test_cart.py": TESTS + SUMS})

@@ -92,6 +92,12 @@ CASES = {
         ("cargo test --no-run --features=tax; cargo clean --package a", ("Cargo.toml",)),
         "cargo test --offline --features=tax --test=a",
     ),
+    "cargo-withdrawn-release": (
+        {"a/Cargo.toml": '[dev-dependencies]\nin-use = "1"\nold = "1"', "a/tests/other.rs": "use old;"},
+        {"a/src/lib.rs": "2", "a/tests/b.rs": "use in_use;"},
+        ("cargo remove --dev old && cargo fetch", None),
+        "cd a && cargo test --offline --test=b",
+    ),
     "maven-modules": (
         {"pom.xml": "", "core/pom.xml": ""},
         {"core/src/main/java/A.java": "2", "core/src/test/java/ATest.java": ""},

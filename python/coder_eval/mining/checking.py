@@ -70,8 +70,7 @@ class Checker:
         with scratch_folder() as folder:
             trial = self._run(task_file, REFERENCE, folder)
             start_hangs = _start_hangs(folder / _RUN / CONTROLS)
-        is_ungraded = any(each.score is None and each.error for each in trial.success_criteria_results)
-        if is_ungraded and trial.duration_seconds >= test_seconds:
+        if _is_ungraded(trial) and trial.duration_seconds >= test_seconds:
             raise TooSlow
         result = _tests_result(trial)
         if start_hangs:
@@ -90,7 +89,10 @@ class Checker:
         The task must name no reference, since a result hides each string that it shares with one.
         """
         with scratch_folder() as folder:
-            result = _tests_result(self._run(task_file, NOTHING, folder))
+            trial = self._run(task_file, NOTHING, folder)
+        if _is_ungraded(trial):
+            return []  # The code ends the runner. Without the reference, that looks like a broken task.
+        result = _tests_result(trial)
         if not result.parts:
             return [Part(name="The build", passed=False, details=result.details)]
         # A test that did not run has nothing to say. The broken file does.
@@ -146,6 +148,10 @@ def _require_finished(stop_reason: str | None) -> None:
         raise KeyboardInterrupt
     if stop_reason:
         raise NotChecked(stop_reason)
+
+
+def _is_ungraded(trial: TrialResult) -> bool:
+    return any(each.score is None and each.error for each in trial.success_criteria_results)
 
 
 def _start_hangs(controls: Path) -> bool:

@@ -48,7 +48,7 @@ def detect(change: Change) -> Setup:
         steps.append(Step(_ALLOW_LINTS, inputs=()))
     build = shlex.join(["cargo", "test", "--no-run", *features])
     steps += _shared_build(tree, root, build)
-    steps += [Step(inside(root, "cargo fetch")), Step(inside(root, build), is_needed=False)]
+    steps += [Step(inside(root, _fetch(change, root))), Step(inside(root, build), is_needed=False)]
     command = shlex.join(["cargo", "test", "--offline", *features, *_targets(change, root, relative(tests, root))])
     return Setup(prepare=tuple(steps), command=inside(root, command), programs=("cargo",))
 
@@ -58,6 +58,19 @@ def _manifest(tree: Tree, root: str) -> dict[str, Any]:
         return tomllib.loads(tree.text(posixpath.join(root, "Cargo.toml")))
     except tomllib.TOMLDecodeError:
         return {}
+
+
+def _fetch(change: Change, root: str) -> str:
+    """An old commit may need a release that has been withdrawn. If only other tests use it, it can go."""
+    used_here = re.compile(r"src/|tests/[^/]+/")
+    unused = []
+    for name in _manifest(change.start, root).get("dev-dependencies", ()):
+        users = change.repository.files_with_word(change.after.commit, name.replace("-", "_"))
+        if set(users).isdisjoint(change.test_paths) and not any(map(used_here.match, relative(users, root))):
+            unused.append(name)
+    if not unused:
+        return "cargo fetch"
+    return f"{{ cargo fetch || {{ cargo remove --dev {shlex.join(unused)} && cargo fetch; }}; }}"
 
 
 def _features(change: Change, root: str, tests: list[str]) -> list[str]:
