@@ -9,6 +9,7 @@ from typing import Annotated, cast
 import typer
 
 from coder_eval import __version__
+from coder_eval.environment import without_pydantic_plugins
 from coder_eval.errors import BadInput
 
 _MODULES = (
@@ -85,6 +86,7 @@ def main() -> None:
     stdout.reconfigure(errors="backslashreplace")
     # Importing makes many objects and little garbage, so the collector runs less often.
     gc.set_threshold(20_000, 20, 50)
+    without_pydantic_plugins()
     gc.disable()  # Until `root` is called.
     try:
         _app_for(sys.argv[1:])(prog_name="coder-eval")

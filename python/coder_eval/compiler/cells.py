@@ -127,7 +127,8 @@ class CellBuilder:
         offers = self._offers(configs)
         checked_outline = None
         for content in contents(file, prompt, rows, self._blocks):
-            self._check_content(file, content, offers)
+            if not content.is_repeat:
+                self._check_content(file, content, offers)
             outline = outline_of(content.criteria)
             is_checked = outline == checked_outline
             checked_outline = outline

@@ -12,7 +12,7 @@ from coder_eval.compiler.diagnostics.validation import errors_at
 from coder_eval.compiler.expand.datasets import DatasetRow, inline_rows, read_rows, sample_rows
 from coder_eval.compiler.expand.placeholders import fields_in, make_filler
 from coder_eval.compiler.freeze.blocks import Block, Blocks, shares_of
-from coder_eval.compiler.freeze.fingerprints import Shares
+from coder_eval.compiler.freeze.fingerprints import Shares, what_stops_early
 from coder_eval.compiler.freeze.pins import Pins
 from coder_eval.compiler.layer.merge import BLOCKS
 from coder_eval.compiler.load.path_keys import anchored
@@ -23,6 +23,7 @@ from coder_eval.criteria.base import Criterion
 
 _FILLED_BY_ROWS = ("success_criteria", "steps")
 _SAME_FOR_EVERY_CELL = tuple(sorted(TASK_KEYS - {*HEADER_KEYS, *BLOCKS, *_FILLED_BY_ROWS}))
+_MOST_CRITERIA_KEPT = 500
 
 
 @frozen(eq=False)
@@ -35,9 +36,11 @@ class Content:
     criteria: LocatedCriteria
     """Those of the steps come first."""
     step_criteria: tuple[Criterion, ...]
-    armed_criteria: tuple[Criterion, ...]
+    armed_criteria: tuple[dict[str, Any], ...]
     criteria_with_needs: Mapping[int, Criterion]
     """Those that count and that need a skill or a tool, by their index in `criteria`."""
+    is_repeat: bool = False
+    """An earlier row has the same criteria."""
 
 
 def own_blocks(file: TaskFile, blocks: Blocks) -> dict[str, Block]:
@@ -91,9 +94,19 @@ def contents(file: TaskFile, prompt: str | None, rows: Mapping[str, DatasetRow],
     prompt_key = "initial_prompt_file" if file.header.initial_prompt_file else "initial_prompt"
     fill_prompt = make_filler(prompt, lambda _: file.locate((prompt_key,)))
     fill_blocks = make_filler(written, file.locate)
+    fields = sorted(fields_in(written))
+    # Rows often differ only in their prompts, and then share their criteria.
+    by_values: dict[str, Content] = {}
     for row_id, row in rows.items():
+        values = repr([row.fields.get(name, ...) for name in fields])
         try:
-            yield build(row_id, fill_prompt(row), fill_blocks(row))
+            if values in by_values:
+                yield evolve(by_values[values], row_id=row_id, prompt=fill_prompt(row), is_repeat=True)
+                continue
+            content = build(row_id, fill_prompt(row), fill_blocks(row))
+            if len(by_values) < _MOST_CRITERIA_KEPT:
+                by_values[values] = content
+            yield content
         except CompileError as error:
             raise _in_row(error, row_id, row) from None
 
@@ -131,7 +144,7 @@ def _content(row_id: str | None, prompt: str | None, built: Mapping[str, Block])
     step_criteria = tuple(criterion for _, criterion in located)
     for index, criterion in enumerate(built["success_criteria"].spec):
         located.append((("success_criteria", index), criterion))
-    armed = tuple(criterion for _, criterion in located if criterion.armed)
+    armed = what_stops_early(criterion for _, criterion in located)
     with_needs = {}
     for index, (_, criterion) in enumerate(located):
         if (criterion.needed_skill or criterion.needed_tool) and criterion.gating:

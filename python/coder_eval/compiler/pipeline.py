@@ -74,7 +74,7 @@ def _compile(request: Request, checkouts: Checkouts) -> Compiled:
     experiment = experiment.anchored(project)
     flags = anchor_layers(flags, os.getcwd(), project)
     seed = experiment.spec.seed if request.seed is None else request.seed
-    folders = Folders(project, {document.path for document in documents if not isinstance(document, EvalCase)})
+    folders = Folders(project, {each.path: each for each in documents if not isinstance(each, EvalCase)})
     blocks = Blocks(Pins(project), folders, checkouts, diagnostics)
     base = None
     if request.against is not None:

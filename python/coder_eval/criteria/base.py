@@ -306,7 +306,7 @@ class Criterion(Spec):
     def needs_reference(self) -> bool:
         """It uses `$REFERENCE_DIR`, and does not allow for a task without a reference."""
         text = "\n".join(self.scripts())
-        return "REFERENCE_DIR" in names_in(_OPTIONAL_REFERENCE.sub("", text))
+        return "REFERENCE_DIR" in text and "REFERENCE_DIR" in names_in(_OPTIONAL_REFERENCE.sub("", text))
 
     def scripts(self) -> tuple[str, ...]:
         """Authored text that can name helper files under `$TASK_DIR`, for the plan to pin."""

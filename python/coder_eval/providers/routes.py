@@ -4,7 +4,6 @@ import re
 from collections.abc import Mapping
 from typing import Literal, Protocol
 
-from anyio import to_thread
 from attrs import field, frozen
 
 from coder_eval.errors import BadInput
@@ -91,6 +90,8 @@ class Route:
     async def authorization(self, url: str, body: bytes) -> dict[str, str]:
         """The headers that authorize a POST of this body."""
         if self.signer:
+            from anyio import to_thread  # Compiling has no use for it.
+
             return await to_thread.run_sync(self.signer.sign, url, body, abandon_on_cancel=True)
         if self.key == NO_KEY:
             return {}

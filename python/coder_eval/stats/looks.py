@@ -7,7 +7,7 @@ same critical value at every look. Inverting it gives the repeated confidence in
 
 from bisect import bisect_left
 from functools import cache
-from math import erfc, exp, pi, sqrt
+from math import ceil, erfc, exp, floor, pi, sqrt
 from statistics import NormalDist
 
 from attrs import frozen
@@ -73,10 +73,13 @@ class Boundary:
 @cache
 def _critical_value(looks: tuple[int, ...], level: float) -> float:
     """The least z that is crossed, upwards or downwards, with a chance below `level`."""
+    for_one_look = NormalDist().inv_cdf(1 - level / 2)
     if len(looks) == 1:
-        return NormalDist().inv_cdf(1 - level / 2)
-    hundredths = bisect_left(range(1000), True, key=lambda z: _crossing_chance(looks, z) < level)
-    return hundredths / 100
+        return for_one_look
+    by_bonferroni = NormalDist().inv_cdf(1 - level / 2 / len(looks))
+    candidates = range(floor(100 * for_one_look), ceil(100 * by_bonferroni))
+    too_low = bisect_left(candidates, True, key=lambda z: _crossing_chance(looks, z) < level)
+    return (candidates.start + too_low) / 100
 
 
 @cache
@@ -94,11 +97,17 @@ def _crossing_chance(looks: tuple[int, ...], hundredths: int) -> float:
         centres = [(correlation * z, mass) for z, mass in still_inside]
         # The masses are symmetric about 0, so twice the upper tail is both tails.
         chance += sum(mass * erfc((bound - centre) / scale) for centre, mass in centres)
+        if later == looks[-1]:
+            break
 
-        still_inside = []
-        for index, factor in enumerate(_SIMPSON_FACTORS):
+        up_to_zero = []
+        for index, factor in enumerate(_SIMPSON_FACTORS[: len(_SIMPSON_FACTORS) // 2 + 1]):
             z = index * step - bound
-            kernel = sum(mass * exp(-(((z - centre) / scale) ** 2)) for centre, mass in centres)
+            kernel = 0.0
+            for centre, mass in centres:
+                distance = (z - centre) / scale
+                kernel += mass * exp(-distance * distance)
             density = kernel / (scale * sqrt(pi))
-            still_inside.append((z, density * factor * step / 3))
+            up_to_zero.append((z, density * factor * step / 3))
+        still_inside = up_to_zero + [(-z, mass) for z, mass in up_to_zero[:-1]]
     return chance

@@ -4,7 +4,7 @@ The agent's fingerprint covers all that the agent can see or be limited by, and 
 grading's covers the rest.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from hashlib import blake2b
 from typing import Any
@@ -124,13 +124,20 @@ def _normalise_criteria(criteria: Sequence[Criterion], data: list[dict[str, Any]
         keys.update(dict.fromkeys(_REPORTED_ONLY), pass_threshold=criterion.threshold)
 
 
-def steering(prompt: str | None, description: str, specs: Mapping[str, Any], armed: Sequence[Criterion]) -> bytes:
+def what_stops_early(criteria: Iterable[Criterion]) -> tuple[dict[str, Any], ...]:
+    """The keys of the armed criteria, for `steering`."""
+    return tuple(
+        [criterion.model_dump(mode="json", exclude=_REPORTED_ONLY) for criterion in criteria if criterion.armed]
+    )
+
+
+def steering(prompt: str | None, description: str, specs: Mapping[str, Any], armed: Sequence[dict[str, Any]]) -> bytes:
     """What else the agent meets: its prompt, criteria that stop it early, and what a simulated user is told."""
     parts: list[Any] = [prompt]
     limits = specs["run_limits"]
     if armed and limits.stop_early is not False:
         parts.append(limits.stop_early_gate_threshold)
-        parts += [criterion.model_dump(mode="json", exclude=_REPORTED_ONLY) for criterion in armed]
+        parts += armed
     simulation = specs.get("simulation")
     if simulation and simulation.enabled:
         parts.append(description)

@@ -6,11 +6,12 @@ The answer depends on the file system alone, so a fingerprint is the same whiche
 import os
 import re
 import tempfile
-from collections.abc import Collection
+from collections.abc import Mapping
 from functools import cache
 
 from attrs import Factory, define
 
+from coder_eval.compiler.diagnostics.places import Document
 from coder_eval.compiler.load.project import Project, within
 from coder_eval.sandboxes.workspace.ignore import CACHES
 
@@ -46,10 +47,11 @@ class SharedFiles:
 
 
 class Folders:
-    def __init__(self, project: Project, task_files: Collection[str]) -> None:
-        """`task_files` are known to be tasks, which spares reading them again."""
+    def __init__(self, project: Project, task_files: Mapping[str, Document | None]) -> None:
+        """`task_files` are known to be tasks, which spares reading them again. Each has its document, if it was read."""
         self._project = project
         self.task_files = task_files
+        self.entries = cache(entries_of)
         self.survey = cache(self._survey)
 
     def suite_of(self, task_folder: str) -> list[str]:
@@ -70,7 +72,7 @@ class Folders:
         is_root = folder == self._project.root
         files_only = is_root and self._is_more_than_a_suite()
         shared = SharedFiles()
-        for entry in entries_of(folder):
+        for entry in self.entries(folder):
             if entry.name.upper().startswith("README") or self.is_task_or_plan(entry.path):
                 continue
             # A run is usually started here, and its output is often sent to a file.
@@ -98,7 +100,7 @@ class Folders:
         return os.path.exists(f"{root}/.git") or any(within(folder, root) for folder in wide)
 
     def _survey(self, folder: str) -> Survey:
-        entries = entries_of(folder)
+        entries = self.entries(folder)
         names = {entry.name for entry in entries}
         if self.holds_a_task_or_run(entries, names):
             return Survey(holds_tasks=True)

@@ -12,7 +12,7 @@ from typing import Any
 from attrs import Factory, define, evolve, frozen
 
 from coder_eval.compiler.diagnostics.diagnostic import CompileError
-from coder_eval.compiler.freeze.folders import OUTPUT_SUFFIXES, Folders, entries_of
+from coder_eval.compiler.freeze.folders import OUTPUT_SUFFIXES, Folders
 from coder_eval.compiler.load import path_keys
 from coder_eval.compiler.load.case_folders import is_case_folder
 from coder_eval.compiler.load.discovery import named_paths
@@ -81,7 +81,7 @@ class Plugins:
             search.leave_out_unless_needed(evals)
 
         task_files = search.task_files
-        if any(entry.is_dir() and entry.path not in parts for entry in entries_of(root)):
+        if any(entry.is_dir() and entry.path not in parts for entry in self._folders.entries(root)):
             task_files = task_files | self._tasks_around
         for file in sorted(task_files):
             for path in self._named_by(file):
@@ -128,7 +128,10 @@ class Plugins:
     def _paths_named_by(self, task_file: str) -> list[str]:
         """The task's reference, hidden tests, starting files, dataset and graders."""
         try:
-            document = read_document(task_file)
+            document = self._folders.task_files.get(task_file)
+            # A Harbor task's document is a translation of its file.
+            if document is None or not document.text:
+                document = read_document(task_file)
         except CompileError:
             return []  # The file's mistake is reported when it is compiled.
         paths = []
@@ -139,7 +142,7 @@ class Plugins:
                 written = os.path.join(os.path.dirname(task_file), expand(text, self._project.env))
             except ValueError:
                 continue
-            path = os.path.realpath(written)
+            path = self._project.resolve(written)
             paths.append(path)
             if key == "helper" and os.path.isfile(path):
                 # A grader can read what lies beside its script, such as the expected output.
@@ -159,7 +162,7 @@ class _Search:
     left_out: set[str] = Factory(set)
 
     def look_in(self, folder: str) -> None:
-        for entry in entries_of(folder):
+        for entry in self.folders.entries(folder):
             if self.folders.is_task_file(entry.path):
                 self._note_task(entry.path)
             elif _is_evals(entry):
@@ -173,7 +176,7 @@ class _Search:
                 self.leave_out_unless_needed(entry.path)
 
     def _look_at_folder(self, folder: str) -> None:
-        entries = entries_of(folder)
+        entries = self.folders.entries(folder)
         names = {entry.name for entry in entries}
         is_skill_or_part = "SKILL.md" in names or os.path.basename(folder) == "skills" or folder in self.parts
         if not is_skill_or_part and self.folders.holds_a_task_or_run(entries, names):
@@ -224,7 +227,7 @@ class _Search:
         if not parts_inside:
             self.left_out.add(path)
         elif path not in parts_inside:
-            for entry in entries_of(path):
+            for entry in self.folders.entries(path):
                 self._leave_out_all_but_parts(entry.path)
         elif self.folders.is_task_file(path):
             self._note_task(path)
@@ -249,11 +252,11 @@ class _Search:
             return False
         if os.path.islink(path) or not os.path.isdir(path) or path.endswith("/node_modules"):
             return True
-        return any(self._has_content(entry.path) for entry in entries_of(path))
+        return any(self._has_content(entry.path) for entry in self.folders.entries(path))
 
 
 def _tasks_below(folder: str, folders: Folders) -> Iterator[str]:
-    entries = entries_of(folder)
+    entries = folders.entries(folder)
     if any(entry.name == "execution.json" for entry in entries):
         return
     for entry in entries:

@@ -60,7 +60,7 @@ class Revisions:
         root = self._project.root
         project = Project(then(root) if within(root, repository.top) else top, self._project.env)
         task_files = {then(file) for file in self._folders.task_files if within(file, repository.top)}
-        return _Tree(top, project, Plugins(project, Folders(project, task_files)))
+        return _Tree(top, project, Plugins(project, Folders(project, dict.fromkeys(task_files))))
 
     def path_at(self, path: str, commit: str) -> str:
         """Where the compiler can read what the commit has at this path, which may be nothing."""

@@ -147,7 +147,7 @@ class TaskFiles:
         places = []
         for index in inputs:
             item = self._pins.inputs[index]
-            places.append((os.path.relpath(self._project.absolute(item.path), task_folder), item.digest))
+            places.append((_seen_from(task_folder, self._project.absolute(item.path)), item.digest))
         return digest_of(sorted(places))
 
     def _paths_in(self, text: str, reader: Reader, task_folder: str) -> tuple[list[str], list[str]]:
@@ -221,6 +221,11 @@ class TaskFiles:
 
     def _pin(self, path: str, ignored: tuple[str, ...] = (), **rules: tuple[str, ...]) -> int:
         return self._pins.pin(self._project.relative(path), "helper", ignore=NEVER_PINNED + ignored, **rules)
+
+
+@lru_cache(1024)
+def _seen_from(folder: str, path: str) -> str:
+    return os.path.relpath(path, folder)
 
 
 def _matches(start: str, word: str) -> list[str]:

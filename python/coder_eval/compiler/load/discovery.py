@@ -4,7 +4,6 @@ import glob
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache
 from pathlib import Path
 
 from coder_eval.compiler.diagnostics.diagnostic import CompileError, Diagnostics, compile_error
@@ -12,7 +11,7 @@ from coder_eval.compiler.diagnostics.places import Document, Place, display_path
 from coder_eval.compiler.load import path_keys
 from coder_eval.compiler.load.generated import NEVER_SEARCHED, is_generated
 from coder_eval.compiler.load.plugins import PARTS, is_plugin
-from coder_eval.compiler.load.project import expand, task_dir_paths, within
+from coder_eval.compiler.load.project import RealPaths, expand, task_dir_paths, within
 from coder_eval.compiler.load.reading import read_document
 from coder_eval.compiler.load.skill_evals import read_cases
 from coder_eval.compiler.load.skill_evals.search import EvalSource, find_sources
@@ -46,7 +45,7 @@ def discover(
     diagnostics: Diagnostics,
 ) -> list[Document]:
     """The tasks, sorted by path. A file that is named is always a task, but one that a search finds may not be."""
-    resolve = cache(os.path.realpath)
+    resolve = RealPaths()
     eval_sources, wanted = _split_off_evals(wanted, resolve, diagnostics)
     search_roots = _candidates(wanted, resolve, diagnostics)
     searching = any(search_roots.values())

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +43,7 @@ class PluginContents:
     linked: tuple[str, ...] | None = None
     """For a single skill, the real paths outside its folder that it needs. It is None for any other plugin."""
 
-    @property
+    @cached_property
     def skill_names(self) -> set[str]:
         """A skill answers to its folder's name and to the name in its front matter."""
         names = set()

@@ -20,10 +20,32 @@ from coder_eval.spec.base import Mistake
 
 _REST_OF_PATH = re.compile(r'"?/([\w./-]+)')
 _LEADING_PARENTS = re.compile(r"\.\.(/\.\.)*")
+_DEEPEST_SHARED = 100
 
 
 def within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+class RealPaths:
+    """As `os.path.realpath`, for the many paths that share their folders. Each folder is looked at once."""
+
+    def __init__(self) -> None:
+        self._real: dict[str, str] = {}
+
+    def __call__(self, path: str) -> str:
+        if path not in self._real:
+            self._real[path] = self._resolve(path)
+        return self._real[path]
+
+    def _resolve(self, path: str) -> str:
+        folder, name = os.path.split(path)
+        if not folder or not name or path.count("/") > _DEEPEST_SHARED:
+            return os.path.realpath(path)
+        joined = os.path.join(self(folder), name)
+        if os.path.islink(joined):
+            return os.path.realpath(joined)
+        return os.path.normpath(joined)
 
 
 def expand(text: str, env: Mapping[str, str]) -> str:
@@ -118,6 +140,7 @@ class Project:
         self._prefix = root.rstrip("/") + "/"
         self._anchored: set[str] = set()
         self.absolute = cache(self._absolute)
+        self.resolve = RealPaths()
         self.real = cache(self._real)
         self.anchor = cache(self._anchor)
         self.existing = cache(self._existing)
@@ -142,7 +165,7 @@ class Project:
 
     def _real(self, path: str) -> str:
         """As `absolute`, with links followed."""
-        return os.path.realpath(self.absolute(path))
+        return self.resolve(self.absolute(path))
 
     def _anchor(self, text: str, folder: str) -> str:
         """The plan's form of a path that was written in `folder`. Raises `ValueError`."""
@@ -160,7 +183,7 @@ class Project:
         return path
 
     def _anchor_absolute(self, path: str) -> str:
-        real = os.path.realpath(path)
+        real = self.resolve(path)
         if within(real, self.root):
             return self.relative(real)
         return os.path.normpath(path)

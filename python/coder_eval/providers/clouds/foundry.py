@@ -1,6 +1,5 @@
 """Microsoft Foundry."""
 
-import logging
 from collections.abc import Callable, Mapping
 from functools import cached_property
 
@@ -27,6 +26,8 @@ class AzureSigner(CloudSigner):
 
     @cached_property
     def _fetch_token(self) -> Callable[[], str]:
+        import logging
+
         from azure.identity import ClientSecretCredential, DefaultAzureCredential, get_bearer_token_provider
 
         # The library would print each failure that it also raises.

@@ -7,25 +7,24 @@ from pathlib import Path
 
 def history_paths(paths: Iterable[Path]) -> set[str]:
     """The real paths of the git folders of every repository that holds one of these paths."""
-    folders: set[Path] = set()
+    folders: set[str] = set()
     for path in paths:
-        _add_with_parents(path, folders)
-        if path.is_symlink():
-            _add_with_parents(path.resolve(), folders)
+        _add_with_parents(str(path), folders)
     for folder in list(folders):
-        if folder.is_symlink():
-            _add_with_parents(folder.resolve(), folders)
+        if os.path.islink(folder):
+            _add_with_parents(os.path.realpath(folder), folders)
 
     found: set[str] = set()
     for folder in folders:
-        _add_git_folder(folder / ".git", found)
+        if os.access(f"{folder}/.git", os.F_OK):
+            _add_git_folder(Path(folder, ".git"), found)
     return found
 
 
-def _add_with_parents(path: Path, folders: set[Path]) -> None:
+def _add_with_parents(path: str, folders: set[str]) -> None:
     while path not in folders:
         folders.add(path)
-        path = path.parent
+        path = os.path.dirname(path) or "."
 
 
 def _add_git_folder(path: Path, found: set[str]) -> None:
