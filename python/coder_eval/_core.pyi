@@ -218,6 +218,9 @@ class TreeCheckpoint:
     def finish(self, in_use: set[tuple[int, int]], originals: StrPath) -> list[str]:
         """Undoes what happened before `keep_later_changes`. Returns the topmost paths that were added after it."""
 
+def copy_all(files: Sequence[tuple[StrPath, StrPath]], folders: Sequence[tuple[StrPath, StrPath]]) -> None:
+    """Copies each file, and lays each folder over its target as `overlay_tree` does, without the GIL throughout."""
+
 def overlay_tree(source: StrPath, target: StrPath, without: Sequence[str] = ()) -> None:
     """Lays an exact copy of what `source` holds, unreadable entries too, over `target`. It follows no link in either.
     `without` has relative paths to leave out."""

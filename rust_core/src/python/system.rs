@@ -215,6 +215,11 @@ fn overlay_tree(py: Python<'_>, source: PathBuf, target: PathBuf, without: Vec<P
 }
 
 #[pyfunction]
+fn copy_all(py: Python<'_>, files: Vec<(PathBuf, PathBuf)>, folders: Vec<(PathBuf, PathBuf)>) -> PyResult<()> {
+    Ok(py.detach(|| rebuild::copy_all(&files, &folders))?)
+}
+
+#[pyfunction]
 fn serve_supervisors(kill_seconds: f64) -> PyResult<()> {
     Ok(supervisor::serve(Duration::from_secs_f64(kill_seconds))?)
 }
@@ -243,6 +248,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<TreeBaseline>()?;
     module.add_class::<TreeCheckpoint>()?;
     module.add_function(wrap_pyfunction!(overlay_tree, module)?)?;
+    module.add_function(wrap_pyfunction!(copy_all, module)?)?;
     module.add_function(wrap_pyfunction!(prune_tree, module)?)?;
     module.add_function(wrap_pyfunction!(mentioning, module)?)?;
     module.add_function(wrap_pyfunction!(serve_supervisors, module)?)?;

@@ -191,6 +191,21 @@ pub fn set_modified(path: &Path, like: &Metadata) -> io::Result<()> {
     reach(path, |path| Ok(rustix::fs::utimensat(CWD, path, &times, AtFlags::SYMLINK_NOFOLLOW)?))
 }
 
+/// Copies each file, and lays each folder over its target. The folders around the targets are made.
+pub fn copy_all(files: &[(PathBuf, PathBuf)], folders: &[(PathBuf, PathBuf)]) -> Result<()> {
+    for (source, target) in folders {
+        overlay(source, target, &[])?;
+    }
+    for (source, target) in files {
+        if let Some(parent) = target.parent().filter(|parent| !parent.is_dir()) {
+            fs::create_dir_all(parent).at(parent)?;
+        }
+        let mut original = File::open(source).at(source)?;
+        File::create(target).and_then(|mut copy| io::copy(&mut original, &mut copy)).at(target)?;
+    }
+    Ok(())
+}
+
 /// Lays an exact copy of what `source` holds over `target`, apart from the relative paths in `without`.
 pub fn overlay(source: &Path, target: &Path, without: &[PathBuf]) -> Result<()> {
     let from = Survey::take(&source.canonicalize().at(source)?, survey::READ)?;
