@@ -133,6 +133,30 @@ def test_a_spending_cap_ends_the_rounds_and_a_resume_goes_on(project):
     assert (comparison(resumed)["verdict"], aborted(resumed)) == ("better", 0)
 
 
+def test_a_cap_that_cannot_pay_for_a_round_leaves_the_gate_the_whole_rounds_before_it(project):
+    costs = f"{says(reply(0.1), {'type': 'done'})}; {SOLVES}"
+    suite(project, costs, f"{costs} other", gate={"min_pass_rate": 1})
+
+    capped = until_decided(project, "--max-usd", 3.5)
+
+    assert (capped.code, len(trials(capped)), aborted(capped)) == (0, 4 * TASKS, 0)
+    assert "does not cover another round" in capped.stdout
+    assert comparison(capped)["verdict"] == "undecided"
+    assert "Stopping early saved" not in capped.stdout
+
+
+def test_a_replay_has_the_trials_of_its_recording_even_if_its_criteria_leave_it_undecided(project):
+    suite(project)
+    recorded = until_decided(project, "--record")
+    for number in range(TASKS):
+        project.task(f"t{number}", exists("other.txt"), initial_prompt=f"t{number}")
+
+    replayed = until_decided(project, "--replay", recorded.run_dir)
+
+    assert trials(replayed) == trials(recorded)
+    assert (comparison(replayed)["verdict"], aborted(replayed)) == ("undecided", 0)
+
+
 @pytest.mark.parametrize(
     ("command", "flags", "cause"),
     [

@@ -6,7 +6,7 @@ depends on results alone, so a resume finds the same rounds again and runs only 
 
 import math
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import count
 from statistics import fmean
 
@@ -15,17 +15,16 @@ from attrs import evolve, frozen
 from coder_eval.errors import is_disk_full
 from coder_eval.executor.job import Job, RunJob
 from coder_eval.executor.observer import Observer
+from coder_eval.executor.schedule import Scheduler
 from coder_eval.plan import Cell, Plan, Trial
 from coder_eval.records import TrialResult, dollars
 from coder_eval.rundir import EXECUTION, RunDir, write_record
 from coder_eval.rundir.comparable import comparable_outcome, unmet_needs
 from coder_eval.stats import CellResults, next_round
+from coder_eval.stats.looks import FIRST_LOOK
 
 CellKey = tuple[str, str]
 """A variant's id and a task's."""
-
-RunJobs = Callable[[Sequence[Job]], Awaitable[bool]]
-"""Does these jobs, and says whether the run may go on."""
 
 _SHORTEST_SECONDS = 4.0
 
@@ -59,17 +58,18 @@ class Rounds:
             by_task[cell.task_id].append(cell)
         self._unmet_needs = {task: unmet_needs(cells, cells) for task, cells in by_task.items()}
 
-    async def work_through(self, run_jobs: RunJobs) -> None:
+    async def work_through(self, scheduler: Scheduler) -> None:
         # Work that exists already costs no agent's time, so all of it is taken first.
         to_run = {name for name, job in self._jobs.items() if isinstance(job, RunJob)}
         at_hand = [trial for trial in self._plan.trials if trial.name not in to_run]
-        if not await self._finish(at_hand, run_jobs):
+        if not await self._finish(at_hand, scheduler):
             return
         self._counted = {name for name, finished in self._finished.items() if finished.is_reused}
 
         for number in count(1):
+            cells = self._cell_results()
             choice = next_round(
-                self._cell_results(),
+                cells,
                 baseline=self._plan.baseline,
                 own_baselines=self._plan.own_baselines,
                 margin=self._plan.margin,
@@ -81,32 +81,41 @@ class Rounds:
                 self._counted.update(self._finished)
                 continue
             still_to_run = [trial for trial in trials if trial.name not in self._finished]
+            # Half a round would leave aborted trials, which keep the gate from deciding on the rounds before it.
+            can_end_here = still_to_run == trials and all(len(cell.values) >= FIRST_LOOK for cell in cells.values())
+            if trials and can_end_here and scheduler.stops_before_round(self._usual_usd() * len(trials)):
+                self._observer.round_chosen(number, choice.estimates, 0)
+                return
             if still_to_run or not trials:
                 self._observer.round_chosen(number, choice.estimates, len(still_to_run))
             if still_to_run:
                 self._forecast(still_to_run)
-            if not trials or not await self._finish(still_to_run, run_jobs):
+            if not trials or not await self._finish(still_to_run, scheduler):
                 return
             self._counted.update(trial.name for trial in trials)
 
+    def _usual_usd(self) -> float:
+        """The mean cost of the scored trials so far."""
+        costs = [finished.usd for finished in self._finished.values() if finished.value is not None]
+        return fmean(costs) if costs else 0.0
+
     def _forecast(self, next_trials: Sequence[Trial]) -> None:
         """Says what the trials so far suggest that the rest will cost."""
-        costs = [finished.usd for finished in self._finished.values() if finished.value is not None]
-        if any(costs):
-            usual = fmean(costs)
+        usual = self._usual_usd()
+        if usual:
             most = usual * (len(self._plan.trials) - len(self._finished))
             of_round = usual * len(next_trials)
             self._observer.note(
                 f"Forecast: about ${of_round:,.2f} for this round, and ${most:,.2f} for all that is left"
             )
 
-    async def _finish(self, trials: Sequence[Trial], run_jobs: RunJobs) -> bool:
+    async def _finish(self, trials: Sequence[Trial], scheduler: Scheduler) -> bool:
         """Gets each of these trials its result, and says whether the run may go on."""
         names = {trial.name for trial in trials}
         self._record_not_needed(names)
         # The jobs are in the plan's order, which keeps the variants of a task together.
         jobs = [job for name, job in self._jobs.items() if name in names]
-        if jobs and not await run_jobs(jobs):
+        if jobs and not await scheduler.run(jobs):
             return False
         for trial in trials:
             result = self.run.result(trial, transcript=False)
@@ -146,6 +155,16 @@ class Rounds:
             values = tuple(result.value for result in results if result.value is not None)
             cells[key] = CellResults(values, tried=len(results), most=len(self._trials[key]), cost=costs[key])
         return cells
+
+
+def with_rounds_of(recorded: RunDir, replay: RunDir) -> RunDir:
+    """A replay leaves out the trials that its recording did not need.
+
+    It cannot choose rounds of its own: its costs differ, and its criteria may, so it would ask for other trials.
+    """
+    unrecorded = set(recorded.execution.not_needed)
+    not_needed = tuple(trial.name for trial in replay.plan.trials if trial.name in unrecorded)
+    return evolve(replay, execution=evolve(replay.execution, not_needed=not_needed))
 
 
 def _key(cell: Cell) -> CellKey:

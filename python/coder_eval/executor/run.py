@@ -21,7 +21,7 @@ from coder_eval.executor.machine.control_store import copy_controls
 from coder_eval.executor.observer import Observer
 from coder_eval.executor.options import Options, checked
 from coder_eval.executor.resume import PendingWork, pending_work
-from coder_eval.executor.rounds import Rounds
+from coder_eval.executor.rounds import Rounds, with_rounds_of
 from coder_eval.executor.run_records import close_record, open_spend_log, opening_record, resume_options
 from coder_eval.executor.schedule import Scheduler
 from coder_eval.executor.trial.files import set_aside
@@ -42,6 +42,8 @@ def execute(plan: Plan, options: Options, observer: Observer | None = None, *, p
         hidden = [*hidden_paths(path, env), *folders_outside(plan, path, resume=options.resume)]
         hidden += [other.resolve() for other in (plan_file, options.reuse, options.replay) if other]
         run = RunDir(path, plan, opening_record(path, options))
+        if options.replay and plan.until_decided:
+            run = with_rounds_of(RunDir.open(options.replay), run)
         return anyio.run(_execute, run, options, env, tuple(hidden), observer or Observer())
 
 
@@ -69,7 +71,9 @@ async def _execute(
                 copy_controls(options.reuse / CONTROLS, run.path / CONTROLS)
             keep_input_texts(run.path, cells, context.snapshot, context.providers.secrets)
             link_latest(run.path, env)
-            rounds = Rounds(run, pending.jobs, observer) if run.plan.until_decided else None
+            rounds = None
+            if run.plan.until_decided and not options.replay:
+                rounds = Rounds(run, pending.jobs, observer)
             stop_reason = await work_through(run, context, pending, executor, rounds)
             if rounds:
                 run = rounds.run
@@ -115,7 +119,7 @@ async def work_through(
     scheduler = Scheduler(executor.work, pending, parallel, context.options, spending, observer)
     async with _until_interrupted(observer) as interrupted:
         if rounds:
-            await rounds.work_through(scheduler.run)
+            await rounds.work_through(scheduler)
         else:
             await scheduler.run(pending.jobs)
     if interrupted.is_set():

@@ -112,6 +112,15 @@ class Scheduler:
             self._stop(self._cap_reason)
         return not self.stop_reasons
 
+    def stops_before_round(self, expected_usd: float) -> bool:
+        """Stops the run if the spending cap does not cover a round of this cost, and says whether it did."""
+        cap = self._spending.cap_usd
+        if cap is None or self._spending.total_usd + expected_usd <= cap:
+            return False
+        cost = f"about ${expected_usd:,.2f}"
+        self._stop(f"the spending cap of ${cap:g} does not cover another round, of {cost}; raise --max-usd")
+        return True
+
     @property
     def _running(self) -> int:
         return sum(queue.running for queue in self._queues)

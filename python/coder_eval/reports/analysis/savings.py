@@ -22,8 +22,8 @@ class Savings:
 def savings_of(
     runs: Sequence[RunDir], tallies: Mapping[str, Tallies], variants: Mapping[str, VariantStatistics]
 ) -> Savings | None:
-    """None unless there is one run, and it left some trials out."""
-    if len(runs) > 1 or not runs[0].execution.not_needed:
+    """None unless there is one run, and it left some trials out because it had its verdict."""
+    if len(runs) > 1 or runs[0].execution.stop_reason or not runs[0].execution.not_needed:
         return None
     plan = runs[0].plan
     not_needed = set(runs[0].execution.not_needed)
