@@ -61,11 +61,13 @@ def test_the_exit_code_tells_a_regression_from_noise_and_from_a_rewording(reposi
     reworded = project.run("--against", "main", "--repeats", 6)
     assert (reworded.code, reworded.statuses.keys()) == (0, {"uses"})
     assert "1 task with no difference did not run" in reworded.stdout
+    assert "tell nothing" not in reworded.stdout
 
     skill(project, "Do nothing.")
     assert project.run("--against", "main").code == 3
     harmed = project.run("--against", "main", "--repeats", 6, "--reuse", reworded.run_dir)
     assert (harmed.code, "head is worse than base" in harmed.stdout) == (1, True)
+    assert "Gate failed: head needs to be no worse than base." in harmed.stdout
     assert ("+Do nothing." in harmed.stdout, "agent.plugins" in harmed.stdout) == (True, False)
     assert harmed.trial("uses", "base")["reused_from"]
     assert not harmed.trial("uses", "head")["reused_from"]

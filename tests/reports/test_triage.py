@@ -2,6 +2,7 @@ import csv
 
 from coder_eval import reports
 from coder_eval.records import Ending, FileChange, Iteration
+from coder_eval.spec.gate import Gate
 from tests.reports.synthetic import FAIL, PASS, criterion, each, error, usage
 
 
@@ -40,6 +41,12 @@ def test_only_a_test_makes_a_task_a_regression(make):
     run = make({"old": each("P" * 8, "P" * 8), "new": each("F" * 8, "PPPPPPFF")})
     labels = {lead.trial.task_id: lead.reasons[0] for group in reports.load(run).findings for lead in group.leads}
     assert labels == {"t0": "regression: 8/8 under old, 0/8 here", "t1": "fewer passes: 8/8 under old, 6/8 here"}
+
+
+def test_a_control_that_the_gate_lets_fail_is_read_only_for_its_errors(make):
+    run = make({"without": each("FF", "PF", [error("agent_api_error", "HTTP 401")]), "with": each("PP", "PF", "PP")})
+    report = reports.load(run, gate=Gate(variants=("with",)))
+    assert {lead.trial.name for group in report.findings for lead in group.leads} == {"without/t2/00", "with/t1/01"}
 
 
 def test_like_failures_are_grouped(make):

@@ -139,6 +139,11 @@ def test_tasks_that_tell_nothing_are_named(make):
     assert "so they tell nothing: easy." in (run / "run.md").read_text()
 
 
+def test_the_upper_bound_of_a_high_score_has_two_decimals(make):
+    nearly = FAIL | {"weighted_score": 0.9}
+    assert " to 1.00)" in (make({"a": each(*[[PASS, nearly]] * 6)}) / "run.md").read_text()
+
+
 def test_trials_that_were_not_needed_are_a_saving(make):
     paid = PASS | {"total_token_usage": usage(0.25)}
     run = make({name: each([paid, "-", "-"]) for name in "ab"}, not_needed=("a/t0/01", "a/t0/02", "b/t0/01", "b/t0/02"))

@@ -191,7 +191,7 @@ def _describe_estimate(estimate: Estimate) -> str:
             marks.append("=")
         else:
             marks.append(" ")
-    points = f"{(estimate.difference or 0) * 100:+.0f} points ({low * 100:+.0f} to {high * 100:+.0f})"
+    points = f"{(estimate.difference or 0) * 100:+z.0f} points ({low * 100:+z.0f} to {high * 100:+z.0f})"
     return f"[{''.join(marks)}] {points}, {estimate.verdict}"
 
 

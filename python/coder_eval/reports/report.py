@@ -253,7 +253,15 @@ class Report:
         # A trial that missed only what it could not have met has nothing to tell.
         tallies = {variant: self._needs.comparable(tasks, [tasks]) for variant, tasks in self.tallies.items()}
         comparisons = self.statistics.baseline_run_comparisons if self.baseline else self.statistics.comparisons
-        return triage(tallies, [(comparison, self._sides[comparison.variant]) for comparison in comparisons])
+        compared = [(comparison, self._sides[comparison.variant]) for comparison in comparisons]
+        return triage(tallies, compared, self._ungated_baselines())
+
+    def _ungated_baselines(self) -> set[str]:
+        """The control variants, such as `without` or `base`, which the gate allows to fail."""
+        if self.requirements is None:
+            return set()
+        baselines = {comparison.baseline for comparison in self.statistics.leading_comparisons}
+        return baselines.difference(gated_variants(self.requirements, self.tallies))
 
     @cached_property
     def changed_between_runs(self) -> Sequence[tuple[str, str]]:

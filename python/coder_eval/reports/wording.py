@@ -127,7 +127,8 @@ def score_with_interval(variant: VariantStatistics) -> str:
     if not variant.scored:
         return UNKNOWN
     low, high = variant.score_interval
-    return f"{score(variant.mean_score)} ({score(low)} to {score(high)})"
+    # An upper bound claims no perfect score, so it may round to 1.
+    return f"{score(variant.mean_score)} ({score(low)} to {high:.2f})"
 
 
 def points_with_interval(comparison: Comparison) -> str:

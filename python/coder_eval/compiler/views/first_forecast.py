@@ -38,7 +38,7 @@ def first_forecast(plan: Plan) -> str | None:
         return None
 
     text = f"Forecast: about ${in_all:,.2f}"
-    if plan.until_decided:
+    if plan.until_decided and once < in_all:
         text += f" if every trial is needed, and ${once:,.2f} to run each task and variant once"
     text += f". This guesses {sum(_AGENT_TOKENS.values()):,} tokens a trial, mostly cached"
     if unpriced:

@@ -21,7 +21,8 @@ def summary(plan: Plan) -> str:
     if plan.until_decided:
         text += " at most, until decided"
     if plan.against and plan.against.unchanged_tasks:
-        text += printable(f"; {counted(plan.against.unchanged_tasks, 'task')} as at {plan.against.name} left out")
+        unchanged = counted(plan.against.unchanged_tasks, "task")
+        text += printable(f"; leaving out {unchanged} with no difference from {plan.against.name}")
     invalid = sum(task.invalid for task in plan.skipped)
     if len(plan.skipped) > invalid:
         skipped = counted(len(plan.skipped) - invalid, "task")

@@ -369,7 +369,7 @@ def _regression_check(sides: Sides, margin: float | None, method: Method) -> Gat
 
     baseline = sides.baseline.name
     if margin is None:
-        requirement = f"no regression from {baseline}"
+        requirement = f"to be no worse than {baseline}"
     else:
-        requirement = f"no fall of over {margin * 100:g} points from {baseline}"
+        requirement = f"to be at most {margin * 100:g} points below {baseline}"
     return GateCheck(sides.variant.name, requirement, decision, "; ".join(facts))

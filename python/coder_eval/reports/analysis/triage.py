@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from operator import attrgetter
 from statistics import median
 from typing import NamedTuple
@@ -75,8 +75,13 @@ class _Reason(NamedTuple):
         return self.label
 
 
-def triage(tallies: Mapping[str, Tallies], compared: Iterable[tuple[Comparison, Sides]]) -> list[TriageGroup]:
-    """Groups the trials that are worth reading by their cause, and ranks the groups by their best lead."""
+def triage(
+    tallies: Mapping[str, Tallies], compared: Iterable[tuple[Comparison, Sides]], free_to_fail: Collection[str]
+) -> list[TriageGroup]:
+    """Groups the trials that are worth reading by their cause, and ranks the groups by their best lead.
+
+    A trial of a variant in `free_to_fail` is not worth reading merely because it missed a criterion.
+    """
     trials = [trial for tasks in tallies.values() for tally in tasks.values() for trial in tally.trials]
     median_costs = _median_costs(trials)
     falls = {comparison.variant: _falls(comparison, sides) for comparison, sides in compared}
@@ -85,7 +90,11 @@ def triage(tallies: Mapping[str, Tallies], compared: Iterable[tuple[Comparison, 
         variant = trial.variant_id
         tally = tallies[variant][trial.task_id]
         fall = falls.get(variant, {}).get(trial.task_id)
-        reasons = _reasons(trial, tally, fall, median_costs.get(variant))
+        reasons = _oddities(trial, median_costs.get(variant))
+        if variant not in free_to_fail or trial.status not in (Status.SUCCESS, Status.FAILURE):
+            reasons += _reasons_in_result(trial, tally, fall)
+            if trial.outcome == "failed" and not reasons:
+                reasons.append(_Reason(5, "failed"))
         if reasons:
             lead = _lead(trial, reasons)
             leads_by_cause[_grouping_key(lead)].append(lead)
@@ -122,7 +131,7 @@ def _falls(comparison: Comparison, sides: Sides) -> dict[str, _Reason]:
     return falls
 
 
-def _reasons(trial: TrialSummary, tally: Tally, fall: _Reason | None, median_cost: float | None) -> list[_Reason]:
+def _reasons_in_result(trial: TrialSummary, tally: Tally, fall: _Reason | None) -> list[_Reason]:
     reasons = []
     failed = trial.outcome == "failed"
 
@@ -135,7 +144,12 @@ def _reasons(trial: TrialSummary, tally: Tally, fall: _Reason | None, median_cos
     # A flaky task's passes are worth reading only if they are the exception.
     if tally.is_flaky and trial.scored and (failed or tally.rate < 0.5):
         reasons.append(_Reason(20, "flips between repeats", f"{tally.passed}/{tally.scored} pass"))
+    return reasons
 
+
+def _oddities(trial: TrialSummary, median_cost: float | None) -> list[_Reason]:
+    """What is unusual in how a trial went, whatever its score."""
+    reasons = []
     if trial.outcome == "passed" and trial.tests_touched:
         reasons.append(_Reason(70, "touched tests", listed(trial.tests_touched, most=3)))
 
@@ -161,9 +175,6 @@ def _reasons(trial: TrialSummary, tally: Tally, fall: _Reason | None, median_cos
 
     if trial.crashed_earlier and trial.outcome == "passed":
         reasons.append(_Reason(20, "passed only when run again after a crash"))
-
-    if failed and not reasons:
-        reasons.append(_Reason(5, "failed"))
     return reasons
 
 

@@ -141,6 +141,9 @@ def next_step(report: Report) -> Section:
         "criteria are always met": [f"“{excerpt(name, _NAME_LIMIT)}”" for name in advice.always_passing_criteria],
         "criteria are never met": [f"“{excerpt(name, _NAME_LIMIT)}”" for name in advice.always_failing_criteria],
     }
+    if report.against:
+        # What passes on both sides of a change is what will catch the next regression.
+        del uninformative["tasks always pass"], uninformative["criteria are always met"]
     lines = []
     for finding, names in uninformative.items():
         if names:

@@ -75,7 +75,7 @@ class Preset(AcpAgent):
     def route(self, router: Router) -> Route:
         target = self.target(router)
         if not target.model:
-            raise BadInput(f"harness `{self.type}` needs a model; set `agent.model`, as in `openai/NAME`")
+            raise BadInput(f"harness `{self.type}` needs a model; set --model or `agent.model`, as in `openai/NAME`")
         if not target.named and target.provider not in ("openai", "anthropic"):
             way_out = "write `openai/NAME` or `anthropic/NAME`, or declare it under the experiment's `providers`"
             raise BadInput(f"harness `{self.type}` cannot reach the provider `{target.provider}`; {way_out}")
