@@ -23,11 +23,14 @@ CLEAN_UP = f"rm -rf {' '.join(CLEANED_UP)}"
 class Reference(Spec):
     """The solution, which only graders and the `oracle` agent see."""
 
-    directory: InputPath | None = Field(None, description="A folder that is laid over the workspace to solve the task.")
-    file: InputPath | None = Field(None, description="One file.")
-    code: str | None = Field(None, description="One file's text.")
+    directory: InputPath | None = Field(
+        None, description="A folder whose files solve the task when copied into the workspace."
+    )
+    file: InputPath | None = Field(None, description="A solution that is a single file.")
+    code: str | None = Field(None, description="A solution that is a single file, written inline.")
     script: WorkspacePath | None = Field(
-        None, description="A script in `directory` that `oracle` runs, copying nothing."
+        None,
+        description="A script in `directory` that solves the task. `oracle` runs it instead of copying the folder.",
     )
 
     @model_validator(mode="after")
@@ -40,19 +43,22 @@ class Reference(Spec):
 
 
 class PreRun(Spec):
-    """A command that runs in the workspace before the agent, on the host, with the full environment."""
+    """A command that runs in the workspace before the agent.
 
-    command: str = Field(description="Runs under `sh -c`.")
-    timeout: int = Field(30, ge=1, le=300, description="Seconds.")
+    It runs outside the sandbox, with all your environment variables.
+    """
+
+    command: str = Field(description="The command, which runs under `sh -c`.")
+    timeout: int = Field(30, ge=1, le=300, description="The time limit, in seconds.")
     fail_on_error: bool = Field(True, description="A failure ends the trial as `ERROR`.")
 
 
 class PostRun(Spec):
-    """A command that runs confined after grading, also after errors. It never changes the verdict."""
+    """A command that runs in the sandbox after grading, even after an error. It never changes the result."""
 
-    command: str = Field(description="Runs under `sh -c`.")
-    timeout: int = Field(30, ge=1, le=300, description="Seconds.")
-    host: bool = Field(False, description="Run on the host, unconfined, with the full environment.")
+    command: str = Field(description="The command, which runs under `sh -c`.")
+    timeout: int = Field(30, ge=1, le=300, description="The time limit, in seconds.")
+    host: bool = Field(False, description="Run outside the sandbox, with all your environment variables.")
 
     @property
     def is_clean_up(self) -> bool:
@@ -64,12 +70,20 @@ class Step(Spec):
     """One prompt of a scripted conversation."""
 
     prompt: str = Field(min_length=1, description="What the user says.")
-    success_criteria: tuple[AnyCriterion, ...] = Field((), description="Graded right after the agent's reply.")
-    new_conversation: bool = Field(False, description="Start afresh, in the same workspace.")
-    timeout: int | None = Field(None, ge=1, description="Seconds for this prompt, if below `turn_timeout`.")
+    success_criteria: tuple[AnyCriterion, ...] = Field(
+        (), description="Criteria that are graded right after the agent's reply."
+    )
+    new_conversation: bool = Field(False, description="Start a new conversation, in the same workspace.")
+    timeout: int | None = Field(
+        None, ge=1, description="The time limit for this prompt, in seconds. `turn_timeout` still applies."
+    )
     min_score: float | None = Field(None, description="Later steps are skipped if this step's mean score is lower.")
-    min_reward: dict[str, float] = Field({}, description="Likewise, if a named reward is lower or missing.")
-    user: str | None = Field(None, description="Who the agent is in the container, if not `sandbox.docker.user`.")
+    min_reward: dict[str, float] = Field(
+        {}, description="Later steps are skipped if any of these rewards is lower or missing."
+    )
+    user: str | None = Field(
+        None, description="The container user that the agent runs as. The default is `sandbox.docker.user`."
+    )
     solution: WorkspacePath | None = Field(None, description="A script in `reference.directory` that `oracle` runs.")
     setup: tuple[Setup, ...] = Field((), description="What to do in the container before this prompt.")
     network: Network | None = Field(None, description="In a container, the agent's network for this prompt alone.")
@@ -81,15 +95,17 @@ class Simulation(Spec):
     enabled: bool = Field(False, description="Turns the dialog on.")
     persona: str = Field(pattern=r"\S", description="Who the user is.")
     goal: str = Field(pattern=r"\S", description="What the user wants.")
-    constraints: tuple[str, ...] = Field((), description="Rules that the user keeps.")
+    constraints: tuple[str, ...] = Field((), description="Rules that the user follows.")
     model: str = Field("anthropic.claude-sonnet-4-6", description="The model that plays the user.")
-    max_turns: int = Field(8, ge=1, le=100, description="Exchanges.")
+    max_turns: int = Field(8, ge=1, le=100, description="The most exchanges between the user and the agent.")
     stop_token: str = Field("<<<END>>>", min_length=1, description="Ends the dialog when the user says it.")
     check_criteria: Literal["end_of_dialog", "every_turn", "both"] = Field(
         "end_of_dialog", description="When to grade."
     )
     stop_on_criteria_pass: bool = Field(False, description="End as soon as the criteria pass.")
-    max_total_tokens: int | None = Field(None, gt=0, description="Uncached input and output of both sides.")
+    max_total_tokens: int | None = Field(
+        None, gt=0, description="The most uncached input and output tokens, for the agent and the user together."
+    )
     n_trials: int = Field(1, ge=1, le=100, description="Repeats of this task, unless `--repeats` is given.")
 
     @model_validator(mode="after")
@@ -106,22 +122,33 @@ class Task(Spec):
 
     task_id: str = Field(description="Unique in a run. It names a folder.")
     description: str = Field(description="Shown in reports and to the simulated user, never to the agent.")
-    tags: tuple[str, ...] = Field((), description="`kebab-case` or `key:value`.")
+    tags: tuple[str, ...] = Field(
+        (), description="Labels for selecting and grouping tasks, each as `kebab-case` or `key:value`."
+    )
     initial_prompt: str | None = Field(None, description="The first thing that the agent is told.")
-    steps: tuple[Step, ...] = Field((), description="Prompts sent in one conversation, after `initial_prompt` if any.")
+    steps: tuple[Step, ...] = Field(
+        (), description="Prompts that are sent in one conversation, after any `initial_prompt`."
+    )
     may_ask: bool | Literal["exclude"] = Field(
         False,
-        description="`true` keeps a closing question out of triage, and `exclude` leaves such a trial unscored.",
+        description=(
+            "For an agent that ends by asking a question: `true` stops triage from flagging it, and `exclude` "
+            "leaves the trial unscored."
+        ),
     )
-    success_criteria: tuple[AnyCriterion, ...] = Field(description="Graded at the end, in this order.")
-    agent: AnyAgent = Field(description="Who does the work.")
-    run_limits: RunLimits = Field(RunLimits(), description="What the agent may spend.")
-    sandbox: Sandbox = Field(Sandbox(), description="The workspace and its confinement.")
-    reference: Reference | None = Field(None, description="The solution, hidden from the agent.")
+    success_criteria: tuple[AnyCriterion, ...] = Field(
+        description="The checks on the agent's finished work, run in this order."
+    )
+    agent: AnyAgent = Field(description="The agent that does the work.")
+    run_limits: RunLimits = Field(RunLimits(), description="Limits on the agent's time, turns and spend.")
+    sandbox: Sandbox = Field(Sandbox(), description="The agent's starting files, and what it may access.")
+    reference: Reference | None = Field(None, description="A correct solution, which is hidden from the agent.")
     pre_run: tuple[PreRun, ...] = Field((), description="Commands that run before the agent.")
     post_run: tuple[PostRun, ...] = Field((), description="Commands that run after grading.")
     simulation: Simulation | None = Field(None, description="A model that plays the user.")
-    expected_commands: int | None = Field(None, ge=1, description="Feeds the reported `commands_efficiency`.")
+    expected_commands: int | None = Field(
+        None, ge=1, description="The expected number of tool calls, used only for the reported `commands_efficiency`."
+    )
     checker_context: CheckerContext | None = Field(None, description="Where judges send their requests.")
     reward: Reward | None = Field(None, description="How a Harbor verifier's rewards are scored.")
     suite_id: str | None = Field(None, description="Set by dataset expansion.")

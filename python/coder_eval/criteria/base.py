@@ -235,14 +235,24 @@ class Criterion(Spec):
 
     type: str = Field(description="The kind of check.")
     description: str = Field(description="Shown in reports.")
-    weight: float = Field(1.0, ge=0, allow_inf_nan=False, description="Its share of the score. 0 only informs.")
+    weight: float = Field(
+        1.0,
+        ge=0,
+        allow_inf_nan=False,
+        description="Its share of the weighted score. With 0, it is reported but cannot fail the trial.",
+    )
     pass_threshold: float | None = Field(
         None,
         ge=0,
         le=1,
-        description="The lowest score that passes. By default every required part; 0.7 for judges; otherwise 0.9.",
+        description=(
+            "The lowest score that passes. The default is 1 for most types that list requirements, 0.7 for "
+            "`llm_judge` and `agent_judge`, and otherwise 0.9."
+        ),
     )
-    suite_thresholds: dict[str, float] | None = Field(None, description="Lowest metrics over a dataset's rows.")
+    suite_thresholds: dict[str, float] | None = Field(
+        None, description="The minimum for each metric over a dataset's rows."
+    )
 
     @model_validator(mode="after")
     def _can_pass(self) -> Self:

@@ -19,12 +19,18 @@ _StopReason = Literal["criterion_passed", "criterion_failed", "decision_budget_e
 
 
 class StopEarly(Spec):
-    """Arms a criterion, so that the agent is stopped once the trial is decided. `{}` is enough."""
+    """Stops the agent once this criterion has decided the trial. Write `{}` for the defaults."""
 
-    on_pass: Literal["continue", "stop"] = Field("continue", description="`stop` also stops when this one passes.")
-    decide_within: int | None = Field(None, ge=1, description="It fails unless it has passed by this tool call.")
+    on_pass: Literal["continue", "stop"] = Field(
+        "continue", description="`stop` also stops the agent when this criterion passes, not only when it fails."
+    )
+    decide_within: int | None = Field(
+        None, ge=1, description="The criterion fails unless it passes within this many tool calls."
+    )
     settle_within: int | None = Field(
-        None, ge=1, description="It is decided this many calls after the agent first loads a skill or writes a file."
+        None,
+        ge=1,
+        description="Decide the criterion this many calls after the agent first loads a skill or writes a file.",
     )
 
 

@@ -97,8 +97,8 @@ def matches_anything(pattern: str) -> bool:
 class Pattern(Spec):
     """A regular expression that the text must match, or must not."""
 
-    pattern: Regex = Field(description="Searched for anywhere in the text.")
-    must_match: bool = Field(True, description="`false` forbids a match.")
+    pattern: Regex = Field(description="A Python regular expression, searched for anywhere in the text.")
+    must_match: bool = Field(True, description="With `false`, the pattern must not match.")
     flags: Flags = Field(0, description="A sum of 2 (ignore case), 8 (multiline) and 16 (dot matches newline).")
 
     def complaint(self, text: str) -> str | None:

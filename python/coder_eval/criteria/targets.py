@@ -19,8 +19,8 @@ _Line = dict[str, Any]
 class FileTarget(Spec):
     """The text of one file."""
 
-    source: Literal["file"] = Field(description="Only `file`.")
-    path: WorkspacePath = Field(description="Relative to the workspace.")
+    source: Literal["file"] = Field(description="Always `file`.")
+    path: WorkspacePath = Field(description="The file's path, relative to the workspace.")
 
 
 def _one_error(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:

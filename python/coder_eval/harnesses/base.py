@@ -55,10 +55,12 @@ Refusal = tuple[str, str]
 class Plugin(Spec):
     """A folder that holds `skills/<name>/SKILL.md`, or a single skill's own folder."""
 
-    type: Literal["local"] = Field("local", description="Only `local`.")
+    type: Literal["local"] = Field("local", description="Always `local`.")
     path: InputPath = Field(description="The folder. `$VAR` is expanded.")
     commit: str | None = Field(None, min_length=1, description="Take the folder from this commit, branch or tag.")
-    parts_only: bool = Field(False, description="Bring only what a harness loads, and the files that this names.")
+    parts_only: bool = Field(
+        False, description="Copy only what a harness loads, such as skills and hooks, and the files that those name."
+    )
 
 
 class Instructions(Spec):
@@ -107,31 +109,44 @@ class Agent(Spec):
     memory_mb: ClassVar[int] = 200
     """About how much memory one running agent takes."""
 
-    type: str = Field(description="The harness.")
-    model: str | None = Field(None, description="Null leaves the choice to the backend or the harness.")
+    type: str = Field(description="The harness, which is the agent CLI to run.")
+    model: str | None = Field(None, description="The model. With null, the backend or the harness chooses.")
     permission_mode: Literal["default", "acceptEdits", "plan", "bypassPermissions"] = Field(
         "acceptEdits", description="`acceptEdits` and `bypassPermissions` run unattended; `plan` is read-only."
     )
-    allowed_tools: tuple[str, ...] | None = Field(None, description="The only tools on offer, by canonical name.")
-    disallowed_tools: tuple[str, ...] | None = Field(None, description="Tools to remove. Accumulates across layers.")
-    web_tools: bool = Field(True, description="False removes `WebSearch` and `WebFetch` if the harness removes tools.")
-    plugins: tuple[Plugin, ...] | None = Field(None, description="Folders of skills.")
+    allowed_tools: tuple[str, ...] | None = Field(
+        None, description="Offer only these tools. Use Claude Code's names for them on every harness."
+    )
+    disallowed_tools: tuple[str, ...] | None = Field(
+        None, description="Tools to remove. The lists of all layers are joined."
+    )
+    web_tools: bool = Field(
+        True, description="`false` removes `WebSearch` and `WebFetch`, on harnesses that can remove tools."
+    )
+    plugins: tuple[Plugin, ...] | None = Field(None, description="The plugins or skills that the agent gets.")
     mcp_servers: dict[ServerName, AnyMcpServer] = Field({}, description="MCP servers by name.")
     mcp_mocks: dict[ServerName, McpMock] | None = Field(
         None, description="MCP servers with fixed replies, by name. With this key, plugins' own servers do not start."
     )
     env: dict[Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")], str] = Field(
-        {}, description="Variables for the agent and its commands, as literal text. They are no place for a secret."
+        {},
+        description="Environment variables for the agent and its commands, as literal text. Do not put secrets here.",
     )
-    system_prompt: str | None = Field(None, description="Added to the harness's own prompt.")
-    system_prompt_mode: Literal["append", "replace"] = Field("append", description="`replace` drops the harness's own.")
+    system_prompt: str | None = Field(None, description="Text to add to the harness's own system prompt.")
+    system_prompt_mode: Literal["append", "replace"] = Field(
+        "append", description="`replace` drops the harness's own system prompt."
+    )
     instructions: Literal["repository", "none"] | Instructions | None = Field(
-        None, description="`repository`, `none` or a file, under the name that the harness reads. Null changes nothing."
+        None,
+        description=(
+            "The instruction file, such as `AGENTS.md`: `repository`, `none` or a path. It is given the name that "
+            "the harness reads. Null leaves the workspace as it is."
+        ),
     )
     ignore_patterns: tuple[str, ...] = Field(
         (),
         validation_alias=AliasChoices("ignore_patterns", "additional_ignore_patterns"),
-        description="Left out of an agent judge's copy of the workspace.",
+        description="For an agent judge: paths to leave out of its copy of the workspace.",
     )
 
     @model_validator(mode="before")

@@ -104,8 +104,12 @@ class McpMock(Spec):
     tools: dict[Annotated[str, Field(pattern=r"^[\w.-]+$")], MockTool] = Field(
         min_length=1, description="The tools by name."
     )
-    fixtures: dict[str, str] = Field({}, description="Texts by name. A reply may ask for `{{file:{input.id}.json}}`.")
-    needs_plugin: bool = Field(False, description="It stands for a plugin's server, so it is absent without `plugins`.")
+    fixtures: dict[str, str] = Field(
+        {}, description="Named texts that a reply can insert, as in `{{file:{input.id}.json}}`."
+    )
+    needs_plugin: bool = Field(
+        False, description="The mock replaces a plugin's server, so an agent with no `plugins` does not get it."
+    )
 
 
 def is_same_tool(first: str, second: str) -> bool:

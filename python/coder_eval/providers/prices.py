@@ -26,10 +26,16 @@ class Rate(Spec):
 
     input: Dollars = Field(description="Input that is not cached.")
     output: Dollars = Field(description="Output, thinking included.")
-    cache_read: Dollars | None = Field(None, description="Input read from the cache. Null is the price of input.")
-    cache_write: Dollars | None = Field(None, description="Input written to the cache. Null is the price of input.")
-    cache_write_1h: Dollars | None = Field(None, description="The same, for an hour. Null is `cache_write`.")
-    web_search: Dollars = Field(0, description="A thousand, not a million, of the provider's own web searches.")
+    cache_read: Dollars | None = Field(
+        None, description="Input read from the cache. The default is the price of `input`."
+    )
+    cache_write: Dollars | None = Field(
+        None, description="Input written to the cache. The default is the price of `input`."
+    )
+    cache_write_1h: Dollars | None = Field(
+        None, description="Input written to the one-hour cache. The default is the price of `cache_write`."
+    )
+    web_search: Dollars = Field(0, description="The price of 1,000 web searches by the provider.")
 
     def tier(self, above: int) -> Tier:
         cache_read = _or_else(self.cache_read, self.input)

@@ -34,56 +34,86 @@ class Build(Spec):
     secrets: tuple[str, ...] = Field((), description="Values for `--secret`.")
     extra_args: tuple[str, ...] = Field((), description="Further arguments to the build command.")
     buildkit: bool | None = Field(None, description="Sets `DOCKER_BUILDKIT`.")
-    timeout: float = Field(1800, gt=0, description="Seconds for the build, or for pulling `image`.")
+    timeout: float = Field(1800, gt=0, description="The time limit for building or pulling the image, in seconds.")
 
 
 class Setup(Spec):
     """Prepares the agent's container. A process that it starts lives until the trial ends."""
 
-    files: InputPath | None = Field(None, description="A folder to lay over the workspace first.")
-    command: str | None = Field(None, description="Runs under `sh -c` in the workspace. A failure is `ERROR`.")
-    user: str | None = Field(None, description="Who runs it. Null is the agent's user.")
-    timeout: float = Field(600, gt=0, description="Seconds for one attempt.")
-    attempts: int = Field(1, ge=1, description="How often to try, as for a health check.")
+    files: InputPath | None = Field(None, description="A folder to copy into the workspace before the command runs.")
+    command: str | None = Field(
+        None, description="A command that runs under `sh -c` in the workspace. If it fails, the trial is an `ERROR`."
+    )
+    user: str | None = Field(None, description="The user that runs the command. The default is the agent's user.")
+    timeout: float = Field(600, gt=0, description="The time limit for one attempt, in seconds.")
+    attempts: int = Field(1, ge=1, description="How many times to try the command, as for a health check.")
     interval: float = Field(5, ge=0, description="Seconds between attempts.")
 
 
 class Docker(Spec):
     """Settings of the `docker` driver."""
 
-    image: str | None = Field(None, pattern=r"^\w\S*$", description="Any image. With none, a default one is built.")
-    dockerfile_path: InputPath | None = Field(None, description="Wins over `image`. Its folder is the build context.")
+    image: str | None = Field(
+        None, pattern=r"^\w\S*$", description="The container image. If you name none, a default image is built."
+    )
+    dockerfile_path: InputPath | None = Field(
+        None, description="A Dockerfile to build in place of `image`. Its folder is the build context."
+    )
     build: Build = Field(Build(), description="How the Dockerfile is built.")
     compose_file: InputPath | None = Field(
         None, description="A Compose file. The agent works in its service `main`, and the others run beside it."
     )
     compose_root: str = Field(
-        ".", pattern=r"^(\.|\.\.(/\.\.)*)$", description="The folder whose files it may use, from its own: `.` or `..`."
+        ".",
+        pattern=r"^(\.|\.\.(/\.\.)*)$",
+        description="The folder whose files the Compose file may use, relative to that file: `.` or `..`.",
     )
     compose_env: dict[str, str] = Field(
-        {}, description="Variables for that file, besides `env`. A value `${NAME}` or `${NAME:-default}` is the host's."
+        {},
+        description=(
+            "Variables for the Compose file, besides `env`. A value of `${NAME}` or `${NAME:-default}` is read "
+            "from the host."
+        ),
     )
-    compose_trusted: bool = Field(False, description="Let that file have the host's files, devices and privileges.")
+    compose_trusted: bool = Field(
+        False, description="Let the Compose file use the host's files, devices and privileges."
+    )
     skills_dir: str | None = Field(None, description="A folder of `<name>/SKILL.md` in the container, for the agent.")
-    network: Literal["bridge", "none"] = Field("bridge", description="`none` leaves only the way to the model.")
-    working_dir: Annotated[str, AfterValidator(_working_dir)] | None = Field(
-        None, description="The workspace's path, or `auto` for the image's. It starts with what the image has there."
+    network: Literal["bridge", "none"] = Field(
+        "bridge", description="`none` blocks all network access except to the model."
     )
-    user: str | None = Field(None, description="Who commands run as: `name`, `uid` or `uid:gid`. Null is the image's.")
+    working_dir: Annotated[str, AfterValidator(_working_dir)] | None = Field(
+        None,
+        description=(
+            "The workspace's path in the container, or `auto` for the image's working directory. The image's "
+            "files there are kept."
+        ),
+    )
+    user: str | None = Field(
+        None, description="The user that commands run as: `name`, `uid` or `uid:gid`. The default is the image's user."
+    )
     as_built: bool = Field(
         False, description="Keep the image's file owners, and start commands in its `WORKDIR` even if that is `/`."
     )
     entrypoint: bool = Field(False, description="Start the image's `ENTRYPOINT` as a service beside the agent.")
     setup: tuple[Setup, ...] = Field((), description="What to do in the container before the agent starts.")
     setup_network: Network | None = Field(
-        None, description="What `setup` and `entrypoint` reach, in the terms of `sandbox.network`. Null is the agent's."
+        None,
+        description=(
+            "Network access for `setup` and `entrypoint`, with the values of `sandbox.network`. The default is "
+            "the agent's."
+        ),
     )
-    env: dict[str, str] = Field({}, description="Variables. A value `${NAME}` or `${NAME:-default}` is the host's.")
-    solution_env: dict[str, str] = Field({}, description="Likewise, for `reference.script` alone.")
+    env: dict[str, str] = Field(
+        {}, description="Environment variables. A value of `${NAME}` or `${NAME:-default}` is read from the host."
+    )
+    solution_env: dict[str, str] = Field({}, description="Like `env`, but only for `reference.script`.")
     env_passthrough: tuple[str, ...] = Field((), description="Names of host variables to pass in.")
-    env_passthrough_extra: tuple[str, ...] = Field((), description="More names; these accumulate across layers.")
+    env_passthrough_extra: tuple[str, ...] = Field(
+        (), description="More host variables to pass in. The lists of all layers are joined."
+    )
     extra_mounts: tuple[Annotated[str, AfterValidator(_mount)], ...] = Field(
-        (), description="`source:target[:ro|rw]`, read-only by default."
+        (), description="Host paths to mount, as `source:target[:ro|rw]`. They are read-only by default."
     )
 
     @model_validator(mode="after")

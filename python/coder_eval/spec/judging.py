@@ -12,8 +12,8 @@ Backend = Literal["direct", "bedrock", "vertex", "foundry", "litellm"]
 class ApiRoute(Spec):
     """The judges' provider and model."""
 
-    route: Backend | None = Field(None, description="The backend; by default the agent's.")
-    model: str | None = Field(None, description="The model of judges that name none.")
+    route: Backend | None = Field(None, description="The backend that judges use. The default is the agent's.")
+    model: str | None = Field(None, description="The model for judges that do not set their own.")
     params: dict[str, Any] | None = Field(None, description="With `litellm`: further arguments of each call.")
     env_params: dict[str, str] | None = Field(None, description="With `litellm`: arguments read from these variables.")
 

@@ -22,14 +22,14 @@ _REGEX_SECONDS = 1.0
 class FlagTest(Spec):
     """One test of a flag. A test of its value holds if any occurrence, under any of its names, passes."""
 
-    equals: str | None = Field(None, description="The whole value.")
-    contains: str | None = Field(None, description="A part of the value.")
-    matches_regex: str | None = Field(None, description="A pattern to search the value for.")
+    equals: str | None = Field(None, description="The value must equal this.")
+    contains: str | None = Field(None, description="The value must contain this.")
+    matches_regex: str | None = Field(None, description="The value must match this regular expression.")
     flags: int = Field(0, ge=0, description="For `matches_regex`: the sum of 2 ignore case, 8 multiline, 16 dot-all.")
-    any_of: tuple[str, ...] | None = Field(None, min_length=1, description="The values allowed.")
-    present: bool = Field(False, description="The flag is given.")
-    absent: bool = Field(False, description="The flag is not given.")
-    aliases: tuple[str, ...] = Field((), description="Its other names, without dashes.")
+    any_of: tuple[str, ...] | None = Field(None, min_length=1, description="The value must be one of these.")
+    present: bool = Field(False, description="The flag must be given.")
+    absent: bool = Field(False, description="The flag must not be given.")
+    aliases: tuple[str, ...] = Field((), description="Other names of the flag, without dashes.")
 
     @model_validator(mode="after")
     def _is_one_test(self) -> Self:
@@ -78,12 +78,16 @@ class ArgvMatcher(Spec):
     """Which calls of a command count."""
 
     verb: str | None = Field(None, description="The first positional words, such as `projects list`.")
-    verb_any_of: tuple[str, ...] | None = Field(None, min_length=1, description="Other spellings, in place of `verb`.")
+    verb_any_of: tuple[str, ...] | None = Field(
+        None, min_length=1, description="Several verbs, of which any one matches. Use it in place of `verb`."
+    )
     positional: tuple[str, ...] | None = Field(None, min_length=1, description="The words that follow the verb.")
     flags: dict[str, _FlagTestOrText] | None = Field(
-        None, description="Tests by flag name, without dashes. Text means `equals`."
+        None, description="A test for each flag, by its name without dashes. A plain string means `equals`."
     )
-    value_flags: tuple[str, ...] = Field(("output",), description="Flags that take a value and have no value test.")
+    value_flags: tuple[str, ...] = Field(
+        ("output",), description="Other flags that take a value, so that the value is not read as a positional word."
+    )
     ignore_flags: tuple[str, ...] = Field((), description="Flags that are dropped before matching.")
 
     @model_validator(mode="after")
@@ -209,10 +213,10 @@ def _starts_with(words: list[str], prefix: list[str]) -> bool:
 class Response(Spec):
     """What a stub answers to the calls that match."""
 
-    when: ArgvMatcher = Field(description="Which calls.")
+    when: ArgvMatcher = Field(description="The calls that get this response.")
     exit_code: int = Field(0, ge=0, le=255, description="The stub's exit code.")
-    stdout: str = Field("", description="What it prints.")
-    stderr: str = Field("", description="What it prints as an error.")
+    stdout: str = Field("", description="What the stub prints.")
+    stderr: str = Field("", description="What the stub prints on stderr.")
 
     @field_validator("when")
     @classmethod
@@ -227,9 +231,11 @@ class RecordCli(Spec):
 
     tool: str = Field(description="The command's name.")
     exit_code: int = Field(1, ge=0, le=255, description="The exit code when no response matches.")
-    stdout: str = Field("", description="What it prints then.")
-    stderr: str = Field("", description="What it prints then as an error.")
-    responses: tuple[Response, ...] = Field((), description="The first that matches answers.")
+    stdout: str = Field("", description="What the stub prints when no response matches.")
+    stderr: str = Field("", description="What the stub prints on stderr when no response matches.")
+    responses: tuple[Response, ...] = Field(
+        (), description="Responses to particular calls. The first that matches is used."
+    )
 
     @field_validator("tool")
     @classmethod

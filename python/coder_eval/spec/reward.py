@@ -8,13 +8,16 @@ from coder_eval.spec.base import Spec
 
 
 class Reward(Spec):
-    """Settings for each `harbor_verifier` of a task. Those that are written win over the criterion's own."""
+    """Settings for every `harbor_verifier` of a task. They override the criterion's own."""
 
-    key: str | None = Field(None, min_length=1, description="The reward to score.")
-    out_of: float | None = Field(None, gt=0, allow_inf_nan=False, description="The reward that scores 1.")
+    key: str | None = Field(None, min_length=1, description="The name of the reward to score.")
+    out_of: float | None = Field(None, gt=0, allow_inf_nan=False, description="The reward that earns a score of 1.")
     pass_mark: float | None = Field(None, gt=0, description="The lowest reward that passes. By default, `out_of`.")
     steps: Literal["mean", "final"] | None = Field(
-        None, description="Judge the mean of the steps that ran, or the last of them. With null, each step must pass."
+        None,
+        description=(
+            "Decide by the mean of the steps that ran, or by the last of them. By default every step must pass."
+        ),
     )
 
     @model_validator(mode="after")

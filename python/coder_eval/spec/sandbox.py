@@ -18,10 +18,16 @@ class TemplateDir(Spec):
     type: Literal["template_dir"]
     path: InputPath = Field(description="The folder. `$VAR` is expanded.")
     mount_point: WorkspacePath = Field(".", description="Where it goes in the workspace.")
-    include_patterns: tuple[WorkspacePath, ...] = Field((), description="Globs that rescue ignored files.")
-    only: tuple[WorkspacePath, ...] = Field((), description="The names in the folder to copy. By default, all.")
+    include_patterns: tuple[WorkspacePath, ...] = Field(
+        (), description="Globs of files to copy even though they would be ignored."
+    )
+    only: tuple[WorkspacePath, ...] = Field(
+        (), description="Copy only these entries of the folder. By default all are copied."
+    )
     instructions_commit: str | None = Field(
-        None, min_length=1, description="Take its `AGENTS.md`, `.claude` and the like from this commit, branch or tag."
+        None,
+        min_length=1,
+        description="Take instruction files, such as `AGENTS.md` and `.claude`, from this commit, branch or tag.",
     )
 
 
@@ -40,10 +46,10 @@ class StarterFiles(Spec):
 
 
 class Repo(Spec):
-    """Checks a git commit out, with no later history."""
+    """Checks out a git commit, without any later history."""
 
     type: Literal["repo"]
-    url: GitUrl = Field(description="What `git clone` would take.")
+    url: GitUrl = Field(description="The repository's URL or path, as for `git clone`.")
     commit: str | None = Field(None, description="A commit, branch or tag. The plan pins it to a commit.")
     mount_point: WorkspacePath = Field("repo", description="Where it goes in the workspace. `.` is the root.")
 
@@ -58,20 +64,26 @@ TemplateSource = Annotated[TemplateDir | StarterFiles | Repo, Field(discriminato
 
 
 class Packages(Spec):
-    """An environment in the workspace."""
+    """A Python or Node environment in the workspace."""
 
     env_packages: tuple[str, ...] = Field((), description="Packages to install in it.")
 
 
 class Prepare(Spec):
-    """A command that runs once for each starting state, confined and with the network. What it leaves is cached."""
+    """A set-up command that runs in the sandbox, with network access.
 
-    command: str = Field(description="Runs under `sh -c`.")
-    timeout: int = Field(1800, ge=1, le=86_400, description="Seconds.")
+    Its result is cached for all trials that start from the same files.
+    """
+
+    command: str = Field(description="The command, which runs under `sh -c`.")
+    timeout: int = Field(1800, ge=1, le=86_400, description="The time limit, in seconds.")
     fail_on_error: bool = Field(True, description="A failure ends the trial as `ERROR`, and nothing is cached.")
     inputs: tuple[WorkspacePath, ...] | None = Field(
         None,
-        description="The only starting files that it needs, as paths or globs. Tasks with equal ones share its result.",
+        description=(
+            "Paths or globs of the only starting files that the command needs. Tasks in which those files are "
+            "equal share the cached result."
+        ),
     )
 
     @field_validator("command")
@@ -83,13 +95,13 @@ class Prepare(Spec):
 
 
 class Resources(Spec):
-    """Limits on the machine's resources. One that this machine cannot enforce fails the preflight."""
+    """Limits on the machine's resources. The run refuses to start if this machine cannot enforce one."""
 
-    timeout: int = Field(300, ge=1, description="Seconds for `uipath_eval`.")
-    max_memory_mb: int | None = Field(None, gt=0, description="Memory of all the trial's processes.")
-    max_cpus: float | None = Field(None, gt=0, description="CPU cores.")
-    max_pids: int | None = Field(None, gt=0, description="Processes and threads.")
-    max_disk_mb: int | None = Field(None, gt=0, description="Size of the workspace.")
+    timeout: int = Field(300, ge=1, description="The time limit for `uipath_eval`, in seconds.")
+    max_memory_mb: int | None = Field(None, gt=0, description="The most memory for all the trial's processes together.")
+    max_cpus: float | None = Field(None, gt=0, description="The most CPU cores.")
+    max_pids: int | None = Field(None, gt=0, description="The most processes and threads.")
+    max_disk_mb: int | None = Field(None, gt=0, description="The largest size of the workspace.")
 
 
 class Grants(Spec):
@@ -101,35 +113,47 @@ class Grants(Spec):
 
 
 class GradingGrants(Grants):
-    """What grading commands get beyond the default."""
+    """Extra access for grading commands."""
 
-    network: Network | None = Field(None, description="Their network, in place of the one that follows the agent's.")
+    network: Network | None = Field(
+        None, description="The graders' network access. The default depends on the agent's."
+    )
 
 
 class Sandbox(Grants):
-    """The workspace and its confinement."""
+    """The agent's starting files, and what it may access."""
 
     driver: str = Field("tempdir", description="`tempdir`, `docker`, or a plugin's driver.")
     isolation: Literal["auto", "bubblewrap", "landlock", "seatbelt", "none"] = Field(
-        "auto", description="How `tempdir` confines. `auto` takes the first that works, and never `none`."
+        "auto",
+        description="The kind of sandbox that `tempdir` uses. `auto` picks the first that works, and never `none`.",
     )
     network: Network | None = Field(
-        None, description="What the agent reaches. Null means `model` for a task with `prepare`, and otherwise `host`."
+        None,
+        description=(
+            "The agent's network access. The default is `model` for a task with `prepare`, and otherwise `host`."
+        ),
     )
     grading: GradingGrants = Field(
-        GradingGrants(), description="What grading commands and `post_run` get, and the agent does not."
+        GradingGrants(), description="Extra access for grading commands and `post_run`, which the agent does not get."
     )
-    template_sources: tuple[TemplateSource, ...] | None = Field(None, description="Applied in order.")
-    python: Packages | None = Field(Packages(), description="Makes `.venv` in the workspace, unless null.")
-    node: Packages | None = Field(None, description="Makes `node_modules` in the workspace.")
+    template_sources: tuple[TemplateSource, ...] | None = Field(
+        None, description="Where the workspace's starting files come from, applied in order."
+    )
+    python: Packages | None = Field(Packages(), description="Creates `.venv` in the workspace. Null turns that off.")
+    node: Packages | None = Field(None, description="Creates `node_modules` in the workspace.")
     prepare: tuple[Prepare, ...] = Field((), description="Commands that install and build, once for all trials.")
     limits: Resources = Field(Resources(), description="Limits on memory, CPU, processes and disk.")
-    mock_path_dirs: tuple[WorkspacePath, ...] | None = Field(None, description="Folders first on the agent's PATH.")
+    mock_path_dirs: tuple[WorkspacePath, ...] | None = Field(
+        None, description="Workspace folders to put first on the agent's `PATH`."
+    )
     record_cli: tuple[RecordCli, ...] | None = Field(None, description="Stub commands that record their calls.")
     ignore_patterns: tuple[str, ...] = Field(
         (),
         validation_alias=AliasChoices("ignore_patterns", "additional_ignore_patterns"),
-        description="What templates, globs and diffs leave out, as in `.gitignore`. `!name` brings one back.",
+        description=(
+            "Patterns, as in `.gitignore`, that templates, globs and diffs leave out. `!name` includes a path again."
+        ),
     )
     docker: Docker = Field(Docker(), description="Settings of the `docker` driver.")
 

@@ -48,11 +48,17 @@ class Dataset(Spec):
     """Makes one task of each row. `${row.NAME}` in the prompts and criteria is that row's value."""
 
     paths: tuple[str, ...] | None = Field(None, min_length=1, description="JSONL, CSV or TSV files, joined in order.")
-    rows: tuple[dict[str, Any], ...] | None = Field(None, min_length=1, description="The rows, in place of `paths`.")
-    id_field: str = Field("id", description="The field that names a row.")
+    rows: tuple[dict[str, Any], ...] | None = Field(
+        None, min_length=1, description="Rows written inline, in place of `paths`."
+    )
+    id_field: str = Field("id", description="The field that holds each row's id.")
     sample_per_stratum: int | None = Field(None, ge=1, description="Rows to keep for each value of `stratify_field`.")
-    stratify_field: str = Field("expected_skill", description="The field whose values are the strata.")
-    sample_seed: int | None = Field(None, description="Seeds the draw from each stratum. Null is the plan's seed.")
+    stratify_field: str = Field(
+        "expected_skill", description="The field that groups the rows for `sample_per_stratum`."
+    )
+    sample_seed: int | None = Field(
+        None, description="The seed for `sample_per_stratum`. The default is the plan's seed."
+    )
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -66,9 +72,13 @@ class Dataset(Spec):
 class Header(Spec):
     """The keys of a task file that no layer changes."""
 
-    task_id: Id = Field(description="Unique in a run, even when case is ignored. It names a folder.")
+    task_id: Id = Field(
+        description="The task's name, which is also used as a folder name. It must be unique, ignoring case."
+    )
     description: str = Field(description="Shown in reports and to the simulated user, never to the agent.")
-    tags: tuple[Tag, ...] = Field((), description="`kebab-case` or `key:value`.")
+    tags: tuple[Tag, ...] = Field(
+        (), description="Labels for selecting and grouping tasks, each as `kebab-case` or `key:value`."
+    )
     skip: bool = Field(False, description="Leave the task out, unless `--include-skipped` is given.")
     initial_prompt: str | None = Field(None, pattern=r"\S", description="The first thing that the agent is told.")
     initial_prompt_file: str | None = Field(None, description="A file that holds the prompt.")
@@ -78,7 +88,7 @@ class Header(Spec):
 class Affix(Spec):
     """Puts text before or after the prompt."""
 
-    type: Literal["prefix", "suffix"] = Field(description="Which end.")
+    type: Literal["prefix", "suffix"] = Field(description="`prefix` goes before the prompt, and `suffix` after it.")
     content: str = Field(description="The text.")
     separator: str = Field("\n\n", description="Goes between the text and the prompt.")
 
@@ -127,7 +137,7 @@ _MutationByType = Annotated[Mutation, Field(discriminator="type")]
 
 
 class Defaults(Spec):
-    """Settings for every variant. A task's own settings beat them."""
+    """Settings for every variant. A task's own settings override them."""
 
     agent: PartialBlock = Field(None, description="As in a task.")
     run_limits: PartialBlock = Field(None, description="As in a task.")
@@ -139,7 +149,7 @@ class Defaults(Spec):
     post_run: tuple[Any, ...] | None = Field(None, description="Run after the task's commands.")
     driver: str | None = Field(None, description="Short for `sandbox.driver`.")
     template_sources: tuple[Any, ...] | None = Field(None, description="Applied after the task's.")
-    repeats: Repeats | None = Field(None, description="Trials of each task.")
+    repeats: Repeats | None = Field(None, description="How many times to run each task.")
     prompt_mutations: tuple[_MutationByType, ...] | None = Field(
         None, description="Changes to the prompt, in order: those in `defaults` first."
     )
@@ -149,8 +159,10 @@ class Choice(Defaults):
     """One value of a matrix's axis: what a variant can set."""
 
     description: str = Field("", description="Shown in reports.")
-    initial_prompt: str | None = Field(None, pattern=r"\S", description="Replaces each task's prompt, unmutated.")
-    initial_prompt_file: str | None = Field(None, description="Likewise, from a file.")
+    initial_prompt: str | None = Field(
+        None, pattern=r"\S", description="Replaces each task's prompt. `prompt_mutations` do not apply to it."
+    )
+    initial_prompt_file: str | None = Field(None, description="Like `initial_prompt`, but read from a file.")
 
     @model_validator(mode="after")
     def _one_prompt(self) -> Self:
@@ -163,27 +175,41 @@ class Choice(Defaults):
 
 
 class ListedVariant(Choice):
-    """One arm of the experiment. Its settings beat a task's."""
+    """One configuration to compare. Its settings override a task's."""
 
-    variant_id: Id = Field(description="Unique, even when case is ignored. It names a folder.")
+    variant_id: Id = Field(
+        description="The variant's name, which is also used as a folder name. It must be unique, ignoring case."
+    )
 
 
 class ExperimentFile(Spec):
     """The variants to compare, and what they share."""
 
-    experiment_id: str = Field(pattern=f"^{_KEBAB}$", description="In kebab case.")
+    experiment_id: str = Field(pattern=f"^{_KEBAB}$", description="The experiment's name, in `kebab-case`.")
     description: str = Field("", description="Shown in reports.")
     tasks: tuple[str, ...] = Field((), description="Files, globs or folders, used when the command line names none.")
     defaults: Defaults | None = Field(None, description="Settings for every variant.")
-    variants: tuple[ListedVariant, ...] = Field((), description="The arms. `matrix` adds more after them.")
-    matrix: dict[str, Any] = Field({}, description="Named axes whose cross product gives variants, and `exclude`.")
-    baseline: str | None = Field(None, description="The variant that the others are compared with. Null is the first.")
+    variants: tuple[ListedVariant, ...] = Field(
+        (), description="The configurations to compare. `matrix` adds more after them."
+    )
+    matrix: dict[str, Any] = Field(
+        {}, description="Named axes. Each combination of their values is a variant, unless `exclude` lists it."
+    )
+    baseline: str | None = Field(
+        None, description="The variant that the others are compared with. The default is the first."
+    )
     gate: Gate | None = Field(None, description="What a run must show for CI to pass.")
     verdict_on: VerdictOn = Field("pass_rate", description="Whether the pass rate or the mean score gives the verdict.")
     margin: float = Field(
-        DEFAULT_MARGIN, gt=0, lt=1, description="A variant that is shown to be this near the baseline is the same."
+        DEFAULT_MARGIN,
+        gt=0,
+        lt=1,
+        description=(
+            "A variant counts as the same once it is shown to be this close to the baseline. 0.1 is 10 percentage "
+            "points."
+        ),
     )
-    until_decided: bool = Field(False, description="Stop once the verdict is known. `repeats` is then the most.")
+    until_decided: bool = Field(False, description="Stop once the verdict is known. `repeats` is then an upper limit.")
     providers: dict[ProviderName, Provider] = Field({}, description="Further endpoints, for `model: NAME/MODEL`.")
-    prices: dict[str, Rate] = Field({}, description="Your own rates by model, which beat the built-in table.")
+    prices: dict[str, Rate] = Field({}, description="Your own prices for each model. They override the built-in table.")
     seed: int = Field(0, ge=0, le=MAX_SEED, description="Seeds sampling and the order of trials.")

@@ -20,8 +20,10 @@ from coder_eval.spec.record_cli import CLI_LOG, ArgvMatcher
 class CliCalled(ArgvMatcher, Criterion):
     """Passes when the number of matching calls of a stub command is in range."""
 
-    log: WorkspacePath = Field(CLI_LOG, description="The `record_cli` stubs' log, or one that your own mocks write.")
-    tool: str | None = Field(None, description="Only calls of this command.")
+    log: WorkspacePath = Field(
+        CLI_LOG, description="The log to read: that of the `record_cli` stubs, or one that your own mocks write."
+    )
+    tool: str | None = Field(None, description="Count only calls of this command.")
     ignore_flags: tuple[str, ...] = Field(("output",), description="Flags that are dropped before matching.")
     min_count: int = Field(1, ge=0, description="The fewest calls that pass.")
     max_count: int | None = Field(None, ge=0, description="The most calls that pass.")

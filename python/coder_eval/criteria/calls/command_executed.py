@@ -34,12 +34,15 @@ class CommandExecuted(CallCounter):
 
     default_threshold = 1.0
 
-    tool_name: str | None = Field(None, description="Only calls of this tool, by its canonical name.")
-    command_pattern: Regex | None = Field(
-        None, description="Searched for in a shell command, or in any other call's parameters as JSON."
+    tool_name: str | None = Field(
+        None, description="Count only calls of this tool. Use Claude Code's name for it, such as `Bash`."
     )
-    exclude_pattern: Regex | None = Field(None, description="Calls that match this do not count.")
-    require_success: bool = Field(False, description="Only calls that succeeded.")
+    command_pattern: Regex | None = Field(
+        None,
+        description="A regular expression, searched for in a shell command, or in another tool's parameters as JSON.",
+    )
+    exclude_pattern: Regex | None = Field(None, description="Calls that match this regular expression do not count.")
+    require_success: bool = Field(False, description="Count only calls that succeeded.")
     min_count: int = Field(1, ge=0, description="The fewest calls that pass.")
     max_count: int | None = Field(None, ge=0, description="The most calls that pass.")
 

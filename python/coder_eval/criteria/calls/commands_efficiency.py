@@ -6,7 +6,7 @@ from coder_eval.criteria.base import Evidence, Inspection, Verdict
 
 
 class CommandsEfficiency(Inspection):
-    """Scores the expected number of tool calls over the number made. Making none scores 0."""
+    """Scores the expected number of tool calls divided by the number made. Making no call scores 0."""
 
     needs_agent = True
 

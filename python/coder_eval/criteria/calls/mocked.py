@@ -54,9 +54,11 @@ class MockInput(Inspection):
     default_threshold = 1.0
 
     weight: float = Field(0.0, ge=0, allow_inf_nan=False, description="By default a pass adds nothing to the score.")
-    tool: str = Field(pattern=r"^mcp__.+__.+$", description="`mcp__<server>__<tool>`.")
+    tool: str = Field(pattern=r"^mcp__.+__.+$", description="The mocked tool, as `mcp__<server>__<tool>`.")
     expect: dict[str, JsonValue] = Field(
-        description="For each field: a type's name, a `/regex/`, a value, a list of values, or the fields inside it."
+        description=(
+            "What each field must be: a type's name, a `/regex/`, a value, a list of allowed values, or nested fields."
+        )
     )
 
     @field_validator("expect")

@@ -14,11 +14,13 @@ _LABELS = {True: "yes", False: "no"}
 
 
 class SkillTriggered(CallCounter):
-    """Passes when the skill was used if it is the expected one, and was not used otherwise."""
+    """Passes when the skill was expected and used, or was neither expected nor used."""
 
     classifies = True
 
-    skill_name: str = Field(pattern=r"\S", description="The skill to watch, by its folder's or front matter's name.")
+    skill_name: str = Field(
+        pattern=r"\S", description="The skill to watch: the name of its folder, or the name in its front matter."
+    )
     expected_skill: str = Field(description='The skill that this task should trigger, or "" for none.')
 
     @property

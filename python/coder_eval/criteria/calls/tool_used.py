@@ -23,9 +23,11 @@ def _compiles(pattern: str) -> str:
 
 
 class CallPattern(Spec):
-    """The calls of one tool, or some of them."""
+    """Selects the calls of one tool, optionally by their input."""
 
-    tool: str = Field(min_length=1, description="The tool's canonical name.")
+    tool: str = Field(
+        min_length=1, description="Claude Code's name for the tool, such as `Bash`. It works on every harness."
+    )
     input_match: Annotated[str, AfterValidator(_compiles)] | None = Field(
         None, description="A JavaScript regular expression, searched for in the input as JSON without spaces."
     )
@@ -88,8 +90,10 @@ class ToolOrder(Inspection):
     needs_agent = True
     default_threshold = 1.0
 
-    before: CallPattern = Field(description="A tool's name, or `{tool: …, input_match: …}`.")
-    after: CallPattern = Field(description="Likewise, for the call that must come later.")
+    before: CallPattern = Field(
+        description="The call that must come first: a tool's name, or `{tool: …, input_match: …}`."
+    )
+    after: CallPattern = Field(description="The call that must come later, in the same form as `before`.")
 
     @field_validator("before", "after", mode="before", json_schema_input_type=CallPattern | str)
     @classmethod

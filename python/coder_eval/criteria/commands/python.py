@@ -22,14 +22,16 @@ _DETAILS_CHARS = 10_000
 
 
 class Python(Criterion):
-    """Calls a function of yours with the evidence, confined. It returns a score, or `{"score": …, "details": …}`."""
+    """Calls your Python function in the sandbox. It returns a score, or `{"score": …, "details": …}`."""
 
     runs_commands = True
 
-    function: str = Field(description="`file.py:name`, with the file relative to the task's.")
-    args: dict[str, JsonValue] = Field({}, description="Keyword arguments, after the evidence.")
-    timeout: int = Field(30, ge=1, description="Seconds.")
-    read_only: bool = Field(True, description="The workspace is read-only, so it also runs after a crash or timeout.")
+    function: str = Field(description="The function, as `file.py:name`. The path is relative to the task file.")
+    args: dict[str, JsonValue] = Field({}, description="Keyword arguments to pass after `evidence`.")
+    timeout: int = Field(30, ge=1, description="The time limit, in seconds.")
+    read_only: bool = Field(
+        True, description="Make the workspace read-only. The function then also runs after a crash or timeout."
+    )
 
     @field_validator("function")
     @classmethod

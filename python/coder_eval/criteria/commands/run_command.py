@@ -41,16 +41,20 @@ class RunCommand(Criterion):
 
     runs_commands = True
 
-    command: str = Field(pattern=r"\S", description="Runs confined, under `sh -c`, in the workspace.")
-    timeout: int = Field(30, ge=1, description="Seconds. Running out of them counts as exit code -1.")
+    command: str = Field(pattern=r"\S", description="The command. It runs under `sh -c`, in the sandboxed workspace.")
+    timeout: int = Field(30, ge=1, description="The time limit, in seconds. A timeout counts as exit code -1.")
     expected_exit_code: int = Field(0, ge=-1, le=255, description="The exit code that passes.")
-    expected_stdout: str | None = Field(None, description="What it must print.")
+    expected_stdout: str | None = Field(None, description="What the command must print.")
     stdout_match: Literal["exact", "contains", "regex"] = Field(
-        "exact", description="How `expected_stdout` is compared. The first two ignore outer whitespace."
+        "exact", description="How `expected_stdout` is compared. `exact` and `contains` ignore surrounding whitespace."
     )
-    score_from_stdout: bool = Field(False, description="The first line that it prints is the score, from 0 to 1.")
-    read_only: bool = Field(False, description="It changes nothing, so it also runs after a crash or timeout.")
-    host: bool = Field(False, description="Run on the host, unconfined, with the full environment.")
+    score_from_stdout: bool = Field(
+        False, description="Read the score, from 0 to 1, from the first line that the command prints."
+    )
+    read_only: bool = Field(
+        False, description="Declare that the command changes nothing. It then also runs after a crash or timeout."
+    )
+    host: bool = Field(False, description="Run outside the sandbox, with all your environment variables.")
 
     @model_validator(mode="after")
     def _one_use_of_stdout(self) -> Self:

@@ -21,7 +21,9 @@ class UipathEval(Criterion):
 
     agent_name: str = Field(description="The entry point to evaluate.")
     eval_set: str = Field(description="The evaluation set's file.")
-    thresholds: dict[str, float] = Field(min_length=1, description="Lowest score by evaluator id; `*` is their mean.")
+    thresholds: dict[str, float] = Field(
+        min_length=1, description="The lowest passing score for each evaluator id. `*` means their mean."
+    )
 
     @property
     def reads_only(self) -> bool:

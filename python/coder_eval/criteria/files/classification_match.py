@@ -11,7 +11,10 @@ OTHER = "(other)"
 
 
 class ClassificationMatch(Inspection):
-    """Passes when a file holds the expected label. No answer is `(none)`, and one that is not allowed is `(other)`."""
+    """Passes when a file holds the expected label.
+
+    A missing answer counts as `(none)`, and an invalid one as `(other)`.
+    """
 
     classifies = True
 

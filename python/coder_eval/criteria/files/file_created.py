@@ -15,7 +15,7 @@ class FileCreated(Inspection):
     default_threshold = 1.0
 
     path: WorkspacePath = Field(description="A file's path or a glob, relative to the workspace.")
-    exists: bool = Field(True, description="`false` forbids such a file.")
+    exists: bool = Field(True, description="With `false`, it passes only if the agent created no such file.")
 
     def inspect(self, evidence: Evidence) -> Verdict:
         glob = Glob(self.path)

@@ -16,17 +16,21 @@ from coder_eval.text import listed
 
 
 class FilesChanged(Inspection):
-    """Passes when the agent changed what it had to, and nothing that it may not. A folder stands for its files."""
+    """Passes when the agent changed the required files and no forbidden ones. A folder means all the files in it."""
 
     default_threshold = 1.0
 
-    must_change: tuple[WorkspacePath, ...] = Field((), description="Paths or globs that must each match a change.")
+    must_change: tuple[WorkspacePath, ...] = Field((), description="Paths or globs. Each must match a changed file.")
     may_change: tuple[WorkspacePath, ...] | None = Field(
-        None, description="If written, only these and `must_change` may change."
+        None, description="If you set this, only these paths and those in `must_change` may change."
     )
-    must_not_change: tuple[WorkspacePath, ...] = Field((), description="Paths or globs that no change may match.")
+    must_not_change: tuple[WorkspacePath, ...] = Field((), description="Paths or globs that must not change.")
     source: Literal["diff", "attempts", "landed"] = Field(
-        "diff", description="The real diff; what writing tools and patches tried to write; or what they did write."
+        "diff",
+        description=(
+            "`diff` uses the real changes, `attempts` the files that editing tools tried to write, and `landed` "
+            "the files that they did write."
+        ),
     )
 
     @property

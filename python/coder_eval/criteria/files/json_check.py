@@ -86,11 +86,15 @@ def _valid_jmespath(expression: str) -> str:
 class Assertion(Spec):
     """A test of one value in the document."""
 
-    expression: Annotated[str, AfterValidator(_valid_jmespath)] = Field(description="JMESPath. An absent key is null.")
+    expression: Annotated[str, AfterValidator(_valid_jmespath)] = Field(
+        description="A JMESPath expression that selects the value. A missing key gives null."
+    )
     operator: Literal["equals", "not_equals", "gt", "gte", "lt", "lte", "contains", "regex", "type", "exists"] = Field(
         "equals", description="How to compare. `exists` means not null, and `not_equals` needs the key to be there."
     )
-    expected: JsonValue = Field(None, description="What to compare with. Required, even if null, except for `exists`.")
+    expected: JsonValue = Field(
+        None, description="The value to compare with, which may be null. Every operator but `exists` requires it."
+    )
 
     @model_validator(mode="after")
     def _can_hold(self) -> Self:
@@ -176,8 +180,12 @@ class JsonCheck(Inspection):
     default_threshold = 1.0
 
     path: WorkspacePath = Field(description="A path, or a glob that matches one file, relative to the workspace.")
-    json_schema: WorkspacePath | None = Field(None, description="A JSON Schema in the workspace, or in `$TASK_DIR/`.")
-    assertions: tuple[Assertion, ...] = Field((), description="Tests of single values. Skipped if the schema fails.")
+    json_schema: WorkspacePath | None = Field(
+        None, description="The path of a JSON Schema, in the workspace or under `$TASK_DIR/`."
+    )
+    assertions: tuple[Assertion, ...] = Field(
+        (), description="Tests of single values. They are skipped if the file does not fit the schema."
+    )
 
     def scripts(self) -> tuple[str, ...]:
         if self.json_schema:

@@ -20,7 +20,7 @@ _WEIGHTS = {"complexity": 0.5, "lines": 0.3, "blocks": 0.2}
 
 
 class ReferenceComparison(Inspection):
-    """Scores how alike a Python file and the reference's are in shape. That is no proof that the code works."""
+    """Scores how similar a Python file's structure is to the reference's. This does not show that the code works."""
 
     agent_file: WorkspacePath = Field(description="The agent's file, relative to the workspace.")
     reference_file: WorkspacePath = Field(description="The file to compare with, relative to the reference.")
@@ -28,7 +28,7 @@ class ReferenceComparison(Inspection):
         "ast", description="Compare kinds of syntax nodes, kinds of tokens, or size and cyclomatic complexity."
     )
     similarity_threshold: float | None = Field(
-        None, ge=0, le=1, description="The lowest score that passes; by default `pass_threshold`, or else 0.8."
+        None, ge=0, le=1, description="The lowest score that passes. The default is `pass_threshold`, or else 0.8."
     )
 
     default_threshold = 0.8

@@ -60,15 +60,17 @@ _TOOL = Tool(name=VERDICT_TOOL, description=VERDICT_DESCRIPTION, schema=VERDICT_
 
 
 class AgentJudge(Judge):
-    """Has an agent examine its own confined copy of the workspace, and score it by a rubric."""
+    """An agent examines a sandboxed copy of the workspace, and scores it by a rubric."""
 
     quotes_reference = False
 
-    max_turns: int = Field(50, ge=1, description="The judge's model calls.")
-    turn_timeout: int = Field(300, ge=10, description="Seconds for the judge.")
+    max_turns: int = Field(50, ge=1, description="The most model calls that the judge may make.")
+    turn_timeout: int = Field(300, ge=10, description="The judge's time limit, in seconds.")
     agent: AnyAgent | None = Field(
         None,
-        description="Any harness. `claude-code`, the default, gets `claude-sonnet-4-6` and Bash, Read, Glob, Grep.",
+        description=(
+            "The agent that judges. The default is `claude-code` with `claude-sonnet-4-6`, Bash, Read, Glob and Grep."
+        ),
     )
 
     def contradiction(self) -> str | None:

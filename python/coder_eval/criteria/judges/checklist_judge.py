@@ -42,12 +42,12 @@ class ChecklistJudge(LlmJudge):
     default_threshold = 1.0
 
     statements: tuple[Annotated[str, Field(pattern=r"\S")], ...] = Field(
-        min_length=1, description="What is true of good work. Reports give each one's pass rate."
+        min_length=1, description="Statements that are true of good work. Reports give the pass rate of each."
     )
     weights: tuple[Annotated[float, Field(ge=0, allow_inf_nan=False)], ...] | None = Field(
         None, description="Each statement's share of the score. By default they are equal."
     )
-    prompt: str = Field("", description="What else the judge should know, such as a good answer.")
+    prompt: str = Field("", description="Background for the judge, such as an example of a good answer.")
     include_agent_output: bool = Field(True, description="Show the agent's last reply.")
     include_tool_calls: bool = Field(True, description="Show the tool calls of the last turn.")
 

@@ -92,8 +92,8 @@ class Judge(Criterion):
     quotes_reference: ClassVar[bool] = True
     """The reference's text goes in the prompt."""
 
-    enabled: bool = Field(True, description="`false` makes no call, and the result is `not_evaluated`.")
-    prompt: str = Field(pattern=r"\S", description="The rubric.")
+    enabled: bool = Field(True, description="`false` skips the judge, and its result is `not_evaluated`.")
+    prompt: str = Field(pattern=r"\S", description="The rubric: what to look for, and how to score it.")
     files: tuple[Annotated[str, AfterValidator(_shown_path)], ...] = Field(
         (), description="Files, folders or globs to show: in the workspace, `$TASK_DIR/…` or `$REFERENCE_DIR/…`."
     )
@@ -103,14 +103,15 @@ class Judge(Criterion):
     include_tool_calls: bool = Field(False, description="Show the tool calls of the last turn.")
     include_dialog: bool = Field(False, description="Show every prompt and reply.")
     focus: Target | None = Field(
-        None, description="Show this one part of the trial, named as a `regex` names its `target`, and `files`."
+        None,
+        description=(
+            "Show this text in place of the diff and the conversation. The values are those of a `regex`'s `target`."
+        ),
     )
-    max_dialog_chars: int = Field(80_000, ge=1, description="It has no effect, as the dialog is shown whole.")
-    max_file_chars: int = Field(20_000, ge=1, description="It has no effect, as each file is shown whole.")
+    max_dialog_chars: int = Field(80_000, ge=1, description="Ignored. The dialog is always shown whole.")
+    max_file_chars: int = Field(20_000, ge=1, description="Ignored. Each file is always shown whole.")
     capture_transcript: bool = Field(True, description="Write `judge-<index>.yaml` beside `task.json`.")
-    max_transcript_chars: int = Field(
-        100_000, ge=1, description="The transcript's texts are cut to this length in all."
-    )
+    max_transcript_chars: int = Field(100_000, ge=1, description="The most characters to keep in the saved transcript.")
 
     @property
     def active(self) -> bool:

@@ -38,13 +38,15 @@ _EARLY_ENDINGS = {"max_tokens": "its reply needs more than `max_tokens`", "refus
 
 
 class LlmJudge(Judge):
-    """Asks a model to score what it is shown by a rubric."""
+    """Asks a model to score the agent's work by a rubric."""
 
-    model: str | None = Field(None, description=f"By default `checker_context`'s model, or else `{DEFAULT_MODEL}`.")
-    temperature: float | None = Field(
-        None, ge=0, le=2, description="By default 0 for Claude up to 4.6. Later Claude models take none."
+    model: str | None = Field(
+        None, description=f"The default is the model in `checker_context`, or else `{DEFAULT_MODEL}`."
     )
-    max_tokens: int = Field(8000, ge=1, description="The longest reply, thinking included.")
+    temperature: float | None = Field(
+        None, ge=0, le=2, description="The default is 0 for Claude up to 4.6. It is never sent to later Claude models."
+    )
+    max_tokens: int = Field(8000, ge=1, description="The most tokens in the judge's reply, including its thinking.")
 
     @property
     def verdict_tool(self) -> Tool:

@@ -11,16 +11,14 @@ _COUNT = "count:"
 
 
 class RegexMatch(Inspection):
-    """Passes when a JavaScript pattern is found in a part of the trial, is not, or is found so many times."""
+    """Passes when a JavaScript regular expression matches a text from the trial as often as `match` requires."""
 
     default_threshold = 1.0
 
-    flags: js_regex.JsFlags = Field("", description="JavaScript's letters, such as `i`, `m` and `s`.")
-    pattern: str = Field(min_length=1, description="In JavaScript's syntax, without slashes around it.")
+    flags: js_regex.JsFlags = Field("", description="JavaScript's flags, such as `i`, `m` and `s`.")
+    pattern: str = Field(min_length=1, description="A JavaScript regular expression, without the surrounding slashes.")
     match: str = Field("contains", description="`contains`, `not_contains`, or `count:N` for exactly N matches.")
-    target: Target = Field(
-        "last_message", description="`last_message`, `trace`, `files`, `mock_calls` or `{source: file, path: …}`."
-    )
+    target: Target = Field("last_message", description="The text to search. Name a file as `{source: file, path: …}`.")
 
     @field_validator("pattern")
     @classmethod

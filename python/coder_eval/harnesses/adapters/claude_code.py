@@ -90,13 +90,13 @@ class SdkOptions(Spec):
     """Options named as in the Claude Agent SDK."""
 
     effort: Literal["low", "medium", "high", "xhigh", "max"] | None = Field(None, description="How hard to work.")
-    thinking: Thinking | None = Field(None, description="Extended thinking. It beats `max_thinking_tokens`.")
+    thinking: Thinking | None = Field(None, description="Extended thinking. It overrides `max_thinking_tokens`.")
     max_thinking_tokens: int | None = Field(None, ge=0, description="The most tokens to think for.")
     fallback_model: str | None = Field(None, description="Used when the model is overloaded.")
     betas: tuple[str, ...] = Field((), description="Beta headers.")
     output_format: dict[str, Any] | None = Field(None, description="`{type: json_schema, schema: …}` for the reply.")
     strict_mcp_config: bool = Field(False, description="Ignore the workspace's `.mcp.json` and plugins' servers.")
-    max_buffer_size: int | None = Field(None, description="Accepted; lines of any length are read.")
+    max_buffer_size: int | None = Field(None, description="Ignored. Lines of any length are read.")
 
     @model_validator(mode="before")
     @classmethod
@@ -161,7 +161,9 @@ class ClaudeCode(Agent):
         None, description="Which of the workspace's settings and `CLAUDE.md` load. Null means `[project]`."
     )
     sdk_options: SdkOptions = Field(SdkOptions(), description="Effort, thinking and the like.")
-    context_window: int | None = Field(None, ge=100_000, le=1_000_000, description="Tokens at which it compacts.")
+    context_window: int | None = Field(
+        None, ge=100_000, le=1_000_000, description="The number of tokens at which the agent compacts its context."
+    )
 
     def provider(self) -> str:
         return "anthropic"

@@ -62,8 +62,12 @@ class Codex(Agent):
     managed_settings: ClassVar[str | None] = "/etc/codex"
     memory_mb: ClassVar[int] = 220
 
-    context_window: int | None = Field(None, ge=32768, description="Tokens at which it compacts.")
-    skill_descriptions: bool = Field(False, description="Show the model each skill's description, as Codex does not.")
+    context_window: int | None = Field(
+        None, ge=32768, description="The number of tokens at which the agent compacts its context."
+    )
+    skill_descriptions: bool = Field(
+        False, description="Show the model each skill's description, which Codex does not do by itself."
+    )
 
     def provider(self) -> str:
         return "openai"

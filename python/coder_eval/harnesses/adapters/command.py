@@ -40,7 +40,10 @@ _SHELL_BUILTINS = re.compile(
 
 
 class CommandAgent(Agent):
-    """A shell command that reads the prompt on stdin. Canonical events on its stdout are accounted."""
+    """A shell command that reads the prompt on stdin.
+
+    It can report tool calls and tokens by printing events on stdout.
+    """
 
     contract: ClassVar[Contract] = Contract(
         features=frozenset(

@@ -49,19 +49,36 @@ class HarborVerifier(Criterion):
     regradable = False
     gives_rewards = True
 
-    tests: tuple[InputPath, ...] = Field((), description="Folders that become `/tests`; later ones win.")
-    environment: Sandbox | None = Field(
-        None, description="A separate container for the tests, which gets only the artifacts. Null is the agent's."
+    tests: tuple[InputPath, ...] = Field(
+        (), description="Folders that are merged into `/tests`. Later folders overwrite earlier ones."
     )
-    key: str = Field(MAIN_KEY, description="The reward to score. If `reward` is not among several, their mean.")
-    out_of: float = Field(1, gt=0, allow_inf_nan=False, description="The reward that scores 1. More scores 1 too.")
-    timeout: float = Field(600, gt=0, description="Seconds. Tests that take longer score 0.")
-    user: str | None = Field(None, description="Who runs the tests. Null is the image's user.")
-    env: dict[str, str] = Field({}, description="Variables. A value `${NAME}` or `${NAME:-default}` is the host's.")
-    network: Network | None = Field(None, description="What the tests reach, in place of `sandbox.grading.network`.")
+    environment: Sandbox | None = Field(
+        None,
+        description=(
+            "A separate container for the tests, which gets only the artifacts. By default they run in the agent's."
+        ),
+    )
+    key: str = Field(
+        MAIN_KEY,
+        description=(
+            "The name of the reward to score. If there are several and none is named `reward`, the default is "
+            "their mean."
+        ),
+    )
+    out_of: float = Field(
+        1, gt=0, allow_inf_nan=False, description="The reward that earns a score of 1. A higher reward also scores 1."
+    )
+    timeout: float = Field(600, gt=0, description="The time limit, in seconds. Tests that take longer score 0.")
+    user: str | None = Field(None, description="The user that runs the tests. The default is the image's user.")
+    env: dict[str, str] = Field(
+        {}, description="Environment variables. A value of `${NAME}` or `${NAME:-default}` is read from the host."
+    )
+    network: Network | None = Field(
+        None, description="The tests' network access. It overrides `sandbox.grading.network`."
+    )
     collect: tuple[CollectCommand, ...] = Field((), description="Commands that run before artifacts are collected.")
     artifacts: tuple[Artifact, ...] = Field(
-        (), description="What to keep in the trial's `harbor/` folder, besides `/logs`. A path stands for a `source`."
+        (), description="What to save in the trial's `harbor/` folder, besides `/logs`. A plain path means `source`."
     )
 
     @model_validator(mode="after")

@@ -24,10 +24,14 @@ _ALWAYS_COLLECTED = "/logs/artifacts"
 
 
 class Artifact(Spec):
-    """A file or folder to collect once the agent has finished. One that does not exist is passed over."""
+    """A file or folder to collect once the agent has finished. It is skipped if it does not exist."""
 
-    source: str = Field(min_length=1, description="Its path in the container, and in a separate verifier's.")
-    destination: WorkspacePath | None = Field(None, description="Its path in `harbor/`, if not that of `source`.")
+    source: str = Field(
+        min_length=1, description="Its path in the agent's container. A separate verifier gets it at the same path."
+    )
+    destination: WorkspacePath | None = Field(
+        None, description="Where to save it under `harbor/`. The default is the path in `source`."
+    )
     exclude: tuple[str, ...] = Field((), description="What to leave out of a folder, as for `tar --exclude`.")
     service: str = Field(MAIN, description="The Compose service that has it.")
 
@@ -49,12 +53,12 @@ class Artifact(Spec):
 
 
 class CollectCommand(Spec):
-    """Runs once the agent has finished, before artifacts are collected. Its failure changes nothing."""
+    """A command that runs after the agent, before artifacts are collected. A failure is ignored."""
 
-    command: str = Field(description="Runs in a shell.")
+    command: str = Field(description="The shell command.")
     service: str = Field(MAIN, description="The Compose service to run it in.")
-    timeout: float = Field(60, gt=0, description="Seconds.")
-    user: str | None = Field(None, description="Who runs it. Null is the image's user.")
+    timeout: float = Field(60, gt=0, description="The time limit, in seconds.")
+    user: str | None = Field(None, description="The user that runs the command. The default is the image's user.")
 
 
 def with_defaults(written: Sequence[Artifact]) -> list[Artifact]:

@@ -38,7 +38,10 @@ _SKIPS = re.compile(
 
 
 class Tests(Criterion):
-    """Runs hidden tests with the runner as the task gave it. Scores those that must now pass, and requires the rest."""
+    """Runs hidden tests.
+
+    The score is the share of failing tests that the agent fixed, or 0 if it broke a passing one.
+    """
 
     runs_commands = True
     needs_starting_state = True
@@ -46,24 +49,34 @@ class Tests(Criterion):
 
     hidden: dict[WorkspacePath, str] = Field(
         {},
-        description="Workspace paths, each with the file or folder in `$TASK_DIR/` or `$REFERENCE_DIR/` to put there.",
+        description=(
+            "Maps each workspace path to the file or folder to put there, from `$TASK_DIR/` or `$REFERENCE_DIR/`."
+        ),
     )
     command: str | None = Field(
         None,
-        description="Runs a known runner, or writes JUnit XML to `$JUNIT_REPORT`. By default `unittest` runs `hidden`.",
+        description=(
+            "A known test runner, or a command that writes JUnit XML to `$JUNIT_REPORT`. By default a built-in "
+            "runner runs the hidden Python tests."
+        ),
     )
-    report: WorkspacePath | None = Field(None, description="A path or glob, for a runner that picks its own file.")
+    report: WorkspacePath | None = Field(
+        None, description="The path or glob of the report, for a runner that chooses its own."
+    )
     required: tuple[str, ...] = Field(
-        (), description="Tests that must pass, by the end of their names; `*` is a wildcard. By default, all."
+        (), description="Count only these tests, matched by the end of their names. `*` is a wildcard."
     )
     may_change: tuple[WorkspacePath, ...] = Field(
-        (), description="Tests and runner's files that the run takes as the agent left them, as paths or globs."
+        (),
+        description=(
+            "Paths or globs of the tests and runner files that the agent may change. Others are restored first."
+        ),
     )
     may_change_dependencies: bool = Field(
         False,
         description="Install the dependencies again from the agent's manifest.",
     )
-    timeout: int = Field(120, ge=1, description="Seconds.")
+    timeout: int = Field(120, ge=1, description="The time limit, in seconds.")
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:

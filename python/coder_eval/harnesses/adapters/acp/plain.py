@@ -51,7 +51,10 @@ class Acp(AcpAgent):
 
     command: str = Field(pattern=r"\S", description="Starts the agent, under `sh -c` in the workspace.")
     files: dict[HomePath, str] = Field(
-        {}, description="Texts by their path in the agent's home. They and `env` may hold `${OPENAI_BASE_URL}`."
+        {},
+        description=(
+            "Files to write in the agent's home folder, as text by path. These and `env` may use `${OPENAI_BASE_URL}`."
+        ),
     )
     skills_dir: HomePath = Field(".agents/skills", description="Where in its home the agent looks for skills.")
 
