@@ -22,7 +22,7 @@ class Aborted(Exception):
 
 
 async def all_refusals(checks: Iterable[Awaitable[None]]) -> None:
-    """Runs every check, and raises what they refuse together, so that one try shows all that is missing."""
+    """Runs every check, and raises all their errors as one, so that the user sees all that is missing at once."""
     refusals = []
     for check in checks:
         try:
@@ -34,14 +34,14 @@ async def all_refusals(checks: Iterable[Awaitable[None]]) -> None:
 
 
 def is_disk_full(error: BaseException) -> bool:
-    """Whether a full disk is the error, or one of its causes. That is nobody's result: it stops the run."""
+    """Whether a full disk is the error, or one of its causes. A full disk stops the run and fails no trial."""
     errors = [error]
     for each in errors:
         if isinstance(each, OSError) and each.errno in (errno.ENOSPC, errno.EDQUOT):
             return True
         causes = each.exceptions if isinstance(each, BaseExceptionGroup) else [each.__cause__ or each.__context__]
         for cause in causes:
-            # A chain of causes can be a ring.
+            # A chain of causes can loop.
             if cause is not None and cause not in errors:
                 errors.append(cause)
     return False

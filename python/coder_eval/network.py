@@ -52,14 +52,16 @@ def _setting(env: Mapping[str, str], kind: str) -> str:
 
 
 def _is_exempt(url: SplitResult, no_proxy: str) -> bool:
-    """An entry of `NO_PROXY` names a host or a domain, with or without a port."""
-    if no_proxy == "*":
-        return True
+    """An entry of `NO_PROXY` names a host or a domain, with or without a port. `*` names every host."""
     host_and_port = url.netloc.rpartition("@")[2].lower()
     host = re.sub(r":\d*$", "", host_and_port)
+    # An IPv6 address is in brackets in a URL, and usually bare in the list.
+    names = (host, host.strip("[]"), host_and_port)
     for entry in no_proxy.lower().split(","):
-        domain = entry.strip().lstrip(".")
-        for name in (host, host_and_port):
+        if entry.strip() == "*":
+            return True
+        domain = entry.strip().lstrip("*.")
+        for name in names:
             if domain and f".{name}".endswith(f".{domain}"):
                 return True
     return False

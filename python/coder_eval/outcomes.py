@@ -138,7 +138,7 @@ def fault_in(turn: Iteration, *, excludes_question: bool) -> Fault | None:
 
 
 def is_excluded(result: TrialResult) -> bool:
-    """Whether `may_ask: exclude` left the trial unscored. That is the agent's last word, so a resume keeps it."""
+    """Whether `may_ask: exclude` left the trial unscored. The agent did finish, so a resume keeps the result."""
     if result.format_version == 1 or result.error_details is None:
         return False  # Version 1 made an error of any question that was not expected.
     return result.error_details.error_category == AGENT_QUESTION

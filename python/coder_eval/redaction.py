@@ -110,7 +110,7 @@ def _is_maskable(secret: str) -> bool:
 
 @cache
 def secret_digest(value: str) -> str:
-    """Names a secret in what is stored. It is slow on purpose, so that guessing a weak secret from it is dear."""
+    """Names a secret in what is stored. It is slow on purpose, so that guessing a weak secret from it is costly."""
     return hashlib.scrypt(_to_bytes(value), salt=b"coder-eval secret", n=1 << 12, r=8, p=1, dklen=16).hex()
 
 

@@ -179,7 +179,7 @@ class Task(Spec):
     @property
     def grades_on_host(self) -> bool:
         """Whether a criterion or a `post_run` command is marked `host: true`."""
-        commands = (*self.step_criteria, *self.success_criteria, *self.post_run)
+        commands = (*self.all_criteria, *self.post_run)
         return any(vars(command).get("host") for command in commands)
 
     @property

@@ -23,13 +23,14 @@ def listed(items: Iterable[str], *, most: int = 20, separator: str = ", ") -> st
 
 
 def clipped(text: str, limit: int) -> str:
-    """The start and the end of a long text, and how much is left out between them."""
+    """The start and the end of a long text, and how much is left out. It is never longer than the text."""
     if len(text) <= limit:
         return text
     head_length = limit // 2
     head = text[:head_length]
     tail = text[len(text) - (limit - head_length) :]
-    return f"{head}\n[… {len(text) - limit} characters left out …]\n{tail}"
+    shortened = f"{head}\n[… {len(text) - limit} characters left out …]\n{tail}"
+    return min(text, shortened, key=len)
 
 
 def rounded_against(value: float, threshold: float, decimals: int = 2) -> str:

@@ -14,17 +14,10 @@ from coder_eval.executor.machine.context import RunContext
 from coder_eval.executor.options import Options
 from coder_eval.executor.resume import readable_outcome
 from coder_eval.plan import Plan
-from coder_eval.records import Execution, Usage, dollars, now
+from coder_eval.records import API_ROUTING, Execution, Usage, dollars, now
 from coder_eval.rundir import EXECUTION, PLAN, RunDir, read_execution, write_record
 from coder_eval.rundir.spend_log import Payments, SpendLog, abandoned_in_version_1, read_spend_log
 
-_ROUTING = {
-    "direct": "anthropic_direct",
-    "bedrock": "aws_bedrock",
-    "vertex": "google_vertex",
-    "foundry": "microsoft_foundry",
-    "litellm": "litellm",
-}
 _RUN_ID_VARIABLES = ("CODER_EVAL_RUN_ID", "GITHUB_RUN_ID", "CI_PIPELINE_ID")
 """Ours, and those that GitHub Actions and GitLab give to every job of a pipeline."""
 
@@ -58,7 +51,7 @@ def opening_record(path: Path, options: Options) -> Execution:
         "coder_eval": __version__,
         "python": platform.python_version(),
         "platform": f"{platform.system()} {platform.release()}",
-        "api_routing": _ROUTING[options.backend or "direct"],
+        "api_routing": API_ROUTING[options.backend or "direct"],
         "recorded": options.record,
         "replay_of": options.replay and options.replay.resolve().name,
     }

@@ -6,15 +6,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from attrs import frozen
 
 from coder_eval import stats
+from coder_eval.records import API_ROUTING
 from coder_eval.reports.analysis.comparisons import Comparison, results_by_task
 from coder_eval.reports.analysis.rates import Tally, known_mean
 from coder_eval.reports.analysis.sides import Sides, scored_pairs
 from coder_eval.reports.analysis.why import Why
-from coder_eval.rundir import RunDir
+from coder_eval.rundir import PLAN, RunDir
 from coder_eval.spec.gate import VerdictOn
 from coder_eval.spec.limits import MAX_REPEATS
 
-_BACKENDS = {"aws_bedrock": "bedrock", "litellm": "litellm"}
+_BACKENDS = {routing: backend for backend, routing in API_ROUTING.items() if backend != "direct"}
 _MOST_TASKS_NAMED = 30
 
 
@@ -27,7 +28,7 @@ class NextStep:
     trials: int
     cost_usd: float | None
     seconds: float | None
-    """Of the agent, over all those trials."""
+    """The agent's time over all those trials."""
     command: tuple[str, ...]
 
 
@@ -35,7 +36,7 @@ class NextStep:
 class Advice:
     next_step: NextStep | None
     always_passing_tasks: tuple[str, ...]
-    """Every scored trial of every variant passed, so these tasks tell the variants apart in nothing."""
+    """Every scored trial of every variant passed, so these tasks cannot show a difference."""
     always_failing_tasks: tuple[str, ...]
     always_passing_criteria: tuple[str, ...]
     always_failing_criteria: tuple[str, ...]
@@ -95,7 +96,7 @@ def _finish(run: RunDir, sides: Sides) -> NextStep | None:
                 missing += 1
     if not missing:
         return None
-    command = ["exec", str(run.path / "plan.json"), "--resume", "--run-dir", str(run.path)]
+    command = ["exec", str(run.path / PLAN), "--resume", "--run-dir", str(run.path)]
     return _step(run, sides, missing, tallies, command)
 
 
@@ -123,12 +124,13 @@ def _repeat(run: RunDir, comparison: Comparison, sides: Sides, comparisons: int)
     return _step(run, sides, trials, tallies, command)
 
 
-def _step(run: RunDir, sides: Sides, trials: int, like: list[Tally], arguments: list[str]) -> NextStep:
+def _step(run: RunDir, sides: Sides, trials: int, samples: list[Tally], arguments: list[str]) -> NextStep:
+    """The new trials are expected to cost what those in `samples` did."""
     backend = _BACKENDS.get(run.execution.environment_info.get("api_routing", ""))
     if backend:
         arguments += ["--backend", backend]
-    cost = known_mean(tally.cost for tally in like)
-    seconds = known_mean(tally.seconds for tally in like)
+    cost = known_mean(tally.cost for tally in samples)
+    seconds = known_mean(tally.seconds for tally in samples)
     return NextStep(
         baseline=sides.baseline.name,
         variant=sides.variant.name,
