@@ -172,7 +172,7 @@ def test_the_first_comparison_runs_as_written(project):
     assert "codex_house" in project.cli("plan", "-e", "experiments/harnesses.yaml").stdout
     with ModelServer(model) as server:
         first = shell(project, compare + resume, path, **server.env)
-        assert (first.returncode, "with is undecided against without" in first.stdout) == (0, True)
+        assert (first.returncode, "undecided whether with differs from without" in first.stdout) == (0, True)
         assert "add more tasks" in first.stdout
         assert len(server.requests()) == 3
 

@@ -60,8 +60,8 @@ def test_the_exit_code_tells_a_regression_from_noise_and_from_a_rewording(reposi
     skill(project, "Write the file, please.")
     reworded = project.run("--against", "main", "--repeats", 6)
     assert (reworded.code, reworded.statuses.keys()) == (0, {"uses"})
-    assert "1 task with no difference did not run" in reworded.stdout
-    assert "tell nothing" not in reworded.stdout
+    assert "1 task that the change does not affect did not run" in reworded.stdout
+    assert "cannot show a difference" not in reworded.stdout
 
     skill(project, "Do nothing.")
     assert project.run("--against", "main").code == 3

@@ -73,3 +73,9 @@ def test_a_cut_says_how_much_is_missing_and_where_it_is(make):
     assert "4,000 more characters in task.json" in text_of(run, "junit")
     assert "4,840 more characters in task.json" in text_of(run, "md").replace("\\", "")
     assert "600 more characters in task.json" in rows_of(run)["t0"]["error_message"]
+
+
+def test_a_text_that_is_barely_too_long_is_not_cut(make):
+    details = "x" * 70 + " test_rows_come_once " + "y" * 73
+    run = make({"a": each([FAIL | {"success_criteria_results": (criterion(0.0, details=details),)}])})
+    assert details in text_of(run, "terminal")

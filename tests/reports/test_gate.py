@@ -202,7 +202,7 @@ def test_bad_input_is_refused_with_its_cause(project, args, cause):
 
 def test_the_gates_line_counts_the_failed_checks_that_it_does_not_name(project, make):
     run = make({name: {"t": "F"} for name in "abc"})
-    assert "b needs a pass rate of at least 100%. And 1 more check, in" in project.cli("gate", run).stdout
+    assert "of b is 0%, and has to be at least 100%. And 1 more check, in" in project.cli("gate", run).stdout
 
 
 def test_tasks_whose_criteria_changed_since_the_baseline_are_named(project, make):

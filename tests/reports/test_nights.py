@@ -36,22 +36,22 @@ def test_the_verdict_is_that_of_the_latest_night(project, format):
     assert "better" not in text
     assert "The latest of 4 runs is thu" in text
     assert "new is worse than old on these 10 tasks: the pass rate went from 60% to 20%" in text
-    assert "new is worse than new in run tue on these 10 tasks: the pass rate went from 100% to 20%" in text
+    assert "new is worse than it was in run tue on these 10 tasks: the pass rate went from 100% to 20%" in text
     assert "Many trials have no score: 100 of 100 in wed." in text
 
 
 def test_a_slow_fall_shows_against_the_first_night(project):
     runs = [night(project, f"n{n}", n + 1, {"a": each(*["F" * n + "P" * (10 - n)] * 6)}) for n in range(7)]
     headline = reports.load(runs).headline
-    assert "a is undecided against a in run n5" in headline
-    assert "a is worse than a in run n0" in headline
+    assert "It is undecided whether a has changed since run n5" in headline
+    assert "a is worse than it was in run n0" in headline
 
 
 def test_no_command_or_export_pools_a_fall_away(project):
     runs = falling_nights(project)
     gate = project.cli("gate", *runs, "--min-pass-rate", "0.5")
     assert (gate.code, "better" in gate.stdout) == (1, False)
-    assert "Gate failed: new needs a pass rate of at least 50%." in gate.stdout
+    assert "Gate failed: the pass rate of new is 20%, and has to be at least 50%." in gate.stdout
 
     summary = json.loads(project.cli("report", *runs, "-f", "json").stdout)
     assert [each["on_these_tasks"]["verdict"] for each in summary["statistics"]["comparisons"]] == ["worse"]
@@ -123,3 +123,21 @@ def test_every_task_that_fell_is_named(project, command):
     assert [row[0] for row in rows] == [f"task-{number}" for number in range(16)]
     assert [row[-1] for row in rows] == ["regression"] * 15 + ["luck"]
     assert "8 more tasks fell" in text
+
+
+@pytest.mark.parametrize(
+    ("now", "flags", "line"),
+    [
+        (each(*["PPFFF"] * 10), (), "Gate failed: a is worse than it was in run mon."),
+        (each(*["PPFFF"] * 10), ("--max-regression", "0.05"), "Gate failed: a is over 5 points worse than it was in"),
+        (each("PFFFF", *["PPPPP"] * 9), ("--max-regression", "0.05"), "too small to tell whether a is over 5 points"),
+        (each(*["PPEEE"] * 10), (), "Gate undecided: the trials with no score could hide a regression of a."),
+        (each("PPPPP"), (), "Gate undecided: too few of the baseline's tasks could be compared for a."),
+        (OUTAGE, (), "Gate undecided: no task was scored under both a and a in run mon."),
+        (GOOD, ("--min-scored", "6"), "Gate undecided: a has fewer than 6 scored trials of 10 tasks."),
+    ],
+)
+def test_the_gates_line_says_what_happened(project, now, flags, line):
+    before = night(project, "mon", 4, {"a": GOOD})
+    after = night(project, "tue", 5, {"a": now})
+    assert line in project.cli("gate", after, "--baseline", before, *flags).stdout.splitlines()[-1]

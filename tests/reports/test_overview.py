@@ -15,7 +15,7 @@ def test_nights_lead_with_the_latest_and_each_opens_its_own_trials(show, project
     with show(falling_nights(project)) as page:
         expect(page.locator("h1")).to_have_text("experiment thu")
         expect(page.locator(".better")).to_have_count(0)
-        expect(page.locator(".conclusion .worse")).to_contain_text("new is worse than new in run tue")
+        expect(page.locator(".conclusion .worse")).to_contain_text("new is worse than it was in run tue")
         expect(page.locator("#trend a:has(.lost)")).to_contain_text("wed: 100 with no score")
         for name, status in (("mon", "SUCCESS"), ("wed", "ERROR"), ("thu", "FAILURE")):
             page.locator("#runs").get_by_role("link", name=name).click()
@@ -32,7 +32,7 @@ def test_against_a_baseline_the_top_is_about_it_and_links_every_fall(show, proje
     before = write_run(project.root / "before", {"old": weak, "new": each(*["P" * 10] * 40)})
     after = write_run(project.root / "after", {"old": weak, "new": each(*["P" + "F" * 9] * 15, *["P" * 10] * 25)})
     with show(after, baseline=before) as page:
-        expect(page.locator(".conclusion .worse")).to_contain_text("new is worse than new in run before")
+        expect(page.locator(".conclusion .worse")).to_contain_text("new is worse than it was in run before")
         expect(page.locator(".conclusion .better")).to_have_count(0)
         expect(page.locator("#intervals h2")).to_contain_text("Difference from run before")
         expect(page.locator("#falls a")).to_have_text([f"t{number}" for number in range(15)])

@@ -27,7 +27,7 @@ def test_four_tasks_are_enough_for_a_verdict_on_those_tasks(make, read):
     assert experiment["headline"].startswith(
         "new is better than old on these 4 tasks: the pass rate went from 0% to 100%"
     )
-    assert "That is not shown for other tasks like these." in experiment["headline"]
+    assert "The run does not show that this holds for other, similar tasks." in experiment["headline"]
 
 
 def test_variants_within_the_margin_are_the_same(make):
@@ -126,6 +126,18 @@ def test_a_change_of_model_is_in_the_headline(make):
     assert "The model changed from model-a to model-b." in reports.load(run).headline
 
 
+@pytest.mark.parametrize("spelling", ["anthropic/claude-sonnet-4-6", "us.anthropic.claude-sonnet-4-6-v1:0"])
+def test_two_spellings_of_one_model_are_no_change_of_model(make, spelling):
+    run = make({"a": each([PASS | {"model_used": "claude-sonnet-4-6"}]), "b": each([PASS | {"model_used": spelling}])})
+    assert "model changed" not in reports.load(run).headline
+
+
+@pytest.mark.parametrize(("backend", "routing"), [("vertex", "google_vertex"), ("foundry", "microsoft_foundry")])
+def test_the_suggested_command_keeps_the_runs_backend(make, backend, routing):
+    run = make({"a": each("PE", "EE"), "b": each("PE", "EE")}, environment_info={"api_routing": routing})
+    assert reports.load(run).advice.next_step.command[-2:] == ("--backend", backend)
+
+
 def test_a_matrix_names_the_models_that_its_headline_does_not_compare(make):
     results = {name: each([PASS | {"model_used": f"model-{name[0]}"}]) for name in ("x_a", "x_b", "y_a", "y_b")}
     axes = {name: dict(zip(("harness", "plugin"), name.split("_"), strict=True)) for name in results}
@@ -136,7 +148,7 @@ def test_tasks_that_tell_nothing_are_named(make):
     run = make({"a": {"easy": "PP", "hard": "FF", "open": "PF"}, "b": {"easy": "PP", "hard": "FF", "open": "PP"}})
     advice = reports.load(run).advice
     assert (advice.always_passing_tasks, advice.always_failing_tasks) == (("easy",), ("hard",))
-    assert "so they tell nothing: easy." in (run / "run.md").read_text()
+    assert "so they cannot show a difference: easy." in (run / "run.md").read_text()
 
 
 def test_the_upper_bound_of_a_high_score_has_two_decimals(make):

@@ -77,7 +77,7 @@ def test_a_criterion_that_one_side_cannot_meet_decides_nothing(project, needs, c
     assert (comparison["tasks"], comparison["on_these_tasks"]["score"]["difference"]) == (3, 0)
     assert (comparison["difference"], comparison["on_these_tasks"]["difference"], run.code) == (0, 0, 0)
     assert [statistics["variants"][name]["passed"] for name in variants] == [0, 4]
-    assert "“uses it” decides nothing against without" in run.stdout
+    assert "“uses it” is left out of the verdict, because without was not given" in run.stdout
     assert "Read first" not in run.stdout
 
 

@@ -17,7 +17,7 @@ _GRADING_KEYS: Mapping[str, Any] = {
     "run_limits": {"expected_turns": True, "expected_tool_calls": True},
     "sandbox": {"grading": True, "limits": {"timeout": True}},
 }
-"""The keys of a task that the agent never meets. Any other key is the agent's, so that a change to it reruns."""
+"""The keys of a task that cannot affect the agent. A change to any other key makes its trials run again."""
 
 
 @frozen(kw_only=True, slots=False)

@@ -45,7 +45,7 @@ class Variant:
     description: str = ""
     axes: Mapping[str, str] = Factory(dict)
     baseline: str | None = None
-    """The variant that it is judged against. If any variant has one, no others are compared."""
+    """The variant that it is compared with. If any variant has one, no others are compared."""
 
 
 @frozen(kw_only=True)
@@ -67,6 +67,10 @@ class Need:
     name: str
     """Such as "the skill release"."""
     given: bool
+
+    @staticmethod
+    def name_of_skill(skill: str) -> str:
+        return f"the skill {skill}"
 
 
 @frozen(kw_only=True, slots=False)
@@ -138,7 +142,7 @@ class Skipped:
     invalid: bool = False
     """It has a mistake, which `reason` gives, and `--skip-invalid` left it out."""
     line: int | None = None
-    """Of the mistake. A file may hold several tasks."""
+    """The line of the mistake. A file may hold several tasks."""
 
     @property
     def place(self) -> str:
@@ -183,7 +187,7 @@ class Plan:
 
     @property
     def own_baselines(self) -> dict[str, str]:
-        """Each variant that names what it is judged against, with that variant."""
+        """Each variant that names its own baseline, with that variant."""
         return {variant.variant_id: variant.baseline for variant in self.variants if variant.baseline}
 
     def locate(self, path: str) -> str:

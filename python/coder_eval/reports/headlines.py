@@ -17,7 +17,7 @@ _CLAIMS = {
     "better": "is better than",
     "worse": "is worse than",
     "same": "is the same as",
-    "undecided": "is undecided against",
+    "undecided": "is not shown to differ from",
 }
 _NOTABLE_SHARE_MISSING = 0.1
 
@@ -36,9 +36,8 @@ class Headline:
 def verdict_lines(statistics: Statistics) -> list[Headline]:
     """A line for each comparison that the run is about, or for each variant if there is nothing to compare."""
     lines = []
-    for comparison in sorted(
-        statistics.baseline_run_comparisons, key=lambda each: each.on_these_tasks.verdict != "worse"
-    ):
+    worse_first = sorted(statistics.baseline_run_comparisons, key=lambda each: each.on_these_tasks.verdict != "worse")
+    for comparison in worse_first:
         lines.append(_comparison_line(comparison, statistics))
     is_aside = bool(lines)
     for comparison in statistics.leading_comparisons:
@@ -54,12 +53,13 @@ def trend_lines(
     nights: Mapping[str, Mapping[str, PassRate]], latest: Statistics, since_first: Sequence[Comparison]
 ) -> list[Headline]:
     """`nights` has each night's pass rates under its name, oldest first. `latest` is of the last night alone."""
-    opening = f"The latest of {len(nights):,} runs is {list(nights)[-1]}: the verdicts are about it alone."
+    opening = f"The latest of {len(nights):,} runs is {list(nights)[-1]}: the verdicts are about that run only."
     lines = [Headline(opening, is_context=True), *_outages(nights)]
 
     known = {each.variant: each.on_these_tasks.verdict for each in latest.baseline_run_comparisons}
     for comparison in since_first:
-        if comparison.on_these_tasks.verdict == "worse" != known.get(comparison.variant):
+        is_said_already = known.get(comparison.variant) == "worse"
+        if comparison.on_these_tasks.verdict == "worse" and not is_said_already:
             lines.append(_comparison_line(comparison, latest))
     return lines + verdict_lines(latest)
 
@@ -80,9 +80,19 @@ def _comparison_line(comparison: Comparison, statistics: Statistics, *, is_aside
     return Headline(" ".join(_sentences(comparison, statistics)), comparison, is_aside)
 
 
+def _claim(comparison: Comparison) -> str:
+    variant = comparison.variant
+    verdict = comparison.on_these_tasks.verdict
+    if verdict != "undecided":
+        return f"{variant} {_CLAIMS[verdict]} {wording.other_side(comparison.baseline, comparison.earlier_run)}"
+    if comparison.earlier_run:
+        return f"It is undecided whether {variant} has changed since run {comparison.earlier_run}"
+    return f"It is undecided whether {variant} differs from {comparison.baseline}"
+
+
 def _sentences(comparison: Comparison, statistics: Statistics) -> Iterator[str]:
     found = comparison.on_these_tasks
-    claim = f"{comparison.variant} {_CLAIMS[found.verdict]} {comparison.baseline}"
+    claim = _claim(comparison)
     if comparison.tasks:
         claim += " on this task" if comparison.tasks == 1 else f" on these {comparison.tasks:,} tasks"
     if found.verdict == "same":
@@ -90,17 +100,18 @@ def _sentences(comparison: Comparison, statistics: Statistics) -> Iterator[str]:
     yield f"{claim}: {wording.change(found, found.measure)}{_cost(comparison, statistics)}."
 
     if found.verdict in ("better", "worse"):
-        shown = "also" if comparison.verdict == found.verdict else "not"
-        yield f"That is {shown} shown for other tasks like {'it' if comparison.tasks == 1 else 'these'}."
+        shows = "also shows" if comparison.verdict == found.verdict else "does not show"
+        yield f"The run {shows} that this holds for other, similar tasks."
     if comparison.changed_tasks and comparison.tasks > 1:
         falls_first = sorted(comparison.changed_tasks, key=lambda change: change.verdict != "worse")
-        yield f"On its own repeats, {listed(map(wording.task_change, falls_first), most=3)}."
+        changes = listed(map(wording.task_change, falls_first), most=3)
+        yield f"{counted(len(falls_first), 'task')} changed by more than luck can explain: {changes}."
     for difference in comparison.differences:
         if difference.key == MODEL and difference.baseline and difference.variant:
             yield f"The model changed from {difference.baseline} to {difference.variant}."
     if comparison.criteria_left_out:
         criteria = dict.fromkeys(f"“{each.criterion}”" for each in comparison.criteria_left_out)
-        yield f"This leaves out {listed(criteria, most=2)}, which one side cannot meet."
+        yield f"The comparison leaves out {listed(criteria, most=2)}, because one side lacks a needed skill or tool."
 
     missing = counted(comparison.missing_trials, "trial")
     if found.missing_could_reverse and comparison.missing_trials:
@@ -108,7 +119,7 @@ def _sentences(comparison: Comparison, statistics: Statistics) -> Iterator[str]:
     elif found.missing_could_reverse:
         yield "Trials that passed only when run again after a crash could change the answer."
     elif comparison.missing_trials:
-        yield f"This leaves out {missing} with no score."
+        yield f"The comparison leaves out {missing} with no score."
 
 
 def _cost(comparison: Comparison, statistics: Statistics) -> str:
@@ -128,9 +139,8 @@ def _winners(statistics: Statistics) -> Iterator[str]:
     others_by_best: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for comparison in statistics.winner_comparisons:
         others_by_best[comparison.variant][comparison.on_these_tasks.verdict].append(comparison.baseline)
-    claims = _CLAIMS | {"undecided": "is not shown to differ from"}
     for best, others_by_verdict in others_by_best.items():
-        findings = [f"{claims[verdict]} {few(others)}" for verdict, others in others_by_verdict.items()]
+        findings = [f"{_CLAIMS[verdict]} {few(others)}" for verdict, others in others_by_verdict.items()]
         yield f"Among the winners: {best} {', and '.join(findings)}."
 
 

@@ -120,7 +120,7 @@ class Spend:
 
 
 def spend_of(runs: Sequence[RunDir], trials: Iterable[TrialSummary]) -> Spend:
-    """Takes the trials before they are merged, since an attempt that a rerun replaced was still paid for."""
+    """`trials` are not merged yet, since an attempt that a rerun replaced was still paid for."""
     # A run that is named twice, or with a copy of itself, paid once.
     paid = list({(_attempt(trial), trial.reused_from, trial.completed_at): trial for trial in trials}.values())
     agents: list[float | None] = []

@@ -21,8 +21,9 @@ def group(runs: Sequence[RunDir], trials: Mapping[Path, Sequence[TrialSummary]])
     nights: list[Night] = []
     for whole in _whole_runs(runs):
         new = [trial for run in whole for trial in trials[run.path]]
-        old = [trial for run in nights[-1] for trial in trials[run.path]] if nights else []
-        if nights and not _starts_again(old, new, is_sharded=bool(whole[0].execution.shard)):
+        last_night = nights[-1] if nights else []
+        old = [trial for run in last_night for trial in trials[run.path]]
+        if nights and not _is_new_night(old, new, is_sharded=bool(whole[0].execution.shard)):
             nights[-1].extend(whole)
         else:
             nights.append(whole)
@@ -49,7 +50,9 @@ def _place(night: Night, parents: Counter[Path]) -> Path:
     if all(shard.parent == first.parent for shard in shards) and parents[first.parent] == 1:
         return first.parent
     stems = {_SHARD_SUFFIX.sub("", shard.name) for shard in shards}
-    return first.parent / min(stems) if len(stems) == 1 and all(stems) else first
+    if len(stems) == 1 and all(stems):
+        return first.parent / stems.pop()
+    return first
 
 
 def _whole_runs(runs: Sequence[RunDir]) -> list[Night]:
@@ -88,8 +91,8 @@ def _sets_of(shards: Night, count: int, *, is_one_group: bool) -> list[Night]:
     return sets
 
 
-def _starts_again(old: Sequence[TrialSummary], new: Sequence[TrialSummary], *, is_sharded: bool) -> bool:
-    """Whether most of some variant's tasks were run afresh. A copy, more repeats or a rerun of a few only adds."""
+def _is_new_night(old: Sequence[TrialSummary], new: Sequence[TrialSummary], *, is_sharded: bool) -> bool:
+    """Whether most of some variant's tasks ran afresh. A copy, more repeats or a small rerun joins the last night."""
     old_cells = by_cell(old)
     for variant, tasks in by_cell(new).items():
         earlier = old_cells.get(variant, {})
@@ -98,7 +101,8 @@ def _starts_again(old: Sequence[TrialSummary], new: Sequence[TrialSummary], *, i
         afresh = 0
         for task in tasks.keys() & earlier.keys():
             starts = {trial.started_at for trial in earlier[task] if trial.started_at}
-            afresh += not any(trial.started_at in starts for trial in tasks[task])
+            if not any(trial.started_at in starts for trial in tasks[task]):
+                afresh += 1
         # One shard may be all that is left of a night.
         size = min(len(tasks), len(earlier)) if is_sharded else len(earlier)
         if afresh > size / 2:

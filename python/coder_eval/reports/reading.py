@@ -17,11 +17,10 @@ from coder_eval.records import (
     TrialResult,
     Usage,
 )
-from coder_eval.reports.excerpts import abridge
+from coder_eval.reports.excerpts import abridge, cut_notice
 from coder_eval.reports.times import with_zone
 from coder_eval.reports.trials import Outcome, TrialSummary, known_sum
 from coder_eval.rundir import RunDir
-from coder_eval.text import counted
 
 _DETAILS_LIMIT = 1000
 _MESSAGE_LIMIT = 400
@@ -33,7 +32,7 @@ _TEST_FILE = re.compile(
 
 @gc_paused()
 def read_trials(run: RunDir, *, running: bool = False, only: Iterable[plan.Trial] | None = None) -> list[TrialSummary]:
-    """A summary of each trial that the run answers for, in the order of the plan's cells."""
+    """A summary of each of the run's trials, in the order of the plan's cells."""
     trials = []
     settings: dict[str, Setting | None] = {}
     for planned in run.trials if only is None else only:
@@ -227,7 +226,7 @@ def _agent_cost_is_known(result: TrialResult) -> bool:
 def _without_waiting(timing: Timing) -> Timing:
     """Takes the throttled time out of the phase that it fell in.
 
-    That is the model's, unless it is too short to hold the wait. Then a sub-agent waited inside a tool call,
+    That phase is generation, unless generation is shorter than the wait. Then a sub-agent waited inside a tool call,
     or the harness had printed nothing yet.
     """
     waiting = timing.throttled_ms
@@ -266,7 +265,7 @@ def _shortened(criterion: CriterionResult) -> CriterionResult:
         return criterion
     findings: tuple[str, ...] = ()
     if criterion.findings:
-        findings = (f"[… {counted(len(criterion.findings), 'finding')} in task.json …]",)
+        findings = (cut_notice(len(criterion.findings), "finding"),)
     return evolve(criterion, details=abridge(details, limit), findings=findings)
 
 

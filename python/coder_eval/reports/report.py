@@ -9,17 +9,16 @@ from attrs import evolve, field, frozen
 from coder_eval.plan import Against, Skipped
 from coder_eval.reports import merging, nights
 from coder_eval.reports.analysis.advice import Advice, advise, cheapest_step
+from coder_eval.reports.analysis.checks import GateCheck, suite_checks
 from coder_eval.reports.analysis.comparisons import Comparison, Method
 from coder_eval.reports.analysis.falls import Fall, falls_in
 from coder_eval.reports.analysis.gate import (
     EXIT_CODES,
-    GateCheck,
     GateEvidence,
     GateResult,
     across_nights,
     apply_gate,
     gated_variants,
-    suite_checks,
 )
 from coder_eval.reports.analysis.rates import PassRate, Tallies, pass_rate_of, tally_cells
 from coder_eval.reports.analysis.savings import Savings, savings_of
@@ -41,7 +40,7 @@ from coder_eval.text import listed
 class Report:
     """The results of some runs. Each figure is computed when it is first asked for.
 
-    Of several nights, the trials and the spend are those of all, and every verdict is that of the latest.
+    A report of several nights has the trials and the spend of them all, and the verdicts of the latest.
     """
 
     runs: tuple[RunDir, ...]
@@ -165,7 +164,7 @@ class Report:
         leading = self.statistics.leading_comparisons
         all_sides = [self._comparer.sides(comparison.baseline, comparison.variant) for comparison in leading]
         next_step = None
-        if self._can_be_taken_further():
+        if self._can_be_continued():
             next_step = cheapest_step(self.runs[0], leading, all_sides)
         if self.baseline:
             all_sides.extend(self._sides.values())
@@ -205,7 +204,7 @@ class Report:
 
     @property
     def latest(self) -> "Report":
-        """What the verdicts that people read are about. Nights that are pooled would hide a fall in the last."""
+        """The night that the verdicts are about. Pooling the nights would hide a fall in the last one."""
         return self.trend[-1] if self.trend else self
 
     @cached_property
@@ -250,7 +249,7 @@ class Report:
         """What to read first."""
         if self.trend:
             return self.latest.findings
-        # A trial that missed only what it could not have met has nothing to tell.
+        # A trial is not worth reading if it missed only criteria that its variant cannot meet.
         tallies = {variant: self._needs.comparable(tasks, [tasks]) for variant, tasks in self.tallies.items()}
         comparisons = self.statistics.baseline_run_comparisons if self.baseline else self.statistics.comparisons
         compared = [(comparison, self._sides[comparison.variant]) for comparison in comparisons]
@@ -334,7 +333,7 @@ class Report:
             every_variant.extend(self.baseline.tallies.values())
         if not self.runs[-1].plan.until_decided:
             return Needs(every_variant)
-        # The rule that stopped the run saw one outcome of each trial, whichever variant it was held against.
+        # The rule that stopped the run saw one outcome of each trial, whichever variant it was compared with.
         return Needs(every_variant, [ComparisonSide(name, tallies) for name, tallies in self.tallies.items()])
 
     @cached_property
@@ -353,7 +352,7 @@ class Report:
 
     @property
     def _is_mostly_scored(self) -> bool:
-        """A night of outages is no measure for the next."""
+        """A night of outages is not used as the baseline of the next night."""
         return 2 * sum(trial.scored for trial in self.trials) > len(self.trials)
 
     def _since_first_night(self) -> Sequence[Comparison]:
@@ -365,14 +364,14 @@ class Report:
         return since._comparer.compare_sides(list(since._sides.values()))
 
     def _threshold_tallies(self, gate: Gate) -> Mapping[str, Tallies]:
-        """The tallies without the criteria that a gated variant cannot meet, so that all are held to the same."""
+        """The criteria that one gated variant cannot meet are left out for every variant."""
         gated = [self.tallies[variant] for variant in gated_variants(gate, self.tallies)]
         return {variant: self._needs.comparable(tasks, [tasks, *gated]) for variant, tasks in self.tallies.items()}
 
     def _unmet_by(self, trial: TrialSummary) -> Set[str]:
         return self._needs.unmet(trial.task_id, [self.tallies[trial.variant_id]])
 
-    def _can_be_taken_further(self) -> bool:
+    def _can_be_continued(self) -> bool:
         """Only one whole run that has ended, and that asked a real model, can be resumed or extended."""
         run = self.runs[0]
         if len(self.runs) > 1 or self.running or not self.graded:
@@ -404,4 +403,5 @@ class Report:
             name = earlier._baseline_variant
         if name not in earlier.tallies:
             return None
-        return ComparisonSide(f"{name} in run {earlier.name}", earlier.tallies[name])
+        earlier_run = earlier.name if name == variant else None
+        return ComparisonSide(f"{name} in run {earlier.name}", earlier.tallies[name], earlier_run)

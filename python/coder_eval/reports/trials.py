@@ -44,7 +44,7 @@ class ResultRow:
     error_message: str | None = None
     error_category: str | None = None
     post_failure_criteria: str | None = None
-    """What the free criteria found after a crash, a timeout or a blown budget."""
+    """What the criteria that cost nothing found after a crash, a timeout or an exceeded budget."""
     input_tokens: int | None = None
     """Only the uncached input, so that this and the next three add up to `total_tokens`."""
     output_tokens: int | None = None
@@ -129,7 +129,7 @@ class TrialSummary(ResultRow):
 
     @property
     def success_criteria_results(self) -> tuple[CriterionResult, ...]:
-        """Likewise `criteria`."""
+        """`criteria` under its name in `task.json`."""
         return self.criteria
 
     @property

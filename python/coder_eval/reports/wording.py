@@ -111,6 +111,16 @@ def duration(seconds: float | None) -> str:
     return f"{seconds / 60:,.1f} min"
 
 
+def cost_and_time(usd: float | None, seconds: float | None) -> str:
+    """Such as "$1.20 and 3.0 min of agent time". It is empty if neither is known."""
+    amounts = []
+    if usd:
+        amounts.append(dollars(usd))
+    if seconds:
+        amounts.append(f"{duration(seconds)} of agent time")
+    return " and ".join(amounts)
+
+
 def p_value(value: float) -> str:
     if value < 0.001:
         return "<0.001"
@@ -129,10 +139,6 @@ def score_with_interval(variant: VariantStatistics) -> str:
     low, high = variant.score_interval
     # An upper bound claims no perfect score, so it may round to 1.
     return f"{score(variant.mean_score)} ({score(low)} to {high:.2f})"
-
-
-def points_with_interval(comparison: Comparison) -> str:
-    return f"{points(comparison.difference or 0)} ({points_range(comparison.interval)})"
 
 
 def score_change(change: EffectEstimate | None) -> str:
@@ -183,6 +189,13 @@ def pass_counts(rate: PassRate) -> str:
     return ", ".join(parts)
 
 
+def other_side(baseline: str, earlier_run: str | None) -> str:
+    """What a variant is compared with, as the words after "is better than"."""
+    if earlier_run:
+        return f"it was in run {earlier_run}"
+    return baseline
+
+
 def task_change(change: TaskChange) -> str:
     verb = "rose" if change.verdict == "better" else "fell"
     old_passed, old_scored = change.baseline
@@ -190,7 +203,7 @@ def task_change(change: TaskChange) -> str:
     return f"{change.task_id} {verb} from {old_passed}/{old_scored} to {new_passed}/{new_scored}"
 
 
-def change_with_interval(found: Change) -> str:
+def change_with_interval(found: Change | Comparison) -> str:
     return f"{points(found.difference or 0)} ({points_range(found.interval)})"
 
 
@@ -224,5 +237,5 @@ def sensitivity(figures: Sensitivity) -> str:
     if figures.repeats_needed:
         remedies.append(f"{figures.repeats_needed} repeats of these tasks")
     if remedies:
-        text += f"; {figures.target * 100:g} points would take {' or '.join(remedies)}"
+        text += f"; detecting {figures.target * 100:g} points would take {' or '.join(remedies)}"
     return text

@@ -1,4 +1,4 @@
-"""The run directory: where each file lives, and which results answer for its plan."""
+"""The run directory: where each file lives, and which results belong to its plan."""
 
 import fcntl
 import os
@@ -59,7 +59,7 @@ class RunDir:
 
     @property
     def trials(self) -> Sequence[Trial]:
-        """The trials that this run answers for, in the order that they start in."""
+        """The trials that this run has to finish, in the order that they start in."""
         if self.execution.not_needed:
             not_needed = set(self.execution.not_needed)
             return [trial for trial in self.plan.trials if trial.name not in not_needed]
@@ -92,7 +92,7 @@ class RunDir:
     def result(self, trial: Trial, *, transcript: bool | int = True) -> TrialResult | None:
         """None unless the trial has finished under this plan."""
         result = read_result(self.logs(trial), transcript=transcript)
-        if result and _answers_for(result, trial):
+        if result and _is_current(result, trial):
             return result
         return None
 
@@ -105,8 +105,8 @@ class RunDir:
         return None
 
 
-def _answers_for(result: TrialResult, trial: Trial) -> bool:
-    """A resume that was cut short can leave results of an older plan, which still await their regrade."""
+def _is_current(result: TrialResult, trial: Trial) -> bool:
+    """Whether the result fits the plan. An interrupted resume can leave older results that are not regraded yet."""
     decision = reuse_decision(result, trial.cell)
     if decision == "regrade":
         return result.final_status.category in ("error", "ungraded") or result.evaluated_alone

@@ -1,6 +1,6 @@
 """`spend.jsonl`: every payment of a run, over all its resumes and regrades, appended as it is made.
 
-Nothing is ever taken out of it. What the log holds beyond the spend of the run's results was abandoned: it went on
+Nothing is ever taken out of it. What the log holds beyond the spend of the run's results was abandoned: it paid for
 attempts that were interrupted or replaced.
 """
 

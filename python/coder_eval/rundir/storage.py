@@ -77,7 +77,7 @@ def _tuple(kind: Any, converter: cattrs.Converter) -> Callable[[Any, Any], Any]:
 
 @cache
 def _converter(*, explains: bool = False) -> cattrs.Converter:
-    """One that explains its errors is slower, both to make and to use."""
+    """A converter that explains its errors is slower, both to make and to use."""
     converter = cattrs.Converter(detailed_validation=explains)
     converter.register_structure_hook(bool, _strict_bool)
     converter.register_structure_hook_factory(lambda kind: get_args(kind)[1:] == (NoneType,), _optional)

@@ -17,7 +17,7 @@ _LIKELY = 0.75
 _REPEATS = (2, 3, 4, 5, 6, 8, 10, 12, 15, 20, 25, 30, 40, 50, 70, 99)
 _MOST_TASKS_NAMED = 30
 _ENOUGH_TO_LEAVE_OUT = 3
-"""With fewer repeats than this, a task that looks constant too often is not, and leaving it out hides a change."""
+"""With fewer repeats than this, many tasks look constant by luck, and leaving them out would hide a change."""
 
 
 @frozen(kw_only=True)

@@ -55,7 +55,7 @@ def _relative_costs(side: Sequence[CellResults], other_side: Sequence[CellResult
     other = [cell.cost for cell in other_side]
     if min(*own, *other) <= 0:
         return [1.0] * len(side)
-    # The usual cost is the mean weighted by cost, since a few dear tasks can be most of the spend.
+    # The usual cost is the mean weighted by cost, since a few costly tasks can be most of the spend.
     usual_task_cost = fsum(cost**2 for cost in other) / fsum(other)
     other_mean = fsum(other) / len(other)
 

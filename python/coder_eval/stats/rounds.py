@@ -102,7 +102,7 @@ class _Comparison:
             yield from self._next_look()
 
     def _open_tasks(self) -> _Targets:
-        """Only tasks whose sides disagree wholly stand in the way of `same`, so only they go on."""
+        """Only the tasks whose two sides disagree completely prevent the verdict `same`, so only they are repeated."""
         scored = {task: pair for task, pair in self.pairs.items() if is_scored(pair)}
         for task, pair in scored.items():
             if not is_open(pair, tests=len(scored) * self.comparisons):

@@ -63,7 +63,7 @@ def most_repeats(pairs: Sequence[Pair]) -> int:
 
 
 def is_open(pair: Pair, tests: int) -> bool:
-    """Whether a task's sides disagree wholly, its own test cannot tell yet, and it may get more trials."""
+    """Whether a task's sides disagree completely, its own test cannot tell yet, and it may get more trials."""
     old, new = pair
     gap = max(min(new.values) - max(old.values), min(old.values) - max(new.values))
     if gap < _WHOLE_DISAGREEMENT or not (old.trials_left or new.trials_left):

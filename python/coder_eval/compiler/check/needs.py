@@ -18,7 +18,7 @@ def needs_of(criteria: Mapping[int, Criterion], specs: Mapping[str, Any], projec
         skill = criterion.needed_skill
         if skill:
             name = skill.rpartition(":")[2]
-            needs.append(Need(criterion=index, name=f"the skill {name}", given=_has_skill(name, specs, project)))
+            needs.append(Need(criterion=index, name=Need.name_of_skill(name), given=_has_skill(name, specs, project)))
         tool = criterion.needed_tool
         if tool:
             needs.append(Need(criterion=index, name=f"the tool {tool}", given=_has_tool(tool, specs["agent"])))

@@ -77,18 +77,14 @@ def cheapest_step(run: RunDir, comparisons: Sequence[Comparison], all_sides: Seq
     return min(steps, key=lambda step: (step.cost_usd or 0, step.trials), default=None)
 
 
-def _tallies_of(sides: Sides) -> list[Tally]:
-    return [*sides.baseline.tallies.values(), *sides.variant.tallies.values()]
-
-
 def _mostly_missing(sides: Sides) -> bool:
-    tallies = _tallies_of(sides)
+    tallies = sides.all_tallies
     return sum(tally.missing for tally in tallies) >= sum(tally.scored for tally in tallies)
 
 
 def _finish(run: RunDir, sides: Sides) -> NextStep | None:
     """Runs the trials that have no score, which more repeats of the others would not make up for."""
-    tallies = _tallies_of(sides)
+    tallies = sides.all_tallies
     missing = 0
     for tally in tallies:
         for trial in tally.trials:

@@ -43,7 +43,7 @@ class Change:
 
 @frozen(kw_only=True)
 class OnTheseTasks(Change):
-    """The change in the measure that decides, and beside it that in each measure."""
+    """The change in the measure that gives the verdict, with the changes in both measures beside it."""
 
     measure: VerdictOn
     margin: float
@@ -85,10 +85,12 @@ class Comparison:
 
     baseline: str
     variant: str
+    earlier_run: str | None = None
+    """Set if the baseline is the same variant in an earlier run, which has this name."""
     tasks: int
     on_these_tasks: OnTheseTasks
     difference: float | None
-    """In pass rate, as are `interval` and `p_value`."""
+    """The difference in pass rate, which `interval` and `p_value` are also about."""
     interval: Interval
     p_value: float
     verdict: ComparisonVerdict
@@ -99,7 +101,7 @@ class Comparison:
     changed_tasks: tuple[TaskChange, ...]
     sensitivity: Sensitivity | None
     missing_trials: int
-    """Those with no score, on both sides."""
+    """The trials with no score, on both sides."""
     criteria_left_out: tuple[LeftOut, ...]
     differences: tuple[Difference, ...]
 
@@ -127,10 +129,10 @@ def compare(sides: Sides, method: Method) -> Comparison:
         repeats = _mean_repeats(pairs.values())
         sensitivity = inference.sensitivity(rates_before, rates_after, repeats, comparisons)
 
-    tallies = (*sides.baseline.tallies.values(), *sides.variant.tallies.values())
     return Comparison(
         baseline=sides.baseline.name,
         variant=sides.variant.name,
+        earlier_run=sides.baseline.earlier_run,
         tasks=len(pairs),
         on_these_tasks=_on_these_tasks(pairs, extremes, method),
         difference=difference,
@@ -143,7 +145,7 @@ def compare(sides: Sides, method: Method) -> Comparison:
         seconds=_usage_change(pairs, attrgetter("seconds"), comparisons),
         changed_tasks=tuple(changed_tasks(pairs, comparisons)),
         sensitivity=sensitivity,
-        missing_trials=sum(tally.missing for tally in tallies),
+        missing_trials=sum(tally.missing for tally in sides.all_tallies),
         criteria_left_out=sides.left_out,
         differences=differences_between(pairs),
     )
@@ -181,7 +183,7 @@ def _cautious_change(pairs: PairedTallies, extremes: list[PairedTallies], method
 def _keeps_most_of(seen: float | None, extreme: float | None) -> bool:
     """Whether a difference is mostly still there when every missing trial goes against it.
 
-    That its sign stays is not enough: if one side's failures end as outages, the extreme is the truth, and lies near 0.
+    Keeping its sign is not enough. If one side's failures end as outages, the extreme case is the true one.
     """
     return bool(seen and extreme and extreme / seen > 0.5)
 
@@ -208,8 +210,9 @@ def change_in(pairs: PairedTallies, method: Method) -> Change:
 
 
 def results_by_task(pairs: PairedTallies, measure: VerdictOn) -> dict[str, stats.Pair]:
-    results_of = attrgetter("score_results" if measure == "score" else "pass_results")
-    return {task: (results_of(old), results_of(new)) for task, (old, new) in pairs.items()}
+    if measure == "score":
+        return {task: (old.score_results, new.score_results) for task, (old, new) in pairs.items()}
+    return {task: (old.pass_results, new.pass_results) for task, (old, new) in pairs.items()}
 
 
 def _is_sequential(pairs: PairedTallies) -> bool:

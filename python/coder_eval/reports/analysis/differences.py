@@ -125,7 +125,7 @@ def _value(run: RunDir, index: int | None) -> Any:
     value = None if index is None else run.plan.values[index]
     if not run.plan.against or not isinstance(value, dict):
         return value
-    # That the base comes from a commit is no change. What its files hold is compared as an input.
+    # The base's commit is not listed as a difference. The contents of its files are compared as inputs.
     value = dict(value)
     for name, commit_key in COMMIT_KEYS.items():
         if value.get(name):
@@ -172,7 +172,7 @@ def _as_line(value: Any) -> str | None:
 
 
 def _item_as_line(item: Any) -> str:
-    """A plugin, a template or a command is known by its one telling key."""
+    """A plugin, a template or a command is shown by its value, if it has only one beside `type`."""
     if isinstance(item, dict):
         values = [value for name, value in item.items() if name != "type"]
         if len(values) == 1:
@@ -245,12 +245,21 @@ def _resolved_differences(pairs: PairedTallies) -> Iterator[Difference]:
         new = after.get(key)
         if old == new or not (both_complete or (old and new)):
             continue
+        if key == MODEL and old and new and _plain_names(old) == _plain_names(new):
+            continue
         old_text = old and listed(sorted(old), most=3)
         new_text = new and listed(sorted(new), most=3)
         if key.startswith(_PRIVATE):
             old_text = old and "one value"
             new_text = new and ("another" if old else "one value")
         yield Difference(key=key, baseline=old_text or None, variant=new_text or None, tasks=len(pairs))
+
+
+def _plain_names(models: Iterable[str]) -> set[str]:
+    """Harnesses and clouds spell one model in several ways, such as with its provider before a slash."""
+    from coder_eval.providers.clouds.bedrock import anthropic_name
+
+    return {anthropic_name(model.rpartition("/")[2]) for model in models}
 
 
 def _resolved(trials: Iterable[TrialSummary]) -> dict[str, set[str]]:

@@ -32,8 +32,7 @@ def falls_in(comparisons: Iterable[Comparison], sides: Mapping[str, Sides]) -> l
         sure = {change.task_id for change in comparison.fallen_tasks}
         for task, (old, new) in scored_pairs(sides[comparison.variant]).items():
             if new.rate < old.rate:
-                falls.append(
-                    Fall(task_id=task, variant=comparison.variant, before=old, after=new, is_sure=task in sure)
-                )
+                fall = Fall(task_id=task, variant=comparison.variant, before=old, after=new, is_sure=task in sure)
+                falls.append(fall)
     falls.sort(key=lambda fall: (not fall.is_sure, fall.after.rate - fall.before.rate, natural_order(fall.task_id)))
     return falls

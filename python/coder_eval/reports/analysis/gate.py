@@ -1,4 +1,4 @@
-"""The CI gate. It decides thresholds on bounds, and regressions on intervals."""
+"""The CI gate: which checks it makes, and on which variants and tasks."""
 
 import fnmatch
 import re
@@ -7,31 +7,24 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from attrs import evolve, frozen
 
 from coder_eval.reports import wording
-from coder_eval.reports.analysis.comparisons import Change, Comparison, Method, TaskChange, change_in, changed_tasks
-from coder_eval.reports.analysis.rates import Tallies, pass_rate_of
-from coder_eval.reports.analysis.sides import ComparisonSide, Sides, scored_pairs
-from coder_eval.reports.analysis.suites import ROUNDING_ERROR, Decision, Suite, at_least
+from coder_eval.reports.analysis.checks import (
+    GateCheck,
+    regression_check,
+    suite_checks,
+    threshold_checks,
+    worst_decision,
+)
+from coder_eval.reports.analysis.comparisons import Comparison, Method
+from coder_eval.reports.analysis.rates import Tallies
+from coder_eval.reports.analysis.sides import Sides
+from coder_eval.reports.analysis.suites import ROUNDING_ERROR, Decision, Suite
 from coder_eval.reports.trials import Cells
 from coder_eval.spec.gate import Gate, GateRule
-from coder_eval.text import counted, rounded_against
 
 EXIT_CODES: Mapping[Decision, int] = {"passed": 0, "failed": 1, "undecided": 3}
 
-_LARGEST_UNPROVEN_FALL = 0.1
-"""With no margin given, a fall beyond this does not pass merely because the run is too small to prove it."""
-_LEAST_SHARE_COMPARED = 0.5
-"""A regression check cannot pass on a smaller share of the baseline's tasks."""
-_MOST_FALLS = 7
 _EVERY_TRIAL_PASSES = GateRule(min_pass_rate=1.0, min_scored=None)
 _NO_BASELINE = "it has none in this run; name an earlier run with --baseline"
-
-
-@frozen
-class GateCheck:
-    subject: str
-    requirement: str
-    decision: Decision
-    evidence: str
 
 
 @frozen(kw_only=True)
@@ -61,7 +54,7 @@ class GateEvidence:
     changed_between_runs: Sequence[tuple[str, str]]
     """The variants and tasks whose merged trials had different set-ups."""
     comparisons: Sequence[Comparison] = ()
-    """Those that the report leads with."""
+    """The comparisons that the report's conclusion states."""
 
 
 def apply_gate(gate: Gate, evidence: GateEvidence) -> GateResult:
@@ -85,47 +78,19 @@ def apply_gate(gate: Gate, evidence: GateEvidence) -> GateResult:
 
 
 def across_nights(latest: GateResult, pooled: GateResult) -> GateResult:
-    """Good nights must not carry a bad one, and a rerun that passes must not erase a failure."""
+    """Good nights must not hide a bad one, and a rerun that passes must not erase a failure."""
     checks = list(latest.checks)
     known = {(check.subject, check.requirement): check.decision for check in checks}
     for check in pooled.checks:
-        if check.decision != "passed" and known.get((check.subject, check.requirement)) not in (
-            check.decision,
-            "failed",
-        ):
-            checks.append(evolve(check, subject=f"{check.subject}, over all the runs"))
+        latest_decision = known.get((check.subject, check.requirement))
+        if check.decision != "passed" and latest_decision not in (check.decision, "failed"):
+            subject = f"{check.subject}, over all the runs"
+            checks.append(evolve(check, subject=subject, reason=f"over all the runs, {check.reason}"))
     return GateResult(decision=worst_decision(checks), checks=tuple(checks), ungated=latest.ungated)
 
 
 def gated_variants(gate: Gate, variants: Iterable[str]) -> list[str]:
     return _matching(variants, gate.variants)
-
-
-def worst_decision(checks: Iterable[GateCheck]) -> Decision:
-    decisions = {check.decision for check in checks}
-    if "failed" in decisions:
-        return "failed"
-    if "undecided" in decisions:
-        return "undecided"
-    return "passed"
-
-
-def suite_checks(suite: Suite) -> Iterator[GateCheck]:
-    for aggregate in suite.criterion_aggregates:
-        for threshold in aggregate.threshold_checks:
-            evidence = "no row has this metric"
-            if threshold.actual_value is not None:
-                evidence = _metric_text(threshold.actual_value, threshold.min_value)
-            if aggregate.rows_excluded:
-                evidence += f", {aggregate.rows_excluded:,} of {aggregate.rows_total:,} rows without a result"
-            requirement = f"{aggregate.description}: {threshold.metric} at least {threshold.min_value:.12g}"
-            yield GateCheck(suite.name, requirement, threshold.decision, evidence)
-
-
-def _metric_text(value: float, minimum: float) -> str:
-    # A threshold forgives the error of a mean, and so does the first rounding.
-    text = rounded_against(round(value, 9), minimum, 4)
-    return text.rstrip("0").removesuffix(".")
 
 
 class _GateChecker:
@@ -144,7 +109,7 @@ class _GateChecker:
             if not groups:
                 yield _nothing_to_check(_selectors(rule) or "the gate")
             for variant, subject, tasks in groups:
-                for check in _threshold_checks(rule, subject, tasks):
+                for check in threshold_checks(rule, subject, tasks):
                     self._checked[variant].update(tasks)
                     if rule is _EVERY_TRIAL_PASSES and self._gate.pass_if_better:
                         yield self._or_better(check, variant)
@@ -164,7 +129,10 @@ class _GateChecker:
                 decision = "undecided"
             requirement = f"to beat {comparison.baseline}, or to pass every trial"
             evidence = f"{wording.change(change, change.measure)}; passed {check.evidence}"
-            return GateCheck(check.subject, requirement, decision, evidence)
+            reason = ""
+            if decision != "passed":
+                reason = f"{variant} did not pass every trial, and is not shown to beat {comparison.baseline}"
+            return GateCheck(check.subject, requirement, decision, evidence, reason)
         return check
 
     def check_regressions(self) -> Iterator[GateCheck]:
@@ -181,9 +149,10 @@ class _GateChecker:
                 self._checked[name].update(sides.variant.tallies.keys() & sides.baseline.tallies.keys())
                 if evidence.may_be_empty and sides.baseline.name in self._checked:
                     self._checked[sides.baseline.name].update(sides.baseline.tallies)
-                yield _regression_check(sides, self._gate.max_regression, method)
+                yield regression_check(sides, self._gate.max_regression, method)
             elif name != evidence.baseline_variant or len(gated) == 1:
-                yield GateCheck(name, "a baseline to compare with", "undecided", _NO_BASELINE)
+                reason = f"{name} has no baseline to be compared with"
+                yield GateCheck(name, "a baseline to compare with", "undecided", _NO_BASELINE, reason)
 
     def check_suites(self) -> Iterator[GateCheck]:
         variants = gated_variants(self._gate, self._evidence.tallies)
@@ -202,7 +171,8 @@ class _GateChecker:
                 changed.append(f"{variant}/{task}")
         if changed:
             evidence = f"they changed between runs for {wording.few(changed)}"
-            yield GateCheck("the merge", "the same set-up and criteria", "undecided", evidence)
+            reason = "the set-up or the criteria changed between the runs that are merged"
+            yield GateCheck("the merge", "the same set-up and criteria", "undecided", evidence, reason)
 
     def unchecked(self) -> Iterator[str]:
         for variant, tasks in self._evidence.cells.items():
@@ -284,92 +254,12 @@ def _selectors(rule: GateRule) -> str:
 
 
 def _nothing_to_check(subject: str) -> GateCheck:
-    return GateCheck(subject, "some trials", "undecided", "no gated trial matches")
-
-
-def _threshold_checks(rule: GateRule, subject: str, tallies: Tallies) -> Iterator[GateCheck]:
-    if rule.min_pass_rate is not None:
-        yield _pass_rate_check(subject, tallies, rule.min_pass_rate)
-    if rule.min_scored is not None:
-        yield _scored_trials_check(subject, tallies, rule.min_scored)
-
-
-def _pass_rate_check(subject: str, tallies: Tallies, minimum: float) -> GateCheck:
-    rate = pass_rate_of(tallies.values())
-    requirement = f"a pass rate of at least {wording.exact_percent(minimum)}"
-    evidence = f"{wording.percent_against(rate.pass_rate, minimum)}: {wording.pass_counts(rate)}"
-    return GateCheck(subject, requirement, at_least(minimum, rate.bounds), evidence)
-
-
-def _scored_trials_check(subject: str, tallies: Tallies, minimum: int) -> GateCheck:
-    requirement = f"at least {counted(minimum, 'scored trial')} a task"
-    too_few = []
-    for task, tally in tallies.items():
-        if tally.scored < minimum:
-            too_few.append(f"{task} has {tally.scored}")
-    if too_few:
-        return GateCheck(subject, requirement, "undecided", wording.few(too_few))
-    return GateCheck(subject, requirement, "passed", "every task has enough")
+    return GateCheck(
+        subject, "some trials", "undecided", "no gated trial matches", f"there is no trial to check for {subject}"
+    )
 
 
 def _gated_sides(sides: Sides, ungated: Sequence[str]) -> Sides:
-    baseline = ComparisonSide(sides.baseline.name, _without_tasks(sides.baseline.tallies, ungated))
-    variant = ComparisonSide(sides.variant.name, _without_tasks(sides.variant.tallies, ungated))
+    baseline = evolve(sides.baseline, tallies=_without_tasks(sides.baseline.tallies, ungated))
+    variant = evolve(sides.variant, tallies=_without_tasks(sides.variant.tallies, ungated))
     return Sides(baseline, variant)
-
-
-@frozen
-class _Regression:
-    """What the scored trials show."""
-
-    change: Change
-    fallen_tasks: list[TaskChange]
-
-    @staticmethod
-    def of(sides: Sides, method: Method) -> "_Regression":
-        pairs = scored_pairs(sides)
-        fallen = [task for task in changed_tasks(pairs, method.comparisons) if task.verdict == "worse"]
-        return _Regression(change_in(pairs, method), fallen)
-
-    def decision(self, margin: float | None) -> Decision:
-        change = self.change
-        if change.difference is None:
-            return "undecided"
-        if self.fallen_tasks:
-            return "failed"
-        if margin is not None:
-            return at_least(-margin, change.interval)
-        if change.verdict == "worse":
-            return "failed"
-        if change.difference < -_LARGEST_UNPROVEN_FALL - ROUNDING_ERROR:
-            return "undecided"
-        return "passed"
-
-
-def _regression_check(sides: Sides, margin: float | None, method: Method) -> GateCheck:
-    seen = _Regression.of(sides, method)
-    decision = seen.decision(margin)
-    facts = [wording.change(seen.change, method.verdict_on)]
-
-    extremes = [] if decision == "undecided" else sides.extremes()
-    if any(_Regression.of(extreme, method).decision(margin) != decision for extreme in extremes):
-        doubt = "hide a regression" if decision == "passed" else "make up for the fall"
-        facts.append(f"the trials with no score could {doubt}")
-        decision = "undecided"
-
-    compared = len(scored_pairs(sides))
-    baseline_tasks = len(sides.baseline.tallies)
-    if 0 < compared < baseline_tasks:
-        facts.append(f"only {compared:,} of the baseline's {counted(baseline_tasks, 'task')} could be compared")
-    if decision == "passed" and compared <= _LEAST_SHARE_COMPARED * baseline_tasks:
-        decision = "undecided"
-    facts.extend(map(wording.task_change, seen.fallen_tasks[:_MOST_FALLS]))
-    if len(seen.fallen_tasks) > _MOST_FALLS:
-        facts.append(f"{counted(len(seen.fallen_tasks) - _MOST_FALLS, 'more task')} fell")
-
-    baseline = sides.baseline.name
-    if margin is None:
-        requirement = f"to be no worse than {baseline}"
-    else:
-        requirement = f"to be at most {margin * 100:g} points below {baseline}"
-    return GateCheck(sides.variant.name, requirement, decision, "; ".join(facts))

@@ -1,4 +1,4 @@
-"""The two sides of a comparison: the trials that can be held against each other, and what the missing ones could do."""
+"""The two sides of a comparison: the trials that can be compared, and how the missing ones could change the result."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
@@ -17,11 +17,13 @@ class ComparisonSide:
 
     name: str
     tallies: Tallies
+    earlier_run: str | None = None
+    """Set if this is the other side's own variant, as it was in the run of this name."""
 
 
 @frozen
 class LeftOut:
-    """A criterion that decides nothing, because a variant cannot meet it."""
+    """A criterion that a comparison leaves out, because a variant cannot meet it."""
 
     criterion: str
     variant: str
@@ -37,10 +39,13 @@ class Sides:
     variant: ComparisonSide
     left_out: tuple[LeftOut, ...] = ()
 
+    @property
+    def all_tallies(self) -> list[Tally]:
+        return [*self.baseline.tallies.values(), *self.variant.tallies.values()]
+
     def extremes(self) -> list["Sides"]:
         """The worst and the best that the missing trials could make of the variant. Empty if none is missing."""
-        tallies = (*self.baseline.tallies.values(), *self.variant.tallies.values())
-        if not any(map(_is_in_doubt, tallies)):
+        if not any(map(_is_in_doubt, self.all_tallies)):
             return []
         worst = Sides(_filled(self.baseline, passing=True), _filled(self.variant, passing=False))
         best = Sides(_filled(self.baseline, passing=False), _filled(self.variant, passing=True))
@@ -64,8 +69,8 @@ class Needs:
         all_tallies = [side.tallies for side in judged_alike]
         left_out = dict.fromkeys(each for side in judged_alike for each in self.left_out(side))
         return Sides(
-            ComparisonSide(baseline.name, self.comparable(baseline.tallies, all_tallies)),
-            ComparisonSide(variant.name, self.comparable(variant.tallies, all_tallies)),
+            evolve(baseline, tallies=self.comparable(baseline.tallies, all_tallies)),
+            evolve(variant, tallies=self.comparable(variant.tallies, all_tallies)),
             tuple(left_out),
         )
 
@@ -123,7 +128,7 @@ def _filled(side: ComparisonSide, *, passing: bool) -> ComparisonSide:
     for task, tally in side.tallies.items():
         if _is_in_doubt(tally):
             filled[task] = Tally.of([_settled(trial, passing) for trial in tally.trials])
-    return ComparisonSide(side.name, filled)
+    return evolve(side, tallies=filled)
 
 
 def _settled(trial: TrialSummary, passing: bool) -> TrialSummary:

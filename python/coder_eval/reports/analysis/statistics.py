@@ -22,7 +22,7 @@ from coder_eval.reports.trials import Cells
 from coder_eval.text import natural_order
 
 _BACKGROUND_AXES = ("harness", "model")
-"""A matrix that has another axis tries that one on each of these."""
+"""In a matrix with a further axis, that axis is under test, and these are only its conditions."""
 
 
 @frozen(kw_only=True)
@@ -47,8 +47,13 @@ class Statistics:
 
     @property
     def leading_comparisons(self) -> tuple[Comparison, ...]:
-        """Those between this run's variants that answer its question."""
+        """The comparisons between this run's variants that the conclusion states."""
         return self.axis_comparisons or self.comparisons
+
+    @property
+    def concluded_comparisons(self) -> tuple[Comparison, ...]:
+        """The leading comparisons, after those with the baseline run."""
+        return (*self.baseline_run_comparisons, *self.leading_comparisons)
 
 
 class Comparer:

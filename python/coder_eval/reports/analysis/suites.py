@@ -10,6 +10,12 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from coder_eval.errors import BadInput
 from coder_eval.records import FORMAT_VERSION, CriterionResult, Status
+from coder_eval.reports.analysis.classification import (
+    Classification,
+    LabelPairs,
+    classification_metrics,
+    classification_of,
+)
 from coder_eval.reports.analysis.inference import Interval, mean, standard_deviation
 from coder_eval.reports.analysis.rates import known_mean
 from coder_eval.reports.excerpts import excerpt
@@ -17,9 +23,6 @@ from coder_eval.reports.trials import TrialSummary
 from coder_eval.rundir.comparable import criteria_left_out
 
 Decision = Literal["passed", "failed", "undecided"]
-LabelPairs = Counter[tuple[str, str]]
-"""How many rows had each pair of an expected and an observed label."""
-
 ROUNDING_ERROR = 1e-9
 _MOST_FAILED_SAMPLES = 20
 
@@ -32,30 +35,6 @@ class ThresholdCheck:
     passed: bool
     """The threshold holds whatever the rows without a result would have scored."""
     decision: Decision
-
-
-@frozen(kw_only=True)
-class LabelMetrics:
-    label: str
-    precision: float
-    recall: float
-    f1: float
-    support: int
-
-
-@frozen(kw_only=True)
-class Confusion:
-    expected: str
-    observed: str
-    count: int
-
-
-@frozen(kw_only=True)
-class Classification:
-    labels: tuple[str, ...]
-    per_label: tuple[LabelMetrics, ...]
-    confusion: tuple[Confusion, ...]
-    total_pairs: int
 
 
 @frozen(kw_only=True)
@@ -274,7 +253,7 @@ def _aggregate(
         passed=all(check.passed for check in checks),
         rows_total=rows,
         rows_excluded=outcomes_without_result.total(),
-        details=_classification(pairs),
+        details=classification_of(pairs),
     )
 
 
@@ -306,78 +285,8 @@ def _metrics(scores: Sequence[float], pairs: LabelPairs, *, right: int, wrong: i
         "max": max(all_scores),
     }
     if pairs:
-        metrics.update(_classification_metrics(pairs, right=right, wrong=wrong))
+        metrics.update(classification_metrics(pairs, right=right, wrong=wrong))
     return metrics
-
-
-def _classification_metrics(pairs: LabelPairs, *, right: int, wrong: int) -> dict[str, float]:
-    # accuracy    = correct rows / rows, which is also the micro-averaged F1 when each row has one label
-    # macro F1    = the mean of the labels' F1
-    # weighted F1 = Σ (F1 × support) / Σ support
-    labels = _label_metrics(pairs, right=right, wrong=wrong)
-    correct = right
-    weighted_f1 = []
-    for label in labels:
-        correct += pairs[label.label, label.label]
-        weighted_f1.append(label.f1 * label.support)
-    accuracy = correct / (pairs.total() + right + wrong)
-
-    metrics = {
-        "accuracy": accuracy,
-        "micro_f1": accuracy,
-        "macro_f1": mean([label.f1 for label in labels]),
-        "weighted_f1": sum(weighted_f1) / pairs.total(),
-    }
-    for label in labels:
-        metrics[f"precision.{label.label}"] = label.precision
-        metrics[f"recall.{label.label}"] = label.recall
-        metrics[f"f1.{label.label}"] = label.f1
-    return metrics
-
-
-def _label_metrics(pairs: LabelPairs, *, right: int = 0, wrong: int = 0) -> list[LabelMetrics]:
-    """The further rows in `right` and `wrong` count for or against every label, since their own is unknown."""
-    expected = Counter[str]()
-    observed = Counter[str]()
-    for (expected_label, observed_label), rows in pairs.items():
-        expected[expected_label] += rows
-        observed[observed_label] += rows
-
-    labels = []
-    for label in sorted(expected | observed):
-        # precision = TP / (TP + FP),  recall = TP / (TP + FN),  F1 = 2 TP / (2 TP + FP + FN)
-        # A wrong further row is an FP for precision and an FN for recall, and is one of the two for F1.
-        true_positives = pairs[label, label] + right
-        times_observed = observed[label] + right
-        times_expected = expected[label] + right
-        metrics = LabelMetrics(
-            label=label,
-            precision=_share(true_positives, times_observed + wrong),
-            recall=_share(true_positives, times_expected + wrong),
-            f1=_share(2 * true_positives, times_expected + times_observed + wrong),
-            support=expected[label],
-        )
-        labels.append(metrics)
-    return labels
-
-
-def _share(part: float, whole: float) -> float:
-    return part / whole if whole else 0.0
-
-
-def _classification(pairs: LabelPairs) -> Classification | None:
-    if not pairs:
-        return None
-    labels = _label_metrics(pairs)
-    confusion = []
-    for (expected, observed), rows in sorted(pairs.items()):
-        confusion.append(Confusion(expected=expected, observed=observed, count=rows))
-    return Classification(
-        labels=tuple(label.label for label in labels),
-        per_label=tuple(labels),
-        confusion=tuple(confusion),
-        total_pairs=pairs.total(),
-    )
 
 
 def _failed_samples(trials: Iterable[TrialSummary]) -> tuple[FailedSample, ...]:

@@ -49,7 +49,7 @@ class Lead:
 
 @frozen
 class TriageGroup:
-    """Trials with a like cause. Those most worth reading come first."""
+    """Trials with a similar cause. Those most worth reading come first."""
 
     cause: str
     leads: tuple[Lead, ...]
@@ -165,7 +165,7 @@ def _oddities(trial: TrialSummary, median_cost: float | None) -> list[_Reason]:
 
     cost = trial.agent_cost_usd
     if cost and median_cost and cost > _COST_OUTLIER_FACTOR * median_cost:
-        costs = f"{wording.dollars(cost)}, against a usual {wording.dollars(median_cost)}"
+        costs = f"{wording.dollars(cost)}, where the median is {wording.dollars(median_cost)}"
         reasons.append(_Reason(15, "cost outlier", costs))
 
     if trial.asked_unexpectedly:

@@ -2,10 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import product
 from typing import Any, NamedTuple
 
 from attrs import evolve, frozen
 
+from coder_eval.plan import Need
 from coder_eval.reports.analysis.rates import PassRate, Tally, pass_rate_of
 from coder_eval.reports.excerpts import excerpt
 from coder_eval.reports.trials import Cells, TrialSummary
@@ -99,7 +101,7 @@ def _checks_of(trials: Sequence[TrialSummary]) -> Iterator[_Check]:
         cell = trial.planned.cell
         lacking = {need.name for need in cell.needs if not need.given}
         for name, result in zip(_watched_skills(trial), results, strict=False):
-            could_fire = result.observed_label == "yes" or f"the skill {name}" not in lacking
+            could_fire = result.observed_label == "yes" or Need.name_of_skill(name) not in lacking
             if result.observed_label is None or not could_fire:
                 continue
             should_trigger = result.expected_label == "yes"
@@ -170,7 +172,7 @@ def _confusion(by_task: Iterable[Sequence[_Check]]) -> tuple[Confusion, ...]:
     for checks in filter(None, by_task):
         expected = [check.skill for check in checks if check.should_trigger] or [""]
         for trial in checks[0].trials:
-            counts.update((wanted, fired) for wanted in expected for fired in trial.skills_used or ("",))
+            counts.update(product(expected, trial.skills_used or [""]))
     cells = []
     for (wanted, fired), trials in sorted(counts.items()):
         cells.append(Confusion(expected=wanted or None, fired=fired or None, trials=trials))

@@ -60,7 +60,7 @@ class Why:
     tests: tuple[Frequency, ...]
     """The parts of criteria, each after its task's or dataset's id."""
     statements: tuple[Frequency, ...] = ()
-    """What judges ruled on, named likewise."""
+    """The statements that judges checked, each after its task's or dataset's id."""
     tools: tuple[Frequency, ...]
     """Only where there are variants to compare. In a large run, these and the commands are counted in a sample."""
     commands: tuple[Frequency, ...]
@@ -76,7 +76,7 @@ class _Counts:
         self._trials[name][variant] += trials
 
     def add_uses(self, uses: Mapping[str, Counter[str]], trials: Mapping[str, int]) -> None:
-        """`uses[variant][name]` counts trials. A variant that never used a name could have."""
+        """`uses[variant][name]` counts trials. A variant that never used a name gets a count of 0."""
         for name in sorted(set(chain.from_iterable(uses.values()))):
             for variant, number in trials.items():
                 if number:

@@ -57,21 +57,22 @@ def _other_tasks(report: Report) -> Section:
     statistics = report.statistics
     rows = []
     variants_by_sensitivity = defaultdict(list)
-    for comparison in (*statistics.baseline_run_comparisons, *statistics.leading_comparisons):
+    for comparison in statistics.concluded_comparisons:
         if comparison.difference is None:
             continue
         row = (
             comparison.variant,
             comparison.baseline,
             comparison.verdict,
-            wording.points_with_interval(comparison),
+            wording.change_with_interval(comparison),
             wording.p_value(comparison.p_value),
             wording.score_change(comparison.score),
             wording.ratio(comparison.tokens),
         )
         rows.append(row)
         if comparison.sensitivity:
-            variants_by_sensitivity[wording.sensitivity(comparison.sensitivity)].append(comparison.variant)
+            name = f"{comparison.variant} against {comparison.baseline}"
+            variants_by_sensitivity[wording.sensitivity(comparison.sensitivity)].append(name)
 
     lines = []
     for sensitivity, names in variants_by_sensitivity.items():

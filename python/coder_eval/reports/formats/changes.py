@@ -22,7 +22,7 @@ def by_run(report: Report) -> Section:
 
 
 def fallen_tasks(report: Report, *, every: bool = False) -> Section:
-    """The falls that a task's own repeats show come first. Only `every` lifts the limit on the others."""
+    """Every regression is listed, and then the falls that may be luck. Only `every` lists all of those."""
     if not report.baseline:
         return Section("Tasks that fell")
     falls = report.falls
@@ -36,6 +36,13 @@ def fallen_tasks(report: Report, *, every: bool = False) -> Section:
     title = f"Tasks that fell since {report.baseline.name}"
     lines = and_more(len(falls), len(shown), "fall", "report.html")
     if falls:
-        lines.append(f"{counted(len(falls), 'fall')} in all, {sure:,} shown by the task's own repeats.")
+        lines.append(_count_line(len(falls), sure))
     section = table(title, ("Task", "Variant", "Before", "Now", "Finding"), rows, lines)
     return evolve(section, trials=[fall.example for fall in shown])
+
+
+def _count_line(falls: int, sure: int) -> str:
+    """A task that fell under several variants counts once for each."""
+    if not sure:
+        return f"The pass rate fell in {counted(falls, 'case')}, but never by more than luck can explain."
+    return f"The pass rate fell in {counted(falls, 'case')}, and in {sure:,} by more than luck can explain."

@@ -10,7 +10,6 @@ from attrs import evolve
 
 from coder_eval.reports import wording
 from coder_eval.reports.analysis.advice import NextStep
-from coder_eval.reports.analysis.comparisons import Comparison
 from coder_eval.reports.analysis.why import Frequency
 from coder_eval.reports.excerpts import excerpt
 from coder_eval.reports.formats.tables import Section, and_more, table
@@ -30,19 +29,16 @@ _NOTABLE_SPREAD = 0.1
 _NOTABLE_SPREAD_OF_USE = 0.25
 
 
-def _led_by(report: Report) -> tuple[Comparison, ...]:
-    return (*report.statistics.baseline_run_comparisons, *report.statistics.leading_comparisons)
-
-
 def differences(report: Report) -> Section:
     """All that differs between the two sides of each comparison. A change that several share is shown once."""
     sides_by_change: dict[tuple[str, str, tuple[str, ...]], list[str]] = defaultdict(list)
     lines = []
-    compared = {(each.baseline, each.variant): each for each in (*_led_by(report), *report.statistics.comparisons)}
+    comparisons = (*report.statistics.concluded_comparisons, *report.statistics.comparisons)
+    compared = {(each.baseline, each.variant): each for each in comparisons}
     for comparison in compared.values():
         sides = f"{comparison.baseline} → {comparison.variant}"
         if comparison.tasks and not comparison.differences:
-            lines.append(f"{sides}: nothing that is recorded differs.")
+            lines.append(f"{sides}: no difference was found in their settings, files or models.")
         for difference in comparison.differences:
             what = difference.key
             if difference.tasks < comparison.tasks:
@@ -78,10 +74,11 @@ def why(report: Report) -> Section:
         *_rows("Ran", _notable(found.commands, _NOTABLE_SPREAD_OF_USE), found.variants),
     ]
     lines = and_more(len(found.skills), 2 * _MOST_OF_A_KIND, "skill")
-    left_out = dict.fromkeys(each for comparison in _led_by(report) for each in comparison.criteria_left_out)
+    comparisons = report.statistics.concluded_comparisons
+    left_out = dict.fromkeys(each for comparison in comparisons for each in comparison.criteria_left_out)
     for each in list(left_out)[:_MOST_OF_A_KIND]:
         criterion = excerpt(each.criterion, _NAME_LIMIT)
-        lines.append(f"“{criterion}” decides nothing against {each.variant}, which was not given {each.lacks}.")
+        lines.append(f"“{criterion}” is left out of the verdict, because {each.variant} was not given {each.lacks}.")
     lines += and_more(len(left_out), _MOST_OF_A_KIND, "such case")
     title = "Why" if len(found.variants) > 1 else "Skills"
     return Section(title, ("Trials that", *found.variants), rows, lines)
@@ -130,8 +127,8 @@ def _rows(
 
 
 def next_step(report: Report) -> Section:
-    """What would decide an undecided run, and what in the suite tells the variants apart in nothing."""
-    leading = _led_by(report)
+    """What would decide an undecided run, and which tasks and criteria cannot show a difference."""
+    leading = report.statistics.concluded_comparisons
     if not leading or report.running:
         return Section("Next")
     advice = report.advice
@@ -147,26 +144,22 @@ def next_step(report: Report) -> Section:
     lines = []
     for finding, names in uninformative.items():
         if names:
-            lines.append(f"These {finding}, under every variant, so they tell nothing: {few(names)}.")
+            lines.append(f"These {finding}, under every variant, so they cannot show a difference: {few(names)}.")
     if any(comparison.tasks == 1 for comparison in leading):
-        lines.append("One task says little of others like it, however often it is repeated: add more tasks.")
+        lines.append("One task says little about other tasks, however often it is repeated. Add more tasks.")
 
     command = None
     if advice.next_step:
         lines.append(_step_line(advice.next_step))
         command = shlex.join(map(_shortened_path, advice.next_step.command))
     elif any(comparison.tasks and comparison.on_these_tasks.verdict == "undecided" for comparison in leading):
-        lines.append("To decide, give both sides more repeats or more tasks, or set a wider margin.")
+        lines.append("To decide, give both sides more repeats or more tasks, or set a wider --margin.")
     return Section("Next", lines=lines, command=command)
 
 
 def _step_line(step: NextStep) -> str:
-    costs = []
-    if step.cost_usd:
-        costs.append(wording.dollars(step.cost_usd))
-    if step.seconds:
-        costs.append(f"{wording.duration(step.seconds)} of agent time")
-    estimate = f" (about {' and '.join(costs)})" if costs else ""
+    costs = wording.cost_and_time(step.cost_usd, step.seconds)
+    estimate = f" (about {costs})" if costs else ""
     trials = counted(step.trials, "more trial")
     return f"The cheapest way to decide {step.variant} against {step.baseline} is likely to be {trials}{estimate}:"
 

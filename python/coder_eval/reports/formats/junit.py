@@ -13,7 +13,7 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from coder_eval.records import CriterionResult
-from coder_eval.reports.analysis.gate import GateCheck, suite_checks, worst_decision
+from coder_eval.reports.analysis.checks import GateCheck, suite_checks, worst_decision
 from coder_eval.reports.excerpts import abridge
 from coder_eval.reports.report import Report
 from coder_eval.reports.trials import TrialSummary

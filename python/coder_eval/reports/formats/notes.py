@@ -124,7 +124,7 @@ def _skill_notes(trials: Sequence[TrialSummary]) -> Iterator[str]:
 
 
 def _comparison_notes(report: Report) -> Iterator[str]:
-    # Of a trend, only the gate also counts the nights together.
+    # With several nights, only the gate also counts their trials together.
     if report.changed_between_runs and (report.gate or report.latest.changed_between_runs):
         cells = few(map("/".join, report.changed_between_runs))
         yield f"The trials of {cells} are counted together, although their set-up or criteria changed between runs."

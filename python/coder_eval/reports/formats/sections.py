@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from coder_eval.plan import Against
 from coder_eval.reports import wording
+from coder_eval.reports.analysis.checks import GateCheck
 from coder_eval.reports.analysis.comparisons import Comparison, OnTheseTasks
-from coder_eval.reports.analysis.gate import GateCheck, GateResult
+from coder_eval.reports.analysis.gate import GateResult
 from coder_eval.reports.analysis.savings import Savings
 from coder_eval.reports.analysis.triage import Lead, TriageGroup
 from coder_eval.reports.excerpts import abridge, excerpt
@@ -79,16 +80,13 @@ def overview(report: Report) -> str:
 
 def gate_line(gate: GateResult, is_shard: bool) -> str:
     if is_shard and gate.decision == "undecided":
-        return "Gate undecided: this shard alone does not fail it."
+        return "Gate undecided: this shard alone does not fail the gate. Merge all the shards to decide it."
     if gate.decision == "passed":
         return f"Gate passed: {counted(len(gate.checks), 'check')} held."
 
-    needs = []
-    for check in gate.checks:
-        if check.decision == gate.decision:
-            needs.append(f"{check.subject} needs {check.requirement}")
-    named = excerpt(", ".join(needs[:2]), 300)
-    sentences = [f"Gate {gate.decision}: {named}.", *and_more(len(needs), 2, "check", "the gate's table")]
+    reasons = [check.reason for check in gate.checks if check.decision == gate.decision]
+    named = excerpt("; ".join(reasons[:2]), 300)
+    sentences = [f"Gate {gate.decision}: {named}.", *and_more(len(reasons), 2, "check", "the gate's table")]
     return " ".join(sentences)
 
 
@@ -118,22 +116,18 @@ def _against_line(against: Against, *, is_empty: bool) -> str:
     if not against.commit.startswith(against.name):
         revision = f"{against.name} ({revision})"
     if is_empty:
-        return f"There is nothing to compare: every task gives the agent what it got at {revision}."
+        return f"There is nothing to compare: no skill, plugin or prompt of these tasks has changed since {revision}."
     text = f"The base is {revision}, and the head is the working tree"
     if against.unchanged_tasks:
-        text += f"; {counted(against.unchanged_tasks, 'task')} with no difference did not run"
+        text += f"; {counted(against.unchanged_tasks, 'task')} that the change does not affect did not run"
     return f"{text}."
 
 
 def _savings_line(savings: Savings) -> str:
     text = f"Stopping early saved {savings.trials:,} of {counted(savings.planned_trials, 'trial')}"
-    amounts = []
-    if savings.cost_usd:
-        amounts.append(dollars(savings.cost_usd))
-    if savings.seconds:
-        amounts.append(f"{wording.duration(savings.seconds)} of agent time")
+    amounts = wording.cost_and_time(savings.cost_usd, savings.seconds)
     if amounts:
-        text += f": about {' and '.join(amounts)}"
+        text += f": about {amounts}"
     return f"{text}."
 
 
@@ -162,7 +156,7 @@ def variants(report: Report) -> Section:
         endings = wording.ending_counts(variant)
         if endings:
             lines.append(f"{name}: {endings}.")
-    header = ("Variant", "Model", "Pass rate", "Passed", "Score", "Cost", "Cost a pass", "Tokens", "Time")
+    header = ("Variant", "Model", "Pass rate", "Passed", "Score", "Cost", "Cost per pass", "Tokens", "Time")
     return table("Variants", header, rows, lines)
 
 
@@ -229,7 +223,7 @@ def _checks_table(title: str, all_checks: Sequence[GateCheck], last_lines: list[
     for check in ranked[:_MOST_CHECKS]:
         rows.append((check.decision, check.subject, check.requirement, check.evidence))
     lines = and_more(len(ranked), _MOST_CHECKS, "check") + last_lines
-    return table(title, ("Result", "Of", "Requires", "Seen"), rows, lines)
+    return table(title, ("Result", "Subject", "Requirement", "Evidence"), rows, lines)
 
 
 def findings(report: Report, limit: int = 10, examples: int = 2, *, paths: bool = False) -> Section:
@@ -267,8 +261,10 @@ def _first_reason(trial: TrialSummary) -> str:
     if not trial.missed:
         return ""
     missed = trial.missed[0]
-    result = trial.result(transcript=False) if len(missed.details or "") > _HINT_LIMIT else None
-    for whole in result.success_criteria_results if result else ():
-        if (whole.description, whole.step, whole.score) == (missed.description, missed.step, missed.score):
-            return (whole.details or "").strip()
+    may_be_cut = len(missed.details or "") > _HINT_LIMIT
+    result = may_be_cut and trial.result(transcript=False)
+    if result:
+        for whole in result.success_criteria_results:
+            if (whole.description, whole.step, whole.score) == (missed.description, missed.step, missed.score):
+                return (whole.details or "").strip()
     return (missed.details or missed.error or "").strip()

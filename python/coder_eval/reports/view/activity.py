@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from coder_eval._core import Ledger
-from coder_eval.reports.excerpts import call_label
+from coder_eval.reports.excerpts import SUBJECT_PARAMETERS, call_label
 from coder_eval.reports.report import Report
 from coder_eval.reports.trials import TrialSummary
 from coder_eval.reports.wording import dollars
@@ -20,7 +20,6 @@ MOST_TRIALS = 12
 _LATEST_CALLS = 3
 _CHUNK_BYTES = 1 << 20
 _STREAM = re.compile(r"stream-(\d+)\.jsonl")
-_SUBJECT_KEYS = ("command", "file_path", "pattern", "path", "skill", "description", "url", "query")
 
 
 class _Stream:
@@ -30,7 +29,7 @@ class _Stream:
         self.ledger = Ledger(dialect)
         self._offset = 0
 
-    def read_on(self, path: str) -> None:
+    def read_more(self, path: str) -> None:
         with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW), "rb") as file:
             file.seek(self._offset)
             while chunk := file.read(_CHUNK_BYTES):
@@ -38,7 +37,7 @@ class _Stream:
                 self._offset += len(chunk)
 
 
-class _Begun(NamedTuple):
+class _StartedTrial(NamedTuple):
     """A trial that has a folder and no result."""
 
     trial: TrialSummary
@@ -61,7 +60,7 @@ class Activity:
             self._started = {}
             return None
 
-        begun = self._begun(report)
+        begun = self._started_trials(report)
         stages = Counter(each.stage for each in begun[MOST_TRIALS:])
         shown = []
         for each in begun[:MOST_TRIALS]:
@@ -85,7 +84,7 @@ class Activity:
             "trials": shown,
         }
 
-    def _begun(self, report: Report) -> list[_Begun]:
+    def _started_trials(self, report: Report) -> list[_StartedTrial]:
         """The oldest comes first."""
         begun = []
         started = {}
@@ -103,11 +102,11 @@ class Activity:
                 if stage:
                     started[folder] = self._started.get(folder) or os.stat(folder).st_mtime
                     streams = [f"{folder}/stream-{number}.jsonl" for number in numbers]
-                    begun.append(_Begun(trial, stage, started[folder], streams))
+                    begun.append(_StartedTrial(trial, stage, started[folder], streams))
         self._started = started
         return sorted(begun, key=lambda each: each.started)
 
-    def _ledgers(self, begun: _Begun, known: dict[tuple[str, int], _Stream]) -> list[Ledger]:
+    def _ledgers(self, begun: _StartedTrial, known: dict[tuple[str, int], _Stream]) -> list[Ledger]:
         ledgers = []
         for path in begun.streams:
             with suppress(OSError):
@@ -115,7 +114,7 @@ class Activity:
                 if key not in known and not stays_in_its_run(begun.trial):
                     continue
                 stream = known.get(key) or _Stream(_dialect_of(begun.trial.planned.cell.agent_type))
-                stream.read_on(path)
+                stream.read_more(path)
                 self._streams[key] = stream
                 ledgers.append(stream.ledger)
         return ledgers
@@ -136,7 +135,7 @@ def _dialect_of(agent_type: str) -> str:
 
 
 def _stage(names: list[str], *, has_streams: bool) -> str | None:
-    """What the names in a trial's folder tell. A trial that a resume has only queued has its earlier attempt."""
+    """The stage that the files in a trial's folder show. None if a resume has only queued the trial."""
     if ON_A_NODE in names:
         return "on a node"
     if has_streams:
@@ -150,8 +149,7 @@ def _latest_calls(ledgers: list[Ledger]) -> list[dict[str, str]]:
         for index in range(ledger.call_count)[-_LATEST_CALLS:]:
             call = orjson.loads(ledger.call(index))
             parameters = call["parameters"]
-            subject = next((parameters[key] for key in _SUBJECT_KEYS if key in parameters), "")
-            calls.append(
-                {"tool": call["tool_name"], "subject": call_label(str(subject), 200), "status": call["result_status"]}
-            )
+            subject = next((parameters[key] for key in SUBJECT_PARAMETERS if key in parameters), "")
+            label = call_label(str(subject), 200)
+            calls.append({"tool": call["tool_name"], "subject": label, "status": call["result_status"]})
     return calls[-_LATEST_CALLS:]

@@ -52,7 +52,8 @@ def _runs_in(folder: Path, depth: int) -> Iterator[Path]:
 
 
 def render(title: str, runs: Mapping[str, Path]) -> bytes:
-    items = "".join(item for _, item in sorted((_item(name, path) for name, path in runs.items()), reverse=True))
+    newest_first = sorted((_item(name, path) for name, path in runs.items()), reverse=True)
+    items = "".join(item for _, item in newest_first)
     body = f"<h1>Runs <span>in {escape(title)}</span></h1>"
     body += f'<p class="muted">{counted(len(runs), "run")}, newest first</p>'
     if runs:
@@ -103,9 +104,8 @@ def _rates(path: Path, _: Stamp) -> str:
         items = [_rate(name, figures, comparisons.get(name)) for name, figures in variants[:_MOST_VARIANTS]]
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
         return ""
-    return "".join(
-        f"<span>{item}</span>" for item in items + and_more(len(variants), _MOST_VARIANTS, "variant", "the run")
-    )
+    items += and_more(len(variants), _MOST_VARIANTS, "variant", "the run")
+    return "".join(f"<span>{item}</span>" for item in items)
 
 
 def _rate(variant: str, figures: Mapping[str, Any], comparison: Mapping[str, Any] | None) -> str:

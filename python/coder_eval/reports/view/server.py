@@ -31,7 +31,7 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
 }
 _REST_PER_SECOND_OF_WORK = 5
-"""A run that is too large to be read at every poll is read less often, so that it keeps the processor."""
+"""A run that is too large to be read at every poll is read less often, so that its trials get the processor."""
 _NICENESS = 5
 """The run goes first, but on a busy machine the server still gets enough time to answer."""
 

@@ -54,12 +54,12 @@ class WatchedRun:
 
         running = self.run.is_running()
         started_or_ended = running != self.is_running
-        has_news = bool(changed) or started_or_ended
-        if running or has_news or thorough:
-            has_news |= self._read_results(running, unfinished_too=started_or_ended)
+        has_changed = bool(changed) or started_or_ended
+        if running or has_changed or thorough:
+            has_changed |= self._read_results(running, unfinished_too=started_or_ended)
         self._stamps = stamps
         self.is_running = running
-        return has_news
+        return has_changed
 
     def _start_over(self, run: RunDir) -> None:
         self.run = run
@@ -96,7 +96,7 @@ class Watcher:
         if not thorough and time.monotonic() < self._rests_until:
             return
         for each in self._runs:
-            # If a later run cannot be read, the news of this one must not be lost.
+            # The report is rebuilt after each run, since reading the next one may raise.
             if each.refresh(thorough=thorough):
                 self._rebuild()
 

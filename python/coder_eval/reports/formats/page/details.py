@@ -1,6 +1,6 @@
 """A trial's record for the page: its criteria in full, its transcript and its changes.
 
-What a trial has many of is stored as lists, which `transcript.js` and `criteria.js` take apart in the same order.
+Calls, messages and criteria are stored as lists, which `transcript.js` and `criteria.js` take apart in the same order.
 """
 
 import os
@@ -14,16 +14,14 @@ from typing import Any
 from attrs import frozen
 
 from coder_eval.records import CommandResult, CriterionResult, Iteration, Part, ToolCall, TrialResult
-from coder_eval.reports.excerpts import abridge, call_label, excerpt
+from coder_eval.reports.excerpts import SUBJECT_PARAMETERS, abridge, call_label, cut_notice, excerpt
 from coder_eval.reports.formats.exports import to_compact_json
 from coder_eval.reports.formats.page import diffs
 from coder_eval.reports.trials import TrialSummary
 from coder_eval.rundir import DIFF, RESULT
 from coder_eval.rundir.storage import MOST_BYTES_OF_A_LIST
-from coder_eval.text import counted, rounded_against
+from coder_eval.text import rounded_against
 
-_SUBJECT_PARAMETERS = ("command", "skill", "pattern", "file_path", "path", "url", "query", "description", "prompt")
-"""A call is labelled with the first of these that it has. Harnesses give parameters in any order."""
 _PATH_PARAMETERS = ("file_path", "path", "file_paths")
 
 
@@ -34,7 +32,7 @@ class Cuts:
     text: int = sys.maxsize
     """The characters of any one text."""
     items: int = sys.maxsize
-    """Of each iteration: the agent's calls, its sub-agents' calls and the messages. Also the changed files."""
+    """The most calls, sub-agents' calls and messages of each iteration, and the most changed files."""
     read: int = sys.maxsize
     """The calls, and the messages, that are read of each iteration to choose those from."""
     short_items: int = sys.maxsize
@@ -52,7 +50,7 @@ def pack_record(trial: TrialSummary, result: TrialResult, cuts: Cuts) -> dict[st
 def pack_criterion(result: CriterionResult, cuts: Cuts) -> list[Any]:
     findings = [_cut(finding, cuts) for finding in result.findings[: cuts.short_items]]
     if len(result.findings) > len(findings):
-        findings.append(_cut_mark(len(result.findings) - len(findings), "more finding"))
+        findings.append(cut_notice(len(result.findings) - len(findings), "more finding"))
     return [
         result.description,
         result.criterion_type,
@@ -89,10 +87,6 @@ def _parts(result: CriterionResult, cuts: Cuts) -> list[Any]:
 
 def _cut(text: str | None, cuts: Cuts) -> str | None:
     return text and abridge(text, cuts.text)
-
-
-def _cut_mark(number: int, noun: str, place: str = "task.json") -> str:
-    return f"[… {counted(number, noun)} in {place} …]"
 
 
 class _RecordPacker:
@@ -190,10 +184,13 @@ class _RecordPacker:
         texts = self._parameter_texts(parameters)
 
         subject = ", ".join(path for path, _ in edits) or _subject(parameters, texts)
-        # What a file holds is shown as it is: a path of the workspace in there may be the very mistake.
-        output = _cut(call.result_summary, self._cuts) if call.tool_name == "Read" else self._text(call.result_summary)
         if diffs.has_diff_as_output(call):
             output = None
+        elif call.tool_name == "Read":
+            # A file is shown as it is, since a path of the workspace in it may be the agent's mistake.
+            output = _cut(call.result_summary, self._cuts)
+        else:
+            output = self._text(call.result_summary)
         return [
             excerpt(call.tool_name, 100),
             call_label(subject, 300),
@@ -217,7 +214,7 @@ class _RecordPacker:
             value = self._relative(value, "./" if key == "command" else "")
             texts[excerpt(key, 100)] = abridge(value, self._cuts.text)
         if len(parameters) > self._cuts.short_items:
-            texts["…"] = _cut_mark(len(parameters) - self._cuts.short_items, "more parameter")
+            texts["…"] = cut_notice(len(parameters) - self._cuts.short_items, "more parameter")
         return texts
 
     def _edit_text(self, lines: list[str]) -> str:
@@ -226,7 +223,7 @@ class _RecordPacker:
         room = self._cuts.text
         for line in lines:
             if room <= 0:
-                kept.append(_cut_mark(len(lines) - len(kept), "more line"))
+                kept.append(cut_notice(len(lines) - len(kept), "more line"))
                 break
             kept.append(abridge(line, self._cuts.text))
             room -= len(line) + 1
@@ -253,7 +250,7 @@ class _RecordPacker:
 
 def _subject(parameters: Mapping[str, Any], texts: Mapping[str, str]) -> str:
     """What the call is about: a well-known parameter, or else its first one that is text, or else all of them."""
-    for key in (*_SUBJECT_PARAMETERS, *texts):
+    for key in (*SUBJECT_PARAMETERS, *texts):
         if texts.get(key) and isinstance(parameters.get(key), str):
             return texts[key]
     return ", ".join(f"{key}: {text}" for key, text in texts.items())

@@ -20,21 +20,21 @@ _DIFF_TONES = {"+": "added", "-": "deleted"}
 def parts(report: Report, night: Report) -> dict[str, str]:
     """The HTML inside each element of the template, by its id. `night` is one of the trend, or the report itself."""
     # The gate and the lines on the trend go with the latest night.
-    whole = report if night is report.latest else night
+    with_gate = report if night is report.latest else night
     summary = [
         sections.variants(night),
         *sections.comparisons(night),
         explanations.differences(night),
         explanations.why(night),
         *triggers.sections(night),
-        sections.checks(whole),
+        sections.checks(with_gate),
         explanations.next_step(night),
     ]
     return {
-        "verdict": _heading(report, night) + _conclusion(whole),
+        "verdict": _heading(report, night) + _conclusion(with_gate),
         "runs": _runs(report, night),
         "falls": _section_cards([changes.fallen_tasks(night, every=True)]),
-        "notes": _section_cards([notes(whole)]),
+        "notes": _section_cards([notes(with_gate)]),
         "summary": _section_cards(summary),
         "pending": ' <i class="dot W"></i>pending' if night.running else "",
         "details": _section_cards(breakdowns.overall(night)),

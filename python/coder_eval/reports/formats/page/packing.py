@@ -1,6 +1,6 @@
 """The page's trials, compressed in small packs that it opens only when a trial is shown.
 
-What a run has many of is stored as lists and not as objects, to keep the page small and quick to write.
+Trials and tasks are stored as lists and not as objects, to keep the page small and quick to write.
 `summary.js` takes a summary apart in the same order.
 """
 
