@@ -84,6 +84,7 @@ FLAWED = {
     "long.txt": b"line\n" * 20_000 + FLAW.encode() + b"\nline" * 20_000,
 }
 JUNK = {"a.out": b"\0\1\2" * 99, "cut.png": picture("PNG")[:40], "cut.pdf": b"%PDF-1.4\n", "zeros.txt": b"\0" * 99}
+DAMAGED = ("cut.png", "cut.pdf", "cut.xlsx")
 HUGE = "yes | head -c 5000000 > huge.log"
 
 
@@ -118,6 +119,10 @@ def judged(tmp_path_factory):
     task("sound-with-junk", f"{junk}; echo fine > out.txt")
     task("sound-but-unseen", HUGE)
     task("named-binary", junk, files=["a.out"])
+    task("named-damaged", f"{junk}; echo PK > cut.xlsx; echo {FLAW} > out.txt", files=list(DAMAGED))
+    task("named-empty-folder", "mkdir logs", files=["logs"])
+    project.write("tasks/cut.pdf", "%PDF-1.4\n")
+    task("authors-damaged", "true", files=["$TASK_DIR/cut.pdf"])
     on_junk = criterion("llm_judge", prompt="[failed-anyway]", files=["a.out"])
     project.task("failed-anyway", on_junk, exists("absent"), agent=agent("head -c 99 /dev/zero > a.out"))
     task("no-diff", f"echo {FLAW} > a; touch b", files=["b"], include_diff=False)
@@ -147,6 +152,17 @@ def test_what_cannot_be_shown_is_an_error_only_if_it_was_named_or_may_hide_a_fla
     assert "no room to show it huge.log" in run.trial("sound-but-unseen")["error_message"]
     assert "cannot be shown a.out" in run.trial("named-binary")["error_message"]
     assert run.statuses["failed-anyway"] == "FAILURE"
+
+
+def test_a_damaged_file_is_an_error_only_if_it_is_the_authors(judged):
+    run, last_requests = judged
+    assert run.statuses["named-damaged"] == "FAILURE"
+    assert last_requests["named-damaged"].prompt.count("it cannot be read as") == len(DAMAGED)
+    assert "cannot be shown $TASK_DIR/cut.pdf" in run.trial("authors-damaged")["error_message"]
+
+
+def test_an_empty_folder_hides_no_flaw(judged):
+    assert judged[0].statuses["named-empty-folder"] == "SUCCESS"
 
 
 def test_changes_come_first_and_images_are_images(judged):

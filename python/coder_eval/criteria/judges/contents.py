@@ -10,8 +10,8 @@ import re
 import subprocess
 import sys
 import tempfile
-from pathlib import Path
 
+from coder_eval.criteria.judges import documents
 from coder_eval.providers.models import Image, Part
 
 SNIFFED_BYTES = 8192
@@ -36,6 +36,10 @@ _OTHER_TEXT_SUFFIXES = {".md", ".json", ".jsonl", ".yaml", ".yml", ".toml", ".lo
 
 class CannotShow(Exception):
     """The file may be sound, but it cannot be turned into text or images. The text says why."""
+
+
+class Damaged(CannotShow):
+    """The file is not a valid one of the format that its name or its first bytes announce."""
 
 
 def is_text(name: str, start: bytes) -> bool:
@@ -92,12 +96,15 @@ def _decode(data: bytes) -> str:
 
 
 def _extract(kind: str, data: bytes) -> list[Part]:
-    argv = (sys.executable, "-P", str(Path(__file__).with_name("documents.py")), kind)
+    argv = (sys.executable, "-P", documents.__file__, kind)
     with tempfile.TemporaryFile() as output:
         done = subprocess.run(argv, input=data, stdout=output, stderr=subprocess.PIPE, check=False)
         if done.returncode:
             lines = done.stderr.decode(errors="replace").strip().splitlines() or ["it takes too long or is too large"]
-            raise CannotShow(f"it cannot be read as {kind}: {lines[-1][:200]}")
+            problem = f"it cannot be read as {kind}: {lines[-1][:200]}"
+            if done.returncode == documents.EXIT_DAMAGED:
+                raise Damaged(problem)
+            raise CannotShow(problem)
         if output.tell() > _LARGEST_EXTRACT_BYTES:
             raise CannotShow(f"it holds over {_LARGEST_EXTRACT_BYTES >> 20} MB of text and pictures")
         output.seek(0)
@@ -122,8 +129,10 @@ def _as_image(data: bytes) -> Image:
             if is_small and image.format in ("PNG", "JPEG"):
                 return Image(f"image/{image.format.lower()}", data)
             colours = image.convert("RGBA")
-    except (OSError, ValueError, SyntaxError, EOFError, PIL.Image.DecompressionBombError) as error:
-        raise CannotShow(f"it cannot be read as an image ({type(error).__name__})") from None
+    except PIL.Image.DecompressionBombError:
+        raise CannotShow("the image has too many pixels") from None
+    except (OSError, ValueError, SyntaxError, EOFError) as error:
+        raise Damaged(f"it cannot be read as an image ({type(error).__name__})") from None
     colours.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
     on_white = PIL.Image.new("RGB", colours.size, "white")
     on_white.paste(colours, mask=colours)

@@ -18,7 +18,11 @@ from typing import Any
 from xml.etree import ElementTree
 
 CPU_SECONDS = 60
+EXIT_DAMAGED = 3
+"""The exit code when the fault is in the file, and not in the limits or the libraries of this program."""
+
 _MEMORY_BYTES = 2 << 30
+_LIMITS_OF_PYPDF = ("DependencyError", "FileNotDecryptedError", "LimitReachedError")
 _PICTURE = re.compile(r"\.(png|jpe?g|gif|webp|bmp|tiff?)$", re.IGNORECASE)
 _WORD_PART = re.compile(r"word/(header|footer|footnotes|endnotes|comments)\d*\.xml")
 _DRAWN_PART = re.compile(r"\w+/(charts/chart|diagrams/data|drawings/drawing)\d*\.xml")
@@ -157,17 +161,34 @@ _READERS: dict[str, Callable[[bytes], Pieces]] = {
 }
 
 
+def _read(kind: str, data: bytes) -> list[str | bytes]:
+    try:
+        return list(_READERS[kind](data))
+    except Exception as error:
+        if isinstance(error, ImportError) or not data.startswith(b"PK"):
+            raise
+        return list(_salvaged(data))
+
+
+def _may_be_sound(error: Exception) -> bool:
+    """Whether a valid file could have caused the error, as an encrypted or a very large one does."""
+    if isinstance(error, ImportError | MemoryError | NotImplementedError):
+        return True
+    return type(error).__name__ in _LIMITS_OF_PYPDF
+
+
 def main() -> None:
     resource.setrlimit(resource.RLIMIT_CPU, (CPU_SECONDS, CPU_SECONDS))
     with suppress(ValueError):  # macOS has no such limit.
         resource.setrlimit(resource.RLIMIT_AS, (_MEMORY_BYTES, _MEMORY_BYTES))
     data = sys.stdin.buffer.read()
     try:
-        pieces = list(_READERS[sys.argv[1]](data))
+        pieces = _read(sys.argv[1], data)
     except Exception as error:
-        if isinstance(error, ImportError) or not data.startswith(b"PK"):
+        if _may_be_sound(error):
             raise
-        pieces = list(_salvaged(data))
+        print(f"{type(error).__name__}: {error}", file=sys.stderr)
+        sys.exit(EXIT_DAMAGED)
     text = "".join(piece for piece in pieces if isinstance(piece, str))
     pictures = dict.fromkeys(base64.b64encode(piece).decode() for piece in pieces if isinstance(piece, bytes))
     json.dump({"text": text, "pictures": list(pictures)}, sys.stdout)

@@ -142,12 +142,16 @@ class _Gatherer:
         try:
             parts = self._read(folder, name)
         except contents.CannotShow as problem:
-            if required:
+            # A damaged file in the workspace is the agent's work, so it is judged like any other flaw.
+            is_flaw = isinstance(problem, contents.Damaged) and folder.root == self._evidence.box.workspace
+            if required and not is_flaw:
                 raise CannotShowWork(f"the judge cannot be shown {label}: {problem}") from None
             self.unreadable.append(label)
             parts = [f"(not available: {problem})"]
         except Unreadable as problem:
-            if not isinstance(problem, Missing) and not os.path.islink(folder.root / name):
+            place = folder.root / name
+            has_no_content = isinstance(problem, Missing) or os.path.islink(place) or os.path.isdir(place)
+            if not has_no_content:
                 self.left_out.append(label)
             parts = [f"(not available: {problem})"]
         if parts is not None:
@@ -169,9 +173,9 @@ class _Gatherer:
         elif contents.is_text(name, start):
             has_room = size <= self._room
         elif contents.should_be_readable(name):
-            return [f"(not available: its {size:,} bytes are not what its name says)"]
+            raise contents.Damaged(f"its {size:,} bytes are not what its name says")
         else:
-            raise contents.CannotShow(f"its {size:,} bytes are no text, image, xlsx, docx, pptx, PDF or notebook")
+            raise contents.CannotShow(f"its {size:,} bytes are not text, an image, xlsx, docx, pptx, PDF or notebook")
         return contents.contents_of(name, folder.read_bytes(name)) if has_room else None
 
     def _diff(self) -> list[Item]:
