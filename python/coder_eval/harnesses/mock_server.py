@@ -18,7 +18,7 @@ _NO_SUCH_METHOD = {"code": -32601, "message": "no such method"}
 
 
 def compact_json(value: Any) -> str:
-    """As JavaScript writes it."""
+    """JSON without spaces, as JavaScript writes it."""
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
@@ -46,7 +46,7 @@ def fixture_globs(reply: str) -> list[str]:
 
 
 def fill_in(reply: str, arguments: Any, fixtures: dict[str, str]) -> str:
-    """Raises `LookupError` for a fixture that there is not."""
+    """Raises `LookupError` if the reply names a fixture that does not exist."""
 
     def field(found: re.Match[str]) -> str:
         return as_text(field_at(arguments, found[1]))
@@ -95,9 +95,8 @@ def _result_of(mock: dict[str, Any], method: str, params: dict[str, Any]) -> dic
     return None
 
 
-def main() -> None:
-    with open(sys.argv[1], encoding="utf-8") as file:
-        mock = json.load(file)
+def serve(mock: dict[str, Any]) -> None:
+    """Answers the requests on stdin until it closes."""
     for line in sys.stdin.buffer:
         request = json.loads(line.strip() or "{}")
         if "id" not in request or "method" not in request:
@@ -112,4 +111,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with open(sys.argv[1], encoding="utf-8") as file:
+        serve(json.load(file))

@@ -1,17 +1,13 @@
 """Reads a ledger as records, without making an object for each of its events."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, Generic, TypeVar, overload
+from typing import Any, BinaryIO, Generic, TypeVar, overload
 
 import orjson
 from attrs import asdict, frozen
 
 from coder_eval._core import Ledger
 from coder_eval.records import Message, Timing, ToolCall, Usage
-
-if TYPE_CHECKING:
-    from coder_eval.providers.prices import Prices
 
 T = TypeVar("T", bound=ToolCall | Message)
 
@@ -126,14 +122,6 @@ def account(ledger: Ledger, summary: dict[str, Any] | None = None) -> dict[str, 
     )
     fields["messages"] = _spool(messages)
     return fields
-
-
-def usage_in_file(path: Path, dialect: str, model: str | None, prices: "Prices") -> Usage | None:
-    """What a saved stream says was spent."""
-    ledger = Ledger(dialect, model=model, rates=prices.rates)
-    ledger.feed_file(str(path))
-    summary = orjson.loads(ledger.summary())
-    return _usage(summary["token_usage"])
 
 
 def _spool(source: _LedgerList[T]) -> Sequence[T]:

@@ -7,6 +7,7 @@ from typing import Any
 import pytest
 from attrs import evolve
 
+from coder_eval.harnesses import mock_server
 from coder_eval.harnesses.base import Feature
 from coder_eval.testing.scenario import DELEGATE, Scenario, ScenarioTrial, file_exists
 from coder_eval.testing.script import Call, Error, Reply, ScriptStep, Tokens, bash, mcp, read, skill, write
@@ -15,9 +16,22 @@ Check = Callable[[ScenarioTrial], None]
 
 SCENARIOS: list[Scenario] = []
 
+GREETING_SERVER = """\
+import os
+from mock_server import serve
+
+greet = {
+    "description": "Greets someone.",
+    "input_schema": {"type": "object", "properties": {"name": {"type": "string"}}},
+    "reply": os.environ["GREETING"] + ", {{input.name}}",
+    "error": False,
+}
+serve({"tools": {"greet": greet}, "fixtures": {}})
+"""
 PROJECT_FILES = {
     "workspace/notes.txt": "The password is marzipan.\n",
-    "workspace/mcp_server.py": Path(__file__).with_name("mcp_server.py").read_text(),
+    "workspace/mock_server.py": Path(mock_server.__file__).read_text(encoding="utf-8"),
+    "workspace/mcp_server.py": GREETING_SERVER,
     "plugin/skills/haiku/SKILL.md": "---\nname: haiku\ndescription: Writes a haiku.\n---\nCount the syllables twice.\n",
 }
 MCP_SERVERS = {
