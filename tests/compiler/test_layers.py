@@ -139,7 +139,8 @@ def test_the_oracle_runs_a_suite_that_was_written_for_a_harness(project, compile
 @pytest.mark.parametrize("kind", ["claude-code", "codex", "opencode", "pi", "antigravity", "gemini", "copilot", "qwen"])
 def test_the_usual_tool_list_compiles_on_every_harness(project, compiler, kind):
     tools = ["Skill", "Bash", "Read", "Write", "Edit", "Glob", "Grep"]
-    project.task("t", exists("a"), agent={"type": kind, "allowed_tools": tools})
+    model = {"model": "openai/gpt-5.5"} if kind in ("copilot", "qwen") else {}
+    project.task("t", exists("a"), agent={"type": kind, "allowed_tools": tools, **model})
 
     assert compiler.compile().warnings == ()
 

@@ -31,6 +31,8 @@ SETTINGS = {
 SHOW_SETTINGS = f"""{WORK}
 say(json.dumps([dict(os.environ), Path.home().joinpath('.fake/notes').read_text()]))"""
 NEXT_STEP = [{"prompt": "ask_model(); say(session['method'] + ' ' + session['sessionId'])"}]
+SIMULATION = {"enabled": True, "persona": "A tester.", "goal": "Talk twice."}
+BLOCK_A_FILE = f"{WORK}; run('rm ~/agent.py; mkdir -p ~/agent.py/inside')"
 SERVERS = {"mcp_servers": {"tickets": {"command": "true"}}}
 
 
@@ -49,6 +51,8 @@ TASKS = {
     "asks": (ASK, {}, {}, ("SUCCESS", None, "completed")),
     "settings": (SHOW_SETTINGS, SETTINGS, {}, ("SUCCESS", None, "completed")),
     "steps": (WORK, {}, {"steps": NEXT_STEP}, ("SUCCESS", None, "completed")),
+    "dialog": (WORK, {}, {"simulation": SIMULATION}, ("SUCCESS", None, "completed")),
+    "blocks-a-file": (BLOCK_A_FILE, {}, {"steps": NEXT_STEP}, ("SUCCESS", None, "completed")),
     "refuses": (f"{WORK}; session['stop'] = 'refusal'", {}, {}, ("SUCCESS", None, "refusal")),
     "rambles": (f"{WORK}; session['stop'] = 'max_tokens'", {}, {}, ("SUCCESS", None, "output_limit")),
     "cancels-itself": (f"{WORK}; session['stop'] = 'cancelled'", {}, {}, ("SUCCESS", None, "crash")),
@@ -82,8 +86,14 @@ TASKS = {
 }
 
 
+def simulated_user(request):
+    has_spoken = "session/load s-1" in request.prompt
+    return "<<<END>>>" if has_spoken else NEXT_STEP[0]["prompt"]
+
+
 def scripted_model():
-    return ModelServer({"Go.": [], "Too much.": [Error(400, "Your input exceeds the context window of this model.")]})
+    too_much = Error(400, "Your input exceeds the context window of this model.")
+    return ModelServer({"Go.": [], "Too much.": [too_much], "": simulated_user})
 
 
 @pytest.fixture(scope="module")
@@ -152,6 +162,11 @@ def test_the_history_that_a_loaded_session_tells_is_not_counted_again(run):
     assert (turn["agent_output"], turn["commands"]) == ("session/load s-1", [])
 
 
+def test_a_simulated_user_continues_the_agents_session(run):
+    assert run.trial("dialog")["simulation"]["stop_reason"] == "stop_token"
+    assert last_turn(run, "dialog")["agent_output"] == "session/load s-1"
+
+
 def test_an_agent_that_must_stop_is_sent_a_cancel(run):
     cancel = json.loads((run.workspace("hangs") / "cancel.json").read_text())
     assert cancel == {"jsonrpc": "2.0", "method": "session/cancel", "params": {"sessionId": "s-1"}}
@@ -198,11 +213,14 @@ def test_what_cannot_be_enforced_does_not_compile(project):
     }
     for number, settings in enumerate(refused.values()):
         project.task(f"task-{number}", agent=AGENT | settings)
+    project.task("no-model", agent={"type": "copilot"})
+    project.task("other-vendor", agent={"type": "qwen", "model": "gemini-2.5-pro"})
     project.task("capped", agent=AGENT, run_limits={"max_tool_calls": 3})
     outcome = project.cli("plan", "tasks")
 
     assert outcome.code == 2
-    assert [cause for cause in (*refused, "cannot limit tool calls") if cause not in outcome.stderr] == []
+    causes = (*refused, "cannot limit tool calls", "`copilot` needs a model", "cannot reach the provider `google`")
+    assert [cause for cause in causes if cause not in outcome.stderr] == []
 
 
 def test_the_preflight_refuses_what_has_no_route(project):

@@ -94,6 +94,8 @@ class Agent(Spec):
     """The harness can be sent through a cloud or LiteLLM. Other harnesses always go direct."""
     apis: ClassVar[tuple[Api, ...]] = ()
     """The APIs that it can speak to a named provider, the best first. `turn.route.api` is the one that was chosen."""
+    only_vendors: ClassVar[tuple[str, ...] | None] = None
+    """If it is set, the compiler refuses a model that is neither from one of these vendors nor at a named provider."""
     mcp_transports: ClassVar[tuple[str, ...]] = ()
     """The transports by which it reaches an MCP server at a URL: `http`, `sse` or both. See `turn.remote_servers`."""
     may_be_silent: ClassVar[bool] = False

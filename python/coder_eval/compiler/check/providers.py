@@ -18,9 +18,15 @@ def check_agent_provider(
     if agent.type in STAND_INS:
         return
     path = (*path, "model")
-    yield from check_model(agent.model, declared, path)
+    misspellings = list(check_model(agent.model, declared, path))
+    if misspellings:
+        yield from misspellings
+        return
     named = provider_named_by(agent.model, declared, {})
-    if not named or named.shared_api(agent.apis):
+    if not named:
+        yield from _check_vendor(agent, path)
+        return
+    if named.shared_api(agent.apis):
         return
     if named.built_in and not agent.apis:
         # Such a harness finds its own way to a model, and the name is only passed on to it.
@@ -29,6 +35,16 @@ def check_agent_provider(
     way_out = "choose another harness"
     if agent.apis:
         way_out += f", or a provider with `api: {agent.apis[0]}`"
+    yield Problem("unsupported-setting", path, message, way_out, about_harness=True)
+
+
+def _check_vendor(agent: Agent, path: KeyPath) -> Iterator[Problem]:
+    provider = agent.provider()
+    if agent.only_vendors is None or provider in agent.only_vendors:
+        return
+    message = f"harness `{agent.type}` cannot reach the provider `{provider}`"
+    forms = " or ".join(f"`{vendor}/NAME`" for vendor in agent.only_vendors)
+    way_out = f"write {forms}, or declare the provider under the experiment's `providers`"
     yield Problem("unsupported-setting", path, message, way_out, about_harness=True)
 
 

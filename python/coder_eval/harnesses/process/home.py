@@ -1,6 +1,8 @@
-"""Files in an agent's home. An earlier turn may have left links or pipes there, so no path is taken on trust."""
+"""Files in an agent's home. An earlier turn may have left a link, a pipe or a folder at any path there."""
 
 import os
+import shutil
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,7 +13,7 @@ _FOLDER_FLAGS = os.O_DIRECTORY | os.O_NOFOLLOW
 
 def put_file(home: Path, relative: str, content: bytes) -> None:
     with _open_parent(home, relative, create=True) as (parent, name):
-        _unlink(parent, name)
+        _remove(parent, name)
         descriptor = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=parent)
         with open(descriptor, "wb") as file:
             file.write(content)
@@ -26,7 +28,7 @@ def replace_file(home: Path, relative: str, content: bytes) -> None:
 
 def put_link(home: Path, relative: str, target: Path) -> None:
     with _open_parent(home, relative, create=True) as (parent, name):
-        _unlink(parent, name)
+        _remove(parent, name)
         os.symlink(target, name, dir_fd=parent)
 
 
@@ -61,11 +63,14 @@ def _open_folder(parent: int, name: str, *, create: bool) -> int:
     except OSError:
         if not create:
             raise
-    _unlink(parent, name)
+    _remove(parent, name)
     os.mkdir(name, dir_fd=parent)
     return os.open(name, _FOLDER_FLAGS, dir_fd=parent)
 
 
-def _unlink(parent: int, name: str) -> None:
+def _remove(parent: int, name: str) -> None:
     with suppress(FileNotFoundError):
-        os.unlink(name, dir_fd=parent)
+        if stat.S_ISDIR(os.lstat(name, dir_fd=parent).st_mode):
+            shutil.rmtree(name, dir_fd=parent)
+        else:
+            os.unlink(name, dir_fd=parent)

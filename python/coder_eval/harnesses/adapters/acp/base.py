@@ -9,7 +9,7 @@ from attrs import evolve
 from coder_eval.errors import BadInput
 from coder_eval.harnesses.adapters.acp.client import Client
 from coder_eval.harnesses.adapters.any_provider import AnyProvider
-from coder_eval.harnesses.base import Agent, Skill
+from coder_eval.harnesses.base import Agent, Refusal, Skill
 from coder_eval.harnesses.launch import Launch, Turn, as_variables
 from coder_eval.harnesses.mcp import McpServer, RemoteMcpServer
 from coder_eval.harnesses.skills import slash_command
@@ -70,15 +70,19 @@ class AcpAgent(AnyProvider):
 
 
 class Preset(AcpAgent):
-    """A known program. It has no login here, so it needs a model that coder-eval can route."""
+    """A known program. Its own login is never used, so it needs a model that coder-eval can route."""
+
+    only_vendors: ClassVar[tuple[str, ...] | None] = ("openai", "anthropic")
+
+    def refusals(self) -> list[Refusal]:
+        refusals = super().refusals()
+        if not self.model:
+            way_out = "set --model or `agent.model`, as in `openai/NAME`"
+            refusals.append(("model", f"harness `{self.type}` needs a model; {way_out}"))
+        return refusals
 
     def route(self, router: Router) -> Route:
         target = self.target(router)
-        if not target.model:
-            raise BadInput(f"harness `{self.type}` needs a model; set --model or `agent.model`, as in `openai/NAME`")
-        if not target.named and target.provider not in ("openai", "anthropic"):
-            way_out = "write `openai/NAME` or `anthropic/NAME`, or declare it under the experiment's `providers`"
-            raise BadInput(f"harness `{self.type}` cannot reach the provider `{target.provider}`; {way_out}")
         route = target.route()
         if not route:
             key = KEY_VARIABLES[target.provider or ""][-1]

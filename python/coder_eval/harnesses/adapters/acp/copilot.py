@@ -33,7 +33,6 @@ class Copilot(Preset):
     )
     program: ClassVar[str | None] = "copilot"
     install: ClassVar[str | None] = "npm install -g @github/copilot"
-    model_variable: ClassVar[str] = "COPILOT_MODEL"
     apis: ClassVar[tuple[Api, ...]] = ("openai-chat", "openai-responses", "anthropic")
     instruction_names: ClassVar[tuple[str, ...]] = (
         "AGENTS.md",
@@ -93,7 +92,7 @@ def _server_tools(names: tuple[str, ...] | None) -> list[str]:
 
 
 def _provider_variables(turn: Turn) -> dict[str, str]:
-    assert turn.route and turn.model, "the preflight demands both"
+    assert turn.route and turn.model, "the compiler demands a model, and the preflight a key"
     # OpenAI's newer models take tools only through Responses, which many servers of its older API lack.
     is_at_openai = turn.upstream_url == vendor_address("openai", {})
     uses_responses = turn.route.api == "openai-responses" or (is_at_openai and not turn.route.api)

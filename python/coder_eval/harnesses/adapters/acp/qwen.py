@@ -47,7 +47,6 @@ class Qwen(Preset):
     )
     program: ClassVar[str | None] = "qwen"
     install: ClassVar[str | None] = "npm install -g @qwen-code/qwen-code"
-    model_variable: ClassVar[str] = "OPENAI_MODEL"
     apis: ClassVar[tuple[Api, ...]] = ("openai-chat", "anthropic")
     instruction_names: ClassVar[tuple[str, ...]] = ("AGENTS.md", "QWEN.md")
     workspace_skills: ClassVar[tuple[str, ...]] = (".qwen/skills", ".agents/skills")
