@@ -170,7 +170,8 @@ def compile_(
     ] = None,
 ) -> None:
     """Check tasks and an experiment, and freeze them into a plan for exec."""
-    from coder_eval.compiler.views.summary import summary
+    with gc_exempt():
+        from coder_eval.compiler.views.summary import summary
 
     if output.is_dir() or output.suffix.lower() in (".yaml", ".yml"):
         raise BadInput(f"-o names the plan's own file, such as plan.json, and would overwrite {output}")
@@ -194,7 +195,8 @@ def _forecast(plan: "Plan", run: Path) -> str:
 @with_flags
 def plan_(flags: CompileFlags) -> None:
     """Check tasks and an experiment, and say what would run. Writes nothing."""
-    from coder_eval.compiler.views.summary import overview, summary
+    with gc_exempt():
+        from coder_eval.compiler.views.summary import overview, summary
 
     plan = plan_from(flags, graded=False)
     _print_summary(flags, [overview(plan), summary(plan)])

@@ -19,7 +19,7 @@ def keep_input_texts(run_dir: Path, cells: Sequence[Cell], snapshot: Snapshot, s
     """An input is kept whole or not at all, so that a file which was left out never looks deleted."""
     texts = {}
     bytes_left = _MOST_BYTES
-    for index in _under_test(snapshot.plan, cells):
+    for index in under_test(snapshot.plan, cells):
         digest = snapshot.plan.inputs[index].digest
         folder = snapshot.places[index]
         if digest in texts:
@@ -34,7 +34,7 @@ def keep_input_texts(run_dir: Path, cells: Sequence[Cell], snapshot: Snapshot, s
         write_input_texts(run_dir, texts)
 
 
-def _under_test(plan: Plan, cells: Sequence[Cell]) -> Iterator[int]:
+def under_test(plan: Plan, cells: Sequence[Cell]) -> Iterator[int]:
     """Every plugin, and the templates that some variant does not have."""
     variants_by_input = defaultdict(set)
     for cell in cells:

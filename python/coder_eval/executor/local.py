@@ -9,20 +9,18 @@ import anyio
 from anyio.to_thread import run_sync
 from attrs import evolve
 
-from coder_eval._core import overlay_tree
-from coder_eval.errors import Aborted
 from coder_eval.executor.job import NO_AGENT, FolderJob, FreePlace, Job, PriorTrial, RegradeJob, ReuseJob, RunJob
 from coder_eval.executor.machine.context import RunContext
 from coder_eval.executor.machine.control_store import ControlStore
 from coder_eval.executor.machine.preflight import default_parallel, preflight
 from coder_eval.executor.machine.ramp import Ramp
 from coder_eval.executor.machine.settings import SettingFinder
+from coder_eval.executor.reuse import read_prior, take_over
 from coder_eval.executor.trial import run_trial
 from coder_eval.executor.trial.controls import TrialControls
 from coder_eval.executor.trial.files import (
     BEFORE_POST_RUN,
     EARLIER_RESULT,
-    agent_files,
     free_subfolder,
     judge_files,
     new_earlier_folder,
@@ -36,7 +34,7 @@ from coder_eval.executor.trial.values import TrialSetup
 from coder_eval.outcomes import policy_for
 from coder_eval.plan import Cell
 from coder_eval.records import Redactions, Setting, TrialResult
-from coder_eval.rundir import RESULT, TRAJECTORY, read_result, write_record
+from coder_eval.rundir import RESULT, TRAJECTORY, write_record
 
 _SMALL_TRANSCRIPT = 200
 """Fewer calls and messages than this are quicker to write than to hand to a thread."""
@@ -91,12 +89,12 @@ class LocalExecutor:
 
     async def do(self, job: Job, logs: Path, artifacts: Path, free_place: FreePlace | None = None) -> TrialResult:
         """Fills the two folders with all but the result, which it returns as it is to be stored."""
+        if isinstance(job, ReuseJob):
+            return await take_over(job, logs, artifacts, self._context)
         logs.mkdir(parents=True, exist_ok=True)
         match job:
             case RunJob():
                 return await self._run(job, logs, artifacts, free_place)
-            case ReuseJob():
-                return await run_sync(self._take_over, job, logs, artifacts)
             case RegradeJob():
                 return await self._regrade(job, logs, artifacts)
             case FolderJob():
@@ -179,7 +177,11 @@ class LocalExecutor:
 
     async def _regrade(self, job: RegradeJob, logs: Path, artifacts: Path) -> TrialResult:
         assert job.prior.workspace
-        before = await run_sync(self._keep_earlier_grading, job, logs, artifacts)
+        if job.prior.run_id:
+            before = await take_over(job, logs, artifacts, self._context)
+        else:
+            before = await read_prior(job.prior)
+        await run_sync(_keep_earlier_grading, job.prior, logs)
         setup = await self._set_up(job, logs, artifacts)
         if job.of_other_work:
             result = await self._regrade_other_work(setup, before, job.prior.workspace)
@@ -203,43 +205,14 @@ class LocalExecutor:
             redactions=before.redactions,
         )
 
-    def _keep_earlier_grading(self, job: RegradeJob, logs: Path, artifacts: Path) -> TrialResult:
-        """Returns the result that the regrade starts from, and keeps a copy of what it will replace."""
-        if job.prior.run_id:
-            before = self._take_over(job, logs, artifacts)
-        else:
-            before = _read_prior(job.prior)
-            if job.prior.logs != logs:  # A node of a cluster is sent the trial's folder.
-                _copy_files(judge_files(job.prior.logs), logs)
-        earlier = new_earlier_folder(logs)
-        shutil.copyfile(job.prior.logs / RESULT, earlier / EARLIER_RESULT)
-        _copy_files(judge_files(logs), earlier)
-        return before
 
-    def _take_over(self, job: ReuseJob | RegradeJob, logs: Path, artifacts: Path) -> TrialResult:
-        """Copies a trial of another run into this one, which must stay whole when the other is deleted."""
-        prior = job.prior
-        before = _read_prior(prior)
-        _copy_files(agent_files(prior.logs) + judge_files(prior.logs), logs)
-        subfolder = self._subfolder_in(artifacts)
-        kept = None
-        if prior.workspace and self._context.options.preservation != "NONE":
-            kept = artifacts / subfolder
-            kept.mkdir(parents=True, exist_ok=True)
-            overlay_tree(prior.workspace, kept)
-            if (prior.logs / BEFORE_POST_RUN).is_dir():
-                overlay_tree(prior.logs / BEFORE_POST_RUN, logs / BEFORE_POST_RUN)
-        cell = job.trial.cell
-        return evolve(
-            before,
-            variant_id=cell.variant_id,
-            task_description=self._context.snapshot.plan.written(cell)["description"],
-            reused_from=before.reused_from or prior.run_id,
-            regraded=False,
-            sandbox_path=str(kept) if kept else None,
-            artifacts_subfolder=subfolder,
-            evidence_intact=before.evidence_intact and kept is not None,
-        )
+def _keep_earlier_grading(prior: PriorTrial, logs: Path) -> None:
+    """Keeps a copy of what a regrade will replace."""
+    if not prior.run_id and prior.logs != logs:  # A node of a cluster is sent the trial's folder.
+        _copy_files(judge_files(prior.logs), logs)
+    earlier = new_earlier_folder(logs)
+    shutil.copyfile(prior.logs / RESULT, earlier / EARLIER_RESULT)
+    _copy_files(judge_files(logs), earlier)
 
 
 def _retry_delays(result: TrialResult) -> Sequence[float]:
@@ -248,13 +221,6 @@ def _retry_delays(result: TrialResult) -> Sequence[float]:
     if workspace_was_ready or error is None or not error.is_retryable:
         return ()
     return policy_for(error.error_category).retry_delays
-
-
-def _read_prior(prior: PriorTrial) -> TrialResult:
-    result = read_result(prior.logs)
-    if result is None:
-        raise Aborted(f"{prior.logs / RESULT} has gone")
-    return result
 
 
 def _copy_files(files: Iterable[Path], folder: Path) -> None:

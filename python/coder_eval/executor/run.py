@@ -12,7 +12,7 @@ from attrs import evolve
 
 from coder_eval.environment import load_environment
 from coder_eval.errors import BadInput
-from coder_eval.executor.input_texts import keep_input_texts
+from coder_eval.executor.input_texts import keep_input_texts, under_test
 from coder_eval.executor.job import Job, RegradeJob, ReuseJob, RunJob, cells_of
 from coder_eval.executor.local import Executor, LocalExecutor
 from coder_eval.executor.locations import folders_outside, hidden_paths, link_latest, lock_run_dir
@@ -31,6 +31,9 @@ from coder_eval.rundir import CONTROLS, EXECUTION, PLAN, RunDir, write_record
 
 INTERRUPTED = "interrupted"
 _MOST_STOP_REASONS = 5
+_FOR_TRIALS_ALONE = ("template", "reference", "helper")
+"""The kinds of input that finding the settings does not read."""
+_COMPILE_AGAIN = "Compile it again."
 
 
 def execute(plan: Plan, options: Options, observer: Observer | None = None, *, plan_file: Path | None = None) -> RunDir:
@@ -52,11 +55,14 @@ async def _execute(
 ) -> RunDir:
     cells = cells_of(run.trials)
     async with open_context(run.plan, options, env, hidden, observer) as context:
-        inputs = [index for cell in cells for index in cell.agent.inputs + cell.grading.inputs]
-        context.snapshot.take(inputs, "Compile it again.")
+        # Most trials of a resume or a reuse need no copy of their files, and which ones do is not known yet.
+        only_check = _FOR_TRIALS_ALONE if options.resume or options.reuse else ()
+        context.snapshot.take(_inputs_of(cells), _COMPILE_AGAIN, only_check=only_check)
         async with _open_executor(context, run.path) as executor:
             await executor.find_settings(cells)
             pending = pending_work(run, options, executor)
+            working = cells_of(job.trial for job in pending.jobs if not isinstance(job, ReuseJob))
+            context.snapshot.take([*_inputs_of(working), *under_test(run.plan, cells)], _COMPILE_AGAIN)
             running = [job.trial.cell for job in pending.jobs if isinstance(job, RunJob)]
             grading = [job.trial.cell for job in pending.jobs if options.graded and not isinstance(job, ReuseJob)]
             await executor.preflight(running, grading)
@@ -78,6 +84,10 @@ async def _execute(
             if rounds:
                 run = rounds.run
         return close_record(run, context, stop_reason)
+
+
+def _inputs_of(cells: Iterable[Cell]) -> list[int]:
+    return [index for cell in cells for index in cell.agent.inputs + cell.grading.inputs]
 
 
 def _open_executor(context: RunContext, run_dir: Path) -> AbstractAsyncContextManager[Executor]:

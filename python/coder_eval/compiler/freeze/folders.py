@@ -48,7 +48,7 @@ class SharedFiles:
 
 class Folders:
     def __init__(self, project: Project, task_files: Mapping[str, Document | None]) -> None:
-        """`task_files` are known to be tasks, which spares reading them again. Each has its document, if it was read."""
+        """`task_files` are known to be tasks, which spares reading them again. Some have their documents."""
         self._project = project
         self.task_files = task_files
         self.entries = cache(entries_of)

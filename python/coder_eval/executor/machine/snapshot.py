@@ -3,7 +3,7 @@
 import hashlib
 import os
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -43,14 +43,22 @@ class Snapshot:
         name = os.path.basename(origin)
         return self.folder / hashlib.sha256(f"{item.digest}/{name}".encode()).hexdigest()[:24] / name
 
-    def take(self, indexes: Iterable[int], remedy: str) -> None:
-        """Copies these inputs, and refuses if any of them is not what was compiled."""
+    def take(self, indexes: Iterable[int], remedy: str, *, only_check: Container[str] = ()) -> None:
+        """Copies these inputs, and refuses if any of them is not what was compiled.
+
+        The kinds in `only_check` are compared where they are, and can be taken later.
+        """
         changed = []
         with tempfile.TemporaryDirectory(dir=self.folder.parent) as scratch:
             checkouts = Checkouts(lambda: scratch, os.environ)
             for index in sorted(set(indexes)):
-                if not self._take(index, checkouts):
-                    changed.append(f"\n  {self._origins[index]} ({self.plan.inputs[index].kind})")
+                item = self.plan.inputs[index]
+                if item.kind in only_check and not item.revision:
+                    is_unchanged = _is_at(item, self._origins[index])
+                else:
+                    is_unchanged = self._take(index, checkouts)
+                if not is_unchanged:
+                    changed.append(f"\n  {self._origins[index]} ({item.kind})")
         if changed:
             names = "".join(dict.fromkeys(changed))
             raise BadInput(f"these inputs have changed or gone since the plan was compiled:{names}\n{remedy}")
@@ -133,6 +141,13 @@ class Snapshot:
             folder.mkdir()
             (folder / "reference.py").write_bytes(code)
         return folder
+
+
+def _is_at(item: Input, path: str) -> bool:
+    try:
+        return item.measure(path) == item.digest
+    except FileNotFoundError:
+        return False
 
 
 def _checked_out(item: Input, origin: str, checkouts: Checkouts) -> str:

@@ -12,13 +12,17 @@ BEFORE_POST_RUN = "before-post-run"
 EARLIER_RESULT = "result.json"
 """A result that was replaced gets another name, since scripts find results by searching for `task.json`."""
 
+AGENT_FILES = (DIFF, TRAJECTORY, "replies-", "stream-")
+JUDGE_FILES = ("judge-",)
+"""How the names of each kind of file start."""
+
 
 def agent_files(logs: Path) -> list[Path]:
-    return _files(logs, (DIFF, TRAJECTORY, "replies-", "stream-"))
+    return _files(logs, AGENT_FILES)
 
 
 def judge_files(logs: Path) -> list[Path]:
-    return _files(logs, ("judge-",))
+    return _files(logs, JUDGE_FILES)
 
 
 def _files(logs: Path, prefixes: tuple[str, ...]) -> list[Path]:
