@@ -1,6 +1,7 @@
 """What a planted agent, and a grader that runs its code, can and cannot reach."""
 
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -328,6 +329,47 @@ def test_a_sandbox_that_fails_to_start_is_an_error_but_a_command_cannot_pose_as_
     run = project.run(env={"PATH": f"{wrapper.parent}:{project.env['PATH']}"})
 
     assert run.statuses == {"broken": "ERROR", "poses": "FAILURE"}
+
+
+SHOW_SANDBOX = """
+exec >seen.txt
+cut -d' ' -f4- /proc/self/mountinfo |
+    sed -E 's/ (master|shared):[0-9]+//g; s#^/newroot#/#; s/,mode=755//; /proc/s/,noexec//'
+find /dev -printf '%p %y %m %l\\n'
+ls -A / /tmp
+id
+grep -E '^(Cap|NoNewPrivs|Umask)' /proc/self/status
+ls /proc/$$/fd
+python3 -c 'import os; print(os.ttyname(os.openpty()[1]))'
+"""
+
+
+@pytest.mark.parametrize("user", [None, without_root])
+def test_a_sandbox_is_the_same_whether_bubblewrap_makes_its_mounts_or_is_handed_them(project, user):
+    root, _ = plant(project)
+    (root.parent / "link").symlink_to("outbox")
+    grants = {"readable": [str(root.parent), str(root / "tasks")], "writable": [str(root.parent / "link")]}
+    project.task(
+        "t", succeeds("true"), agent=scripted(SHOW_SANDBOX), sandbox=sandbox_for("bubblewrap", project) | grants
+    )
+    calls = root.parent / "calls"
+
+    def seen(when_handed_mounts):
+        script = f'echo "$*" >{calls}; case "$*" in *--dev-bind*) {when_handed_mounts};; esac'
+        wrapper = executable(root / "bin/bwrap", f'{script}; exec {shutil.which("bwrap")} "$@"')
+        run = project.run(env={"PATH": f"{wrapper.parent}:{project.env['PATH']}"}, preexec_fn=user)
+        assert run.trial("t")["isolation"] == "bubblewrap"
+        text = (run.workspace("t") / "seen.txt").read_text()
+        # The folders of a run and of a trial have numbers in their names.
+        return sorted(re.sub(r"wrk-\w+|(?<=[a-z])\d+", "", text).splitlines())
+
+    handed = seen(":")
+    assert "--dev-bind" in calls.read_text()
+    made = seen("exit 1")
+    assert "--dev-bind" not in calls.read_text()
+
+    assert "/dev/pts/0" in handed
+    assert handed == made
 
 
 def test_none_is_unconfined_and_says_so(project):

@@ -15,6 +15,8 @@ pub mod namespace;
 pub mod pool;
 mod process_spec;
 pub mod rebuild;
+#[cfg(target_os = "linux")]
+mod sandbox_root;
 pub mod scrub;
 pub mod stamps;
 pub mod supervisor;

@@ -37,6 +37,11 @@ pub struct ProcessSpec {
     descriptors: Vec<(i32, OwnedFd)>,
     rules: Vec<(PathBuf, Right)>,
     aliases: Vec<Alias>,
+    /// Where a root for bubblewrap is built, if there are `mounts`.
+    #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
+    root: PathBuf,
+    /// The words of bubblewrap's options for what that root holds.
+    mounts: Vec<Box<OsStr>>,
     /// Processes that Landlock's older versions would let the program signal.
     shielded: Vec<i32>,
     /// With any, Landlock refuses connections to these TCP ports and to the privileged ones.
@@ -71,6 +76,8 @@ impl ProcessSpec {
                 b'w' => spec.rules.push((value.into(), Right::Write)),
                 b'A' => spec.aliases.push(Alias { folder: value.into(), path: PathBuf::new() }),
                 b'P' => spec.aliases.last_mut()?.path = value.into(),
+                b'R' => spec.root = value.into(),
+                b'M' => spec.mounts.push(value.into()),
                 b'p' => spec.shielded.push(value.to_str()?.parse().ok()?),
                 b'x' => spec.blocked_ports.push(value.to_str()?.parse().ok()?),
                 b'c' => spec.cgroups.push(value.into()),
@@ -123,6 +130,20 @@ impl ProcessSpec {
             before_exec(&mut command, move || {
                 super::namespace::add_aliases(&aliases)?;
                 std::env::set_current_dir(&cwd)
+            });
+        }
+        #[cfg(target_os = "linux")]
+        if !self.mounts.is_empty() {
+            let root = std::mem::take(&mut self.root);
+            let mounts = std::mem::take(&mut self.mounts);
+            before_exec(&mut command, move || {
+                if let Err(error) = super::sandbox_root::build(&root, &mounts) {
+                    // Only a number could be returned from here, so this fails as bubblewrap does, with a message.
+                    eprintln!("could not make the mounts: {error}");
+                    // SAFETY: the forked child has nothing to clean up.
+                    unsafe { libc::_exit(1) };
+                }
+                Ok(())
             });
         }
         #[cfg(target_os = "linux")]

@@ -16,7 +16,12 @@ from coder_eval.sandboxes.access.network import ENFORCING
 from coder_eval.sandboxes.base import PROBE_SECONDS, Box, Command, Host, Output, Site
 from coder_eval.sandboxes.process.variables import RUN_MARKER
 from coder_eval.sandboxes.tempdir.box import LocalBox, LocalState
-from coder_eval.sandboxes.tempdir.confinement import CONFINEMENTS, Confinement, LandlockWithAliases
+from coder_eval.sandboxes.tempdir.confinement import (
+    CONFINEMENTS,
+    BubblewrapWithBuiltRoot,
+    Confinement,
+    LandlockWithAliases,
+)
 from coder_eval.sandboxes.tempdir.resources import groups_named, remove_group
 from coder_eval.sandboxes.workspace.prepared.overlayfs import unmount_all_in
 from coder_eval.sandboxes.workspace.prepared.state import PreparedState
@@ -95,8 +100,7 @@ class TempDirDriver:
             try:
                 if spec.demands_limited_network and kind not in ENFORCING:
                     raise Fault("sandbox_setup_error", "a limit in `sandbox.network` needs bubblewrap or a container")
-                confinement = CONFINEMENTS[kind](self._state.system_path, self._state.scratch)
-                await self._run_canary(canary_spec, confinement)
+                confinement = await self._proven(kind, canary_spec)
             except Fault as fault:
                 failures += f"  {kind}: {fault}\n"
                 if kind == "bubblewrap" and _apparmor_restricts_namespaces():
@@ -113,6 +117,19 @@ class TempDirDriver:
             "Where no kind works, install bubblewrap, use Linux 6.2 or later with Landlock, or set "
             "`sandbox.driver: docker`. `-D sandbox.isolation=none` runs agents unconfined, with your rights."
         )
+
+    async def _proven(self, kind: str, spec: Sandbox) -> Confinement:
+        """The quickest form of a kind that passes the canary. Raises `Fault` if none does."""
+        confinement: Confinement
+        if kind == "bubblewrap":
+            # AppArmor may allow namespaces to bubblewrap alone, and an older kernel lacks the calls.
+            with suppress(Fault):
+                confinement = BubblewrapWithBuiltRoot(self._state.system_path, self._state.scratch)
+                await self._run_canary(spec, confinement)
+                return confinement
+        confinement = CONFINEMENTS[kind](self._state.system_path, self._state.scratch)
+        await self._run_canary(spec, confinement)
+        return confinement
 
     async def _with_aliases_if_allowed(self, spec: Sandbox, landlock: Confinement) -> Confinement:
         with_aliases = LandlockWithAliases(self._state.system_path, self._state.scratch)

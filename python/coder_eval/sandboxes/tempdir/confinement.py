@@ -3,8 +3,9 @@
 import json
 import os
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
+from itertools import chain
 from typing import Protocol
 
 from attrs import evolve, frozen
@@ -63,6 +64,8 @@ class Unconfined:
 _BWRAP_FLAGS = ("--die-with-parent", "--new-session", "--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL")
 _BWRAP_STATUS_FD = "100"
 """Bubblewrap reports here that the command started, so that its own failure is not taken for the command's."""
+_Mount = tuple[str, ...]
+"""One of bubblewrap's options, with its arguments."""
 
 
 class Bubblewrap:
@@ -77,16 +80,14 @@ class Bubblewrap:
         self._scratch = scratch
 
     def confine(self, process_spec: ProcessSpec, plan: MountPlan) -> ProcessSpec:
+        mounts = _all_mounts(plan, _policy_mounts(plan.policy, self._scratch, _proc_mounts()))
+        return self._wrap(process_spec, plan, [*mounts, "--remount-ro", "/"])
+
+    def _wrap(self, process_spec: ProcessSpec, plan: MountPlan, mounts: Iterable[str]) -> ProcessSpec:
         argv = [self._program, *_BWRAP_FLAGS]
         if plan.offline:
             argv.append("--unshare-net")
-        argv += ["--bind", plan.temp, "/tmp"]
-        argv += _bwrap_mounts(plan.policy, self._scratch)
-        for path, access in plan.scratch_paths.items():
-            argv += _bwrap_mount(path, access)
-        for alias in plan.aliases:
-            argv += ["--bind" if alias.is_writable else "--ro-bind", alias.folder, alias.path]
-        argv += ["--remount-ro", "/"]
+        argv += mounts
         argv += ["--json-status-fd", _BWRAP_STATUS_FD]
         argv += ["--chdir", str(process_spec.cwd)]
         argv += ["--", *process_spec.argv]
@@ -94,18 +95,68 @@ class Bubblewrap:
         return ProcessSpec(tuple(argv), process_spec.env, "/", orders, process_spec.descriptors, wrappers=2)
 
 
+class BubblewrapWithBuiltRoot(Bubblewrap):
+    """The same sandbox, which starts sooner where the kernel allows a command mounts of its own.
+
+    The supervisor makes the mounts in a folder (`R`) from the words of bubblewrap's options (`M`). Bubblewrap takes
+    that folder as its root, and adds /proc, since only it has the sandbox's processes.
+    """
+
+    def __init__(self, system_path: str, scratch: str) -> None:
+        super().__init__(system_path, scratch)
+        self._root = f"{scratch}/root"
+        os.makedirs(self._root, exist_ok=True)
+        self._root_mounts = ["--dev-bind", self._root, "/", *chain.from_iterable(_proc_mounts())]
+        if os.geteuid() != 0 and _is_root():
+            # Bubblewrap protects these from such a user only when it makes /dev itself.
+            for folder in ("/proc/irq", "/proc/bus"):
+                self._root_mounts += _bwrap_mount(folder, Access.READ)
+
+    def confine(self, process_spec: ProcessSpec, plan: MountPlan) -> ProcessSpec:
+        if _touches_proc(plan.policy):
+            return super().confine(process_spec, plan)
+        mounts = _all_mounts(plan, _policy_mounts(plan.policy, self._scratch, (("--dir", "/proc"),)))
+        if "\0" in "".join(mounts):
+            raise Fault("sandbox_setup_error", "a path of the sandbox holds a NUL character")
+        orders = (*process_spec.orders, f"R{self._root}", "M" + "\0M".join(mounts))
+        return self._wrap(evolve(process_spec, orders=orders), plan, self._root_mounts)
+
+
 @lru_cache(maxsize=256)
-def _bwrap_mounts(policy: Policy, scratch: str) -> tuple[str, ...]:
-    mounts: list[tuple[str, ...]] = []
+def _touches_proc(policy: Policy) -> bool:
+    return any(path in ("/", "/proc") or path.startswith("/proc/") for path in (*policy.paths, *policy.links))
+
+
+def _is_root() -> bool:
+    """In a user namespace, root may have another id. It still owns /proc."""
+    return os.geteuid() in (0, os.stat("/proc").st_uid)
+
+
+def _proc_mounts() -> tuple[_Mount, ...]:
+    if _is_root():
+        # Root needs no capability to change the kernel's settings, and through them to have it run a program.
+        return (("--proc", "/proc"), ("--ro-bind", "/proc/sys", "/proc/sys"))
+    return (("--proc", "/proc"),)
+
+
+def _all_mounts(plan: MountPlan, policy_mounts: Iterable[str]) -> list[str]:
+    arguments = ["--bind", plan.temp, "/tmp", *policy_mounts]
+    for path, access in plan.scratch_paths.items():
+        arguments += _bwrap_mount(path, access)
+    for alias in plan.aliases:
+        arguments += ["--bind" if alias.is_writable else "--ro-bind", alias.folder, alias.path]
+    return arguments
+
+
+@lru_cache(maxsize=256)
+def _policy_mounts(policy: Policy, scratch: str, proc_mounts: tuple[_Mount, ...]) -> tuple[str, ...]:
+    mounts: list[_Mount] = []
     for folder in _mount_parents_in_tmp(policy, scratch):
         mounts.append(("--tmpfs", folder))
     for path, access in policy.paths.items():
         mounts.append(_bwrap_mount(path, access))
-    mounts.append(("--proc", "/proc"))
+    mounts += proc_mounts
     mounts.append(("--dev", "/dev"))
-    if os.geteuid() == 0:
-        # Root needs no capability to change the kernel's settings, and through them to have it run a program.
-        mounts.append(("--ro-bind", "/proc/sys", "/proc/sys"))
 
     # The last word of a mount is its target, and a folder must be mounted before what is inside it.
     mounts.sort(key=lambda mount: mount[-1])
@@ -133,7 +184,7 @@ def _mount_parents_in_tmp(policy: Policy, scratch: str) -> list[str]:
     return sorted(folders - policy.paths.keys())
 
 
-def _bwrap_mount(path: str, access: Access) -> tuple[str, ...]:
+def _bwrap_mount(path: str, access: Access) -> _Mount:
     if access == Access.WRITE:
         return ("--bind-try", path, path)
     if access == Access.READ:
