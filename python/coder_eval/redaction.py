@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal, Protocol, TypeVar, get_origin, runtime_checkable
+from typing import Any, Literal, Protocol, TypeVar, get_origin
 from urllib.parse import unquote
 
 import attrs
@@ -62,7 +62,6 @@ class DamagedMarks(ValueError):
     """Marks are malformed, or do not fit the text that they belong to."""
 
 
-@runtime_checkable
 class Searchable(Protocol):
     """A long list that makes its items on demand, and can search them without doing so."""
 
@@ -273,7 +272,7 @@ class _RecordRewriter(ABC):
             return self._sequence(value, place)
         if attrs.has(type(value)):
             return self._record(value, place)
-        if isinstance(value, Searchable):
+        if hasattr(value, "indexes_holding"):  # `isinstance` is slow with a protocol.
             return self.searchable(value, place)
         return value
 

@@ -36,8 +36,8 @@ from coder_eval.plan import Cell
 from coder_eval.records import Redactions, Setting, TrialResult
 from coder_eval.rundir import RESULT, TRAJECTORY, write_record
 
-_SMALL_TRANSCRIPT = 200
-"""Fewer calls and messages than this are quicker to write than to hand to a thread."""
+_SMALL_RESULT = 200
+"""Fewer calls, messages and changed files than this are quicker to redact and write than to hand to a thread."""
 
 
 class Executor(Protocol):
@@ -229,12 +229,16 @@ def _copy_files(files: Iterable[Path], folder: Path) -> None:
 
 
 def _is_small(result: TrialResult) -> bool:
-    return sum(len(turn.commands) + len(turn.messages) for turn in result.iterations) < _SMALL_TRANSCRIPT
+    items = sum(len(turn.commands) + len(turn.messages) for turn in result.iterations)
+    return items + len(result.changes) < _SMALL_RESULT
 
 
 async def _redacted(result: TrialResult, secrets: Sequence[str]) -> TrialResult:
     """The graders saw the transcript as it was. What is stored has no secret in it."""
-    if secrets:
-        with anyio.CancelScope(shield=True):
-            result = await run_sync(redact_result, result, secrets)
+    if not secrets:
+        return result
+    if _is_small(result):
+        return redact_result(result, secrets)
+    with anyio.CancelScope(shield=True):
+        result = await run_sync(redact_result, result, secrets)
     return result

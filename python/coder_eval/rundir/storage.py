@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from types import NoneType
-from typing import Any, BinaryIO, Protocol, TypeVar, get_args, runtime_checkable
+from typing import Any, BinaryIO, Protocol, TypeVar, get_args
 
 import attrs
 import cattrs
@@ -42,7 +42,6 @@ class Damaged(BadInput):
         return f"{super().__str__()}\n{remedy}"
 
 
-@runtime_checkable
 class Spooled(Protocol):
     """A list that stays in the Rust core, and writes itself as a JSON array."""
 
@@ -96,7 +95,7 @@ def write_record(path: Path, record: object) -> None:
     placeholder = secrets.token_hex(16)
 
     def encode(value: Any) -> Any:
-        if isinstance(value, Spooled):
+        if hasattr(value, "dump"):  # `isinstance` is slow with a protocol.
             spooled.append(value)
             return placeholder
         return _converter().unstructure(value)

@@ -273,7 +273,7 @@ class BaseBox(ABC):
     def _relocated(self, command: Command, variables: Mapping[str, str], writable: Iterable[str]) -> dict[str, str]:
         """Points a grader's variables at the task's copy of the project, since it cannot read the project itself."""
         copy = self._site.task_files
-        if copy is None or not command.can_read_task_files:
+        if not variables or copy is None or not command.can_read_task_files:
             return dict(variables)
         host = self._host
         kept: list[str | Path] = [*writable, *command.writable, self.workspace, self.cwd]

@@ -19,6 +19,7 @@ use super::{At, Filter, Result};
 
 /// With fewer entries, waking other threads costs more than it saves.
 const PARALLEL_FROM: usize = 256;
+const SMALL_FILE_BYTES: u64 = 4096;
 /// Removal holds a descriptor for each level, so it moves deeper folders up to the root.
 const MAX_OPEN_FOLDERS: usize = 32;
 
@@ -181,7 +182,7 @@ pub fn copy(source: &Path, target: &Path, at: &Path, filter: &Filter, spare_fold
         let original = any_depth::open(&from).at(&from)?;
         let metadata = original.metadata().at(&from)?;
         let mut copy = create(&to, is_executable(&metadata))?;
-        copy_data(&original, &metadata, &mut copy, |mut data, copy| io::copy(&mut data, copy).map(drop)).at(&to)?;
+        copy_data(&original, &metadata, &mut copy, copy_stretch).at(&to)?;
         metadata.modified().and_then(|time| copy.set_modified(time)).at(&to)
     })?;
     if filter.exact {
@@ -189,6 +190,16 @@ pub fn copy(source: &Path, target: &Path, at: &Path, filter: &Filter, spare_fold
         copy_links_and_modes(source, &destination, files.iter().chain(folders.iter().rev()))?;
     }
     Ok(())
+}
+
+/// `io::copy` first examines both files, which takes as long as copying a small one.
+fn copy_stretch(mut data: io::Take<&File>, copy: &mut File) -> io::Result<()> {
+    if data.limit() > SMALL_FILE_BYTES {
+        return io::copy(&mut data, copy).map(drop);
+    }
+    let mut bytes = Vec::with_capacity(data.limit() as usize);
+    data.read_to_end(&mut bytes)?;
+    copy.write_all(&bytes)
 }
 
 /// Gives the copies their originals' hard links and modes, as far as their file system has such things.

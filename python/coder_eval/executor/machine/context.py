@@ -11,6 +11,7 @@ import anyio
 from attrs import Factory, define, field
 
 from coder_eval.errors import BadInput
+from coder_eval.executor.machine.free_space import SpaceSampler
 from coder_eval.executor.machine.secrets import Secrets
 from coder_eval.executor.machine.snapshot import Snapshot
 from coder_eval.executor.machine.task_trees import TaskFileTrees
@@ -46,6 +47,7 @@ class RunContext:
     secrets: Secrets
     observer: Observer
     opened_at: float = Factory(time.monotonic)
+    space_sampler: SpaceSampler = Factory(SpaceSampler)
     _drivers: dict[str, Driver] = Factory(dict)
 
     def driver(self, spec: Sandbox) -> Driver:

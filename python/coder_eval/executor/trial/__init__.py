@@ -29,7 +29,7 @@ async def run_trial(
     keeper = WorkKeeper(setup, context)
     try:
         async with open_sandbox(setup, context) as box, keeper.keeping(box):
-            disk = DiskWatch((box.workspace, context.host.scratch))
+            disk = DiskWatch(setup, context)
             with disk.sampling():
                 work = await run_agent(setup, box, context)
                 await keeper.save_checkpoint(work)
@@ -38,7 +38,7 @@ async def run_trial(
                 await box.end_leftovers()
             await keeper.keep_later_changes()
             post_run = await run_post_run(setup, box)
-            await disk.check(setup, work, grades)
+            await disk.check(work, grades)
     except Exception as error:
         work = evolve(work, fault=as_fault(error))
     return result_of(setup, work, grades, keeper.kept, post_run)

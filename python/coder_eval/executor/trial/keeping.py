@@ -20,7 +20,7 @@ from coder_eval.records import Redactions
 from coder_eval.redaction import Marks, redact_tree
 from coder_eval.sandboxes.base import Box
 from coder_eval.sandboxes.workspace.checkpoint import Checkpoint, checkpoint, encode_path
-from coder_eval.sandboxes.workspace.keep import move_folder, scrub_workspace
+from coder_eval.sandboxes.workspace.keep import move_folder, move_workspace, scrub_workspace
 from coder_eval.sandboxes.workspace.prepared.view import View
 from coder_eval.sandboxes.workspace.prepared.views import views_of, workspace_view
 
@@ -74,7 +74,7 @@ class WorkKeeper:
         if marks or originals_marks:
             self.kept = evolve(self.kept, redactions=Redactions(workspace=marks, originals=originals_marks))
         if not self._in_place:
-            await run_sync(move_folder, box.workspace, self._setup.artifacts)
+            await move_workspace(box, self._setup.artifacts)
             self.kept = evolve(self.kept, folder=self._setup.artifacts)
 
     async def save_checkpoint(self, work: AgentWork) -> None:

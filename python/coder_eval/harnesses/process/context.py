@@ -52,16 +52,18 @@ async def find_context(
 
 
 async def _skills_in(box: Box, subfolder: str, agent: Agent) -> list[Skill]:
-    folders = [box.workspace / subfolder / place for place in agent.skill_places()]
-    if not any(map(os.path.isdir, folders)):
+    places = agent.skill_places()
+    if not any(os.path.isdir(f"{box.workspace}/{subfolder}/{place}") for place in places):
         return []
+    folders = [box.workspace / subfolder / place for place in places]
     return await anyio.to_thread.run_sync(read_workspace_skills, box.workspace, folders)
 
 
 def _instruction_files(box: Box, checkout: str | None) -> frozenset[Path]:
     files = set()
     for subfolder in {"", checkout or ""}:
+        folder = str(box.workspace / subfolder)
         for name in AGENT_SETTINGS:
-            if os.path.isfile(box.workspace / subfolder / name):
+            if os.path.isfile(f"{folder}/{name}"):
                 files.add(box.cwd / subfolder / name)
     return frozenset(files)

@@ -68,6 +68,14 @@ async def checkpoint(box: Box, scratch: Path, *, populated_ns: int = 0) -> Async
         saved = await run_sync(_core.TreeCheckpoint, box.workspace, box.origins, populated_ns, store)
         yield Checkpoint(box, saved)
     finally:
+        await _remove_store(store)
+
+
+async def _remove_store(store: str) -> None:
+    """An empty one is not worth a trip to a thread."""
+    try:
+        os.rmdir(store)
+    except OSError:
         with anyio.CancelScope(shield=True):
             await run_sync(_core.remove_tree, store)
 

@@ -24,12 +24,29 @@ async def scrub_workspace(box: Box, secrets: Sequence[str], *, in_place: bool = 
     return marks
 
 
+async def move_workspace(box: Box, target: Path) -> None:
+    """Only a copy is worth a trip to a thread."""
+    if not _rename(box.workspace, target):
+        await run_sync(_copy, box.workspace, target)
+
+
 def move_folder(source: Path, target: Path) -> None:
+    if not _rename(source, target):
+        _copy(source, target)
+
+
+def _rename(source: Path, target: Path) -> bool:
+    """Returns False if the folder has to be copied."""
     target.parent.mkdir(parents=True, exist_ok=True)
     try:
         source.rename(target)
     except OSError as error:
         if error.errno not in _CANNOT_RENAME:
             raise
-        _core.prune_tree(source)
-        _core.overlay_tree(source, target)
+        return False
+    return True
+
+
+def _copy(source: Path, target: Path) -> None:
+    _core.prune_tree(source)
+    _core.overlay_tree(source, target)
