@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from tests.project import exists, scripted
+from tests.reports.synthetic import write_run
 
 OBEYS_SKILL = scripted('if grep -qs "Write the file" "$CODER_EVAL_SKILLS"/*/SKILL.md; then touch out.txt; fi')
 LISTS_PLUGIN = scripted('cd "$CODER_EVAL_SKILLS/.." && find . -type f | sort >"$OLDPWD/out.txt"')
@@ -67,7 +68,7 @@ def test_the_exit_code_tells_a_regression_from_noise_and_from_a_rewording(reposi
     assert project.run("--against", "main").code == 3
     harmed = project.run("--against", "main", "--repeats", 6, "--reuse", reworded.run_dir)
     assert (harmed.code, "head is worse than base" in harmed.stdout) == (1, True)
-    assert "Gate failed: head needs to be no worse than base." in harmed.stdout
+    assert "Gate failed: head is worse than base" in harmed.stdout
     assert ("+Do nothing." in harmed.stdout, "agent.plugins" in harmed.stdout) == (True, False)
     assert harmed.trial("uses", "base")["reused_from"]
     assert not harmed.trial("uses", "head")["reused_from"]
@@ -283,3 +284,26 @@ def test_line_endings_that_git_converts_are_no_difference(project):
     project.task("uses", exists("other.txt"), agent=with_plugin(path=".."))
 
     assert planned(project) == {}
+
+
+def test_a_change_that_affects_no_task_can_be_forecast(repository):
+    run = write_run(repository.root / "runs/earlier", {"base": {"uses": "P"}})
+    outcome = repository.cli("compile", "tasks", "--against", "main", "--forecast", run)
+    assert (outcome.code, "no trial would run" in outcome.stdout) == (0, True)
+
+
+def test_the_clone_that_a_killed_compiler_left_is_cleared_by_the_next(repository):
+    project = repository
+    source = {"type": "repo", "url": str(project.root), "commit": git(project, "rev-parse", "--short", "HEAD")}
+    project.task("unrelated", sandbox={"template_sources": [source]})
+    temp = project.root.parent / "own-temp"
+    temp.mkdir()
+    # This git kills the compiler once the clone has been made.
+    script = f'#!/bin/sh\ncase "$*" in *rev-list*) kill -9 $PPID; exit 1;; esac\nexec {shutil.which("git")} "$@"\n'
+    killer = project.write("bin/git", script)
+    killer.chmod(0o755)
+
+    killed = project.cli("plan", env={"TMPDIR": str(temp), "PATH": f"{killer.parent}:{project.env['PATH']}"})
+    assert (killed.code, len(list(temp.iterdir()))) == (-9, 1)
+    assert project.cli("plan", env={"TMPDIR": str(temp)}).code == 0
+    assert not list(temp.iterdir())

@@ -4,6 +4,7 @@ import json
 import re
 
 from tests.project import exists, scripted
+from tests.reports.synthetic import PASS, usage, write_run
 
 
 def test_the_starter_project_runs_at_once_and_overwrites_nothing(project, compiler):
@@ -107,3 +108,28 @@ def test_compile_does_not_overwrite_a_task_with_the_plan(project):
 
     assert project.cli("compile", "-o", task).code == 2
     assert task.read_text() == text
+
+
+def test_a_skill_in_starter_files_is_known_by_its_whole_name(project, compiler):
+    project.write("plugin/skills/other/SKILL.md", "---\nname: other\ndescription: Use it.\n---\n")
+    files = {"type": "starter_files", "files": [{"path": ".claude/skills/mysql/SKILL.md", "content": "Query."}]}
+    agent = {"type": "claude-code", "plugins": [{"path": "../plugin"}]}
+
+    def write_task(skill):
+        uses = {"type": "skill_triggered", "description": "uses it", "skill_name": skill, "expected_skill": skill}
+        project.task("t", uses, agent=agent, sandbox={"template_sources": [files]})
+
+    write_task("mysql")
+    assert compiler.plan().cells[0].needs[0].given
+    write_task("sql")
+    assert [error.code for error in compiler.errors()] == ["never-passes"]
+
+
+def test_the_forecast_for_a_free_agent_counts_its_judges(project, compiler):
+    run = write_run(project.root / "earlier", {"default": {"t": [PASS | {"judge_usage": usage(0.25)}] * 2}})
+    project.task("t", agent={"type": "none"})
+    assert "cost  $1.00" in compiler.cli("compile", "--repeats", "4", "--forecast", run).stdout
+
+
+def test_a_missing_file_is_named_without_an_error_number(project):
+    assert project.cli("explain", "gone.json").stderr == "error: gone.json: No such file or directory\n"

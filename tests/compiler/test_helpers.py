@@ -153,3 +153,13 @@ def test_a_resume_regrades_by_the_edited_file_and_a_grant_beside_it_stays_readab
     project.write("tasks/expected.txt", "2")
 
     assert project.run("--resume", into=first.run_dir).statuses == {"t": "FAILURE"}
+
+
+def test_a_helper_counts_whatever_characters_its_name_has(project, compiler):
+    name = "tasks/Screenshot at 9.41\u202fAM.txt"
+    project.write(name, "old")
+    project.task("t", succeeds("true"))
+    [before] = compiler.plan().cells
+    project.write(name, "new")
+    [after] = compiler.plan().cells
+    assert reuse_decision(before, after) == "regrade"

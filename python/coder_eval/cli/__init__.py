@@ -80,6 +80,13 @@ def _app_for(arguments: list[str]) -> typer.Typer:
     return whole_app()
 
 
+def _describe(error: Exception) -> str:
+    """Python's own text for a file's error starts with a number that tells the user nothing."""
+    if isinstance(error, OSError) and error.strerror and error.filename and not error.filename2:
+        return f"{error.filename}: {error.strerror}"
+    return str(error)
+
+
 def main() -> None:
     # Text that the terminal cannot encode is escaped on stdout, as Python already does on stderr.
     stdout = cast(io.TextIOWrapper, sys.stdout)
@@ -91,10 +98,10 @@ def main() -> None:
     try:
         _app_for(sys.argv[1:])(prog_name="coder-eval")
     except (BadInput, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {_describe(error)}", file=sys.stderr)
         sys.exit(2)
     except MemoryError:
-        print("error: out of memory; a run's finished trials are saved, and --resume goes on", file=sys.stderr)
+        print("error: out of memory; a run's finished trials are saved, and --resume finishes the run", file=sys.stderr)
         sys.exit(1)
     finally:
         # The collection at exit skips frozen objects.

@@ -9,9 +9,9 @@ commands = typer.Typer()
 
 @commands.command()
 def cache(
-    clear: Annotated[bool, typer.Option("--clear", help="Remove all that no run is using.")] = False,
+    clear: Annotated[bool, typer.Option("--clear", help="Remove every entry that no run is using.")] = False,
 ) -> None:
-    """Show or clear the prepared workspaces and installed packages that are kept between runs."""
+    """Show or clear the cache of prepared workspaces and installed packages."""
     from coder_eval.environment import load_environment
     from coder_eval.sandboxes.workspace.cache import Cache, cache_folder, limit_bytes
 

@@ -40,11 +40,11 @@ def _as_share(margin: float | None) -> float | None:
 
 
 UntilDecided = Annotated[
-    bool | None, Option(help="Run in rounds, and stop once the verdict is known. --repeats is then the most.")
+    bool | None, Option(help="Run in rounds, and stop once the verdict is known. --repeats is then the upper limit.")
 ]
 Margin = Annotated[
     float | None,
-    Option(callback=_as_share, metavar="POINTS", help="A smaller difference counts as the same. By default 10."),
+    Option(callback=_as_share, metavar="POINTS", help="Variants that differ by less count as the same. By default 10."),
 ]
 
 
@@ -53,40 +53,59 @@ class CompileFlags:
     """Every flag that changes a plan."""
 
     tasks: Annotated[
-        list[str] | None, Argument(help="Task files, globs or folders. By default the experiment's, or ./tasks.")
+        list[str] | None,
+        Argument(
+            help="Task files, globs, folders, or a skill with evals. By default the experiment's tasks, or ./tasks."
+        ),
     ] = None
-    experiment: Annotated[Path | None, Option("--experiment", "-e", help="The variants to compare.")] = None
+    experiment: Annotated[
+        Path | None, Option("--experiment", "-e", help="The experiment file, which lists the variants to compare.")
+    ] = None
     overrides: Annotated[
         list[str] | None,
-        Option("--set", "-D", metavar="PATH=VALUE", help="Override a key, as run_limits.max_turns=30."),
+        Option("--set", "-D", metavar="PATH=VALUE", help="Override a setting, such as run_limits.max_turns=30."),
     ] = None
-    model: Annotated[str | None, Option("--model", "-m", help="Short for -D agent.model.")] = None
-    agent_type: Annotated[str | None, Option("--type", "-T", help="Short for -D agent.type.")] = None
-    driver: Annotated[str | None, Option(help="Short for -D sandbox.driver.")] = None
+    model: Annotated[str | None, Option("--model", "-m", help="The agent's model. Short for -D agent.model.")] = None
+    agent_type: Annotated[
+        str | None, Option("--type", "-T", help="The agent, such as codex. Short for -D agent.type.")
+    ] = None
+    driver: Annotated[str | None, Option(help="The sandbox: tempdir or docker. Short for -D sandbox.driver.")] = None
     against: Annotated[
-        str | None, Option(metavar="REF", help="Compare the working tree's skills and prompts with a git revision's.")
+        str | None, Option(metavar="REF", help="Compare your skills and prompts with those of this git revision.")
     ] = None
-    repeats: Annotated[int | None, Option(min=1, max=99, help="Trials of each task and variant.")] = None
+    repeats: Annotated[int | None, Option(min=1, max=99, help="How often to run each task under each variant.")] = None
     until_decided: UntilDecided = None
     margin: Margin = None
     tags: Annotated[
         list[str] | None,
-        Option("--tags", "-t", metavar="A,B", help="Keep tasks with any of these."),
+        Option("--tags", "-t", metavar="A,B", help="Use only the tasks that have one of these tags."),
     ] = None
-    exclude_tags: Annotated[list[str] | None, Option(metavar="A,B", help="Drop tasks with any of these.")] = None
-    include_skipped: Annotated[bool, Option("--include-skipped", help="Keep tasks that say skip: true.")] = False
+    exclude_tags: Annotated[
+        list[str] | None, Option(metavar="A,B", help="Leave out the tasks that have one of these tags.")
+    ] = None
+    include_skipped: Annotated[bool, Option("--include-skipped", help="Also use the tasks that say skip: true.")] = (
+        False
+    )
     skip_invalid: Annotated[
         bool, Option("--skip-invalid", help="Leave out each task that has a mistake, list it, and keep the rest.")
     ] = False
-    sample: Annotated[int | None, Option(min=1, help="Keep this many rows of each dataset.")] = None
-    sample_per_stratum: Annotated[int | None, Option(min=1, help="Keep this many rows of each stratum.")] = None
-    seed: Annotated[int | None, Option(min=0, max=2**63 - 1, help="Seeds sampling and the order of trials.")] = None
-    logging_dir: Annotated[
-        str | None, Option(help="Each trial's folder, from ${run_dir}, ${variant}, ${task} and ${repeat}.")
+    sample: Annotated[int | None, Option(min=1, help="Use this many random rows of each dataset.")] = None
+    sample_per_stratum: Annotated[
+        int | None, Option(min=1, help="Use this many random rows for each value of a dataset's stratify_field.")
     ] = None
-    artifacts_dir: Annotated[str | None, Option(help="Where each trial's workspace is kept, likewise.")] = None
+    seed: Annotated[
+        int | None, Option(min=0, max=2**63 - 1, help="The random seed for sampling and for the order of trials.")
+    ] = None
+    logging_dir: Annotated[
+        str | None,
+        Option(help="Where each trial's results go. It may use ${run_dir}, ${variant}, ${task} and ${repeat}."),
+    ] = None
+    artifacts_dir: Annotated[
+        str | None, Option(help="Where each trial's workspace is kept. It takes the same placeholders.")
+    ] = None
     diagnostics: Annotated[
-        DiagnosticFormat, Option(help="Mistakes as text on stderr, or as JSON lines or GitHub annotations on stdout.")
+        DiagnosticFormat,
+        Option(help="Print mistakes as text on stderr, or as JSON lines or GitHub annotations on stdout."),
     ] = DiagnosticFormat.text
 
 
@@ -113,7 +132,7 @@ def _compile(flags: CompileFlags, graded: bool) -> "Plan":
 
 
 def _print_first_forecast(plan: "Plan") -> None:
-    """Nobody chose the size of such a plan, so its cost is shown unasked."""
+    """The user did not choose the size of a plan for a skill's evals, so its likely cost is always shown."""
     from coder_eval.compiler.views.first_forecast import first_forecast
 
     forecast = first_forecast(plan)
@@ -169,12 +188,12 @@ def compile_(
         Path | None, Option(metavar="RUN", help="Estimate cost and time from this earlier run.")
     ] = None,
 ) -> None:
-    """Check tasks and an experiment, and freeze them into a plan for exec."""
+    """Check tasks and an experiment, and write a plan for `exec` to run."""
     with gc_exempt():
         from coder_eval.compiler.views.summary import summary
 
     if output.is_dir() or output.suffix.lower() in (".yaml", ".yml"):
-        raise BadInput(f"-o names the plan's own file, such as plan.json, and would overwrite {output}")
+        raise BadInput(f"-o would overwrite {output}; name a file for the plan, such as plan.json")
     plan = plan_from(flags, graded=True)
     lines = [f"{summary(plan)}; wrote {output}"]
     if forecast:
@@ -194,7 +213,7 @@ def _forecast(plan: "Plan", run: Path) -> str:
 @commands.command("plan")
 @with_flags
 def plan_(flags: CompileFlags) -> None:
-    """Check tasks and an experiment, and say what would run. Writes nothing."""
+    """Check tasks and an experiment, and show what would run, without running it."""
     with gc_exempt():
         from coder_eval.compiler.views.summary import overview, summary
 
@@ -213,11 +232,13 @@ def _read_plan(path: Path) -> "Plan":
 @commands.command()
 def explain(
     plan: Annotated[Path, Argument(help="A plan, or a run directory.")],
-    task: Annotated[str | None, Option(help="Only this task: an id or a glob.")] = None,
-    variant: Annotated[str | None, Option(help="Only this variant, likewise.")] = None,
-    json: Annotated[bool, Option("--json", help="A JSON line for each task and variant, with defaults.")] = False,
+    task: Annotated[str | None, Option(help="Show only this task. Give an id or a glob.")] = None,
+    variant: Annotated[str | None, Option(help="Show only this variant. Give an id or a glob.")] = None,
+    json: Annotated[
+        bool, Option("--json", help="Print a JSON line for each task and variant, with the default values too.")
+    ] = False,
 ) -> None:
-    """Show each resolved value, and the layer that wrote it."""
+    """Show each task's final settings in a plan, and where each one was set."""
     from coder_eval.compiler.views.explain import as_json, as_text, select
 
     render = as_json if json else as_text
@@ -228,11 +249,11 @@ def explain(
 
 @commands.command()
 def diff(
-    before: Annotated[Path, Argument(help="A plan, or a run directory.")],
-    after: Annotated[Path, Argument(help="Another.")],
-    json: Annotated[bool, Option("--json", help="A JSON line for each task and variant.")] = False,
+    before: Annotated[Path, Argument(help="The earlier plan or run directory.")],
+    after: Annotated[Path, Argument(help="The later plan or run directory.")],
+    json: Annotated[bool, Option("--json", help="Print a JSON line for each task and variant.")] = False,
 ) -> None:
-    """Show what changed, and which results would be kept, regraded or rerun."""
+    """Show what changed between two plans, and which trials would be kept, regraded or rerun."""
     from coder_eval.compiler.views.diff import as_json, as_text, compare
 
     render = as_json if json else as_text
@@ -241,8 +262,8 @@ def diff(
 
 
 @commands.command()
-def init(folder: Annotated[Path, Argument(help="Where the project goes.")] = Path()) -> None:
-    """Write a starter project that runs at once, with no key."""
+def init(folder: Annotated[Path, Argument(help="The folder to write the project in.")] = Path()) -> None:
+    """Write a starter project that runs at once, with no API key."""
     starter = Path(__file__).parent.parent / "compiler" / "starter"
     sources = {}
     for source in sorted(starter.rglob("*")):

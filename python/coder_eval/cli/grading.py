@@ -17,29 +17,40 @@ commands = typer.Typer()
 def evaluate(
     paths: Annotated[
         list[str],
-        typer.Argument(metavar="[TASKS]... FOLDER", help="A run, one of its trials or any folder, after any tasks."),
+        typer.Argument(
+            metavar="[TASKS]... FOLDER",
+            help="What to grade: a run, one of its trials or a plain folder. Task files may come before it.",
+        ),
     ],
-    experiment: Annotated[Path | None, Option("-e", "--experiment", help="By default, the run's own.")] = None,
+    experiment: Annotated[
+        Path | None, Option("-e", "--experiment", help="The experiment file. By default the one that the run used.")
+    ] = None,
     workspace: Annotated[Path | None, Option(help="For one trial: grade this folder as its workspace.")] = None,
-    force: Annotated[bool, Option("--force", help="Also grade work of which only a part was kept.")] = False,
-    in_place: Annotated[bool, Option("--in-place/--copy", help="For a plain folder: grade it, not a copy.")] = False,
-    preserve: Annotated[bool, Option("-p/-P", "--preserve/--no-preserve", help="Keep that copy.")] = True,
+    force: Annotated[bool, Option("--force", help="Also grade trials whose workspace was only partly kept.")] = False,
+    in_place: Annotated[
+        bool, Option("--in-place/--copy", help="For a plain folder: grade the folder itself, or a copy.")
+    ] = False,
+    preserve: Annotated[
+        bool, Option("-p/-P", "--preserve/--no-preserve", help="For a plain folder: keep the copy afterwards.")
+    ] = True,
     run_dir: Annotated[Path | None, Option(help="For a plain folder: where the result goes.")] = None,
-    trajectory: Annotated[Path | None, Option(help="For a plain folder: the agent's tool calls, as ATIF.")] = None,
+    trajectory: Annotated[
+        Path | None, Option(help="For a plain folder: an ATIF file with the agent's tool calls.")
+    ] = None,
     format: Annotated[Literal["harbor"] | None, Option(hidden=True)] = None,
     allow_recorded_commands: Annotated[
-        bool, Option("--allow-recorded-commands", help="Let recorded criteria act outside the sandbox.")
+        bool, Option("--allow-recorded-commands", help="Let the criteria stored in the run act outside the sandbox.")
     ] = False,
     allow_host_grading: Annotated[bool, Option("--allow-host-grading", hidden=True)] = False,
     max_parallel: Parallel = None,
-    max_usd: Annotated[float | None, Option(min=0, help="The most that judges may spend.")] = None,
+    max_usd: Annotated[float | None, Option(min=0, help="The most that judges may spend, in dollars.")] = None,
     backend: BackendFlag = None,
-    junit_xml: Annotated[Path | None, Option(help="Also write a JUnit report here.")] = None,
+    junit_xml: Annotated[Path | None, Option(help="Also write a JUnit report to this file.")] = None,
     verbose: Verbose = False,
 ) -> None:
-    """Grade a run, a trial or a folder, with no agent spend.
+    """Grade a run, a trial or a folder, without running an agent.
 
-    With TASKS, a run or a trial is graded by their criteria as they now are; without, by the recorded ones.
+    If you name TASKS, their current criteria are used. Otherwise the criteria that the run stored are used.
     """
     from coder_eval.cli.progress import Progress
     from coder_eval.executor.evaluate import RegradeOptions, evaluate_folder, evaluate_run

@@ -16,7 +16,7 @@ harbor = typer.Typer(help="Commands for use inside Harbor.", no_args_is_help=Tru
 commands.add_typer(harbor, name="harbor")
 
 OutputFolder = Annotated[Path, Option("-o", "--output", help="A folder that is empty or does not exist.")]
-TaskFormat = Annotated[Literal["harbor"], Option("--format", help="The only format.")]
+TaskFormat = Annotated[Literal["harbor"], Option("--format", help="Harbor is the only format.")]
 
 
 @commands.command("import")
@@ -25,7 +25,7 @@ def import_(
     output: OutputFolder,
     format: TaskFormat = "harbor",
 ) -> None:
-    """Write Harbor tasks, or a skill's own evals, out as task files."""
+    """Convert Harbor tasks, or a skill's own evals, into task files."""
     from coder_eval.compiler.load.skill_evals.importing import import_evals
     from coder_eval.compiler.load.skill_evals.search import find_sources
     from coder_eval.harbor.importing import import_tasks
@@ -34,7 +34,8 @@ def import_(
     if all(evals):
         files = import_evals([found for of_source in evals for found in of_source], output)
     elif any(evals):
-        raise BadInput(f"{sources[evals.index([])]} has no skill's evals, as the other paths do; import it by itself")
+        odd_one = sources[evals.index([])]
+        raise BadInput(f"the other paths hold a skill's evals, and {odd_one} does not; import it by itself")
     else:
         files = import_tasks(sources, output)
     for file in files:
@@ -44,7 +45,7 @@ def import_(
 @commands.command()
 @with_flags
 def export(tasks: CompileFlags, output: OutputFolder, format: TaskFormat = "harbor") -> None:
-    """Write tasks, under each variant of an experiment, as Harbor task folders."""
+    """Convert tasks into Harbor task folders, one for each task and variant."""
     import anyio
 
     from coder_eval.harbor.exporting import export_plan
@@ -64,7 +65,7 @@ def reward(
     out: Annotated[Path, Option(help="The reward file to write.")],
     verdict: Annotated[bool, Option("--verdict", help="Also write `passed`, as 1 or 0.")] = False,
 ) -> None:
-    """Write a trial's weighted score as a Harbor reward. A trial that is unscored gives no file, and exit 1."""
+    """Write a trial's weighted score as a Harbor reward. For an unscored trial, write nothing and exit with 1."""
     import json
 
     from coder_eval.rundir import read_result
@@ -98,5 +99,5 @@ def _trial_folder(path: Path) -> Path:
 
 
 def _exit_unscored(cause: str) -> NoReturn:
-    _warn(f"no reward, as the trial is unscored: {cause}")
+    _warn(f"no reward was written, because the trial is unscored: {cause}")
     raise typer.Exit(1)

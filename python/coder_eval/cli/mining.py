@@ -20,17 +20,21 @@ _LONGEST_LINE = 400
 
 @commands.command()
 def mine(
-    repo: Annotated[str, typer.Argument(help="A clone's folder, or a URL.")],
+    repo: Annotated[str, typer.Argument(help="The folder or the URL of a git repository.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="The folder for the tasks and their experiment.")],
-    limit: Annotated[int, typer.Option(min=1, help="Try this many candidates, the newest first.")] = 30,
-    since: Annotated[str | None, typer.Option(help="Only after this commit, tag or date, or `6 months`.")] = None,
+    limit: Annotated[int, typer.Option(min=1, help="Try this many suitable commits, the newest first.")] = 30,
+    since: Annotated[
+        str | None, typer.Option(help="Use only the commits after this commit, tag, date or age, such as `6 months`.")
+    ] = None,
     prepare: Annotated[list[str] | None, typer.Option(help="A set-up command, in place of those detected.")] = None,
     test: Annotated[str | None, typer.Option(help="The test command, in place of the one detected.")] = None,
-    model: Annotated[str | None, typer.Option(help="Writes the prompts. By default that of judges.")] = None,
+    model: Annotated[
+        str | None, typer.Option(help="The model that writes the prompts. By default the judges' model.")
+    ] = None,
     no_model: Annotated[bool, typer.Option("--no-model", help="Write the prompts without a model.")] = False,
     max_parallel: Parallel = None,
 ) -> None:
-    """Write checked tasks from a repository's history. Run it again to go on."""
+    """Make tasks from a repository's history. Run the command again to continue."""
     from coder_eval.mining import miner
     from coder_eval.mining.setups import Overrides
 
@@ -49,7 +53,7 @@ def mine(
     try:
         entries = miner.mine(request, _Progress())
     except KeyboardInterrupt:
-        print("Interrupted. The finished tasks are saved, and the same command goes on.", file=sys.stderr)
+        print("Interrupted. The finished tasks are saved, and the same command continues.", file=sys.stderr)
         raise typer.Exit(130) from None
     _summarise(entries, output)
     raise typer.Exit(0 if any(entry.outcome == "kept" for entry in entries) else 1)
@@ -92,11 +96,12 @@ def _summarise(entries: list["Entry"], output: Path) -> None:
     kept = [entry for entry in candidates if entry.outcome == "kept"]
     print(f"\n{counted(len(kept), 'task')} from {counted(len(candidates), 'candidate')}.")
     if len(kept) < len(entries):
-        print(f"{output / LEDGER} has each reason in full.")
+        print(f"{output / LEDGER} says in full why each other commit gave no task.")
     if any(entry.outcome == "unchecked" for entry in candidates):
-        print("The same command tries the unchecked ones again. --prepare and --test replace what was detected.")
+        print("The same command tries the unchecked commits again. --prepare and --test replace what was detected.")
     thin = sum(THIN in entry.tags for entry in kept)
     if thin:
-        print(f"Tagged {THIN}: {thin}. Say more in their prompt.md, or run with --exclude-tags {THIN}.")
+        print(f"The prompt says too little in {counted(thin, 'task')}, which got the tag {THIN}.")
+        print(f"Add detail to each prompt.md, or run with --exclude-tags {THIN}.")
     if kept:
         print(f"Next: coder-eval run -e {shlex.quote(str(output / EXPERIMENT))}")

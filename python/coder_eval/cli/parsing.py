@@ -1,4 +1,4 @@
-"""`parse`: accounts for an agent's raw stream."""
+"""`parse`: counts what an agent's saved output shows."""
 
 import codecs
 import json
@@ -32,12 +32,14 @@ _SHARED_DIALECTS = {"command": "canonical", "copilot": "acp", "qwen": "acp"}
 
 @commands.command()
 def parse(
-    files: Annotated[list[Path], Argument(help="Raw streams.", exists=True, dir_okay=False, metavar="FILE...")],
-    harness: Annotated[str, Option(help="The harness that printed them, or `canonical`.")],
-    model: Annotated[str | None, Option(help="The model to price by, where a stream names none.")] = None,
+    files: Annotated[
+        list[Path], Argument(help="Files with an agent's JSON output.", exists=True, dir_okay=False, metavar="FILE...")
+    ],
+    harness: Annotated[str, Option(help="The agent that printed the files, such as codex, or `canonical`.")],
+    model: Annotated[str | None, Option(help="Use this model's prices if a file names no model.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print a line of JSON for each file.")] = False,
 ) -> None:
-    """Account for an agent's raw stream: calls, turns, tokens and cost."""
+    """Count the tool calls, turns, tokens and cost in an agent's saved output."""
     from coder_eval import _core
     from coder_eval.providers.prices import Prices
 

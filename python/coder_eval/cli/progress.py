@@ -79,7 +79,7 @@ class Progress(Observer):
             line += f", {min(parallel, pending)} at once,"
         line += f" into {run_dir}"
         if kept:
-            line += f"; {kept} finished before"
+            line += f"; {kept} had finished before"
         self.note(line)
         if sys.stderr.isatty() and pending and not self.live:
             self._start_bar()

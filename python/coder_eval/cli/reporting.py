@@ -18,7 +18,8 @@ commands = typer.Typer()
 
 Runs = Annotated[list[Path], Argument(metavar="RUN", help="Run directories, such as runs/latest. Several are merged.")]
 Baseline = Annotated[
-    list[Path] | None, Option("--baseline", metavar="RUN", help="An earlier run to compare with. Repeatable.")
+    list[Path] | None,
+    Option("--baseline", metavar="RUN", help="An earlier run to compare with. Give it again for more."),
 ]
 Format = Literal["terminal", "md", "html", "junit", "json", "csv"]
 
@@ -38,13 +39,17 @@ def report(
     runs: Runs,
     format: Annotated[
         Format | None,
-        Option("-f", "--format", help="By default, what -o ends in; else terminal on a screen and md in a pipe."),
+        Option(
+            "-f",
+            "--format",
+            help="By default it follows the suffix of -o. Without -o, it is terminal on a screen and md in a pipe.",
+        ),
     ] = None,
     output: Annotated[Path | None, Option("-o", "--output", help="Write to this file.")] = None,
     baseline: Baseline = None,
-    rebuild: Annotated[bool, Option("--rebuild", help="Rewrite every report inside each run.")] = False,
+    rebuild: Annotated[bool, Option("--rebuild", help="Write the report files in each run directory again.")] = False,
 ) -> None:
-    """Show the results of a run, or of several merged."""
+    """Show the results of a run, or of several runs together."""
     with gc_exempt():
         from coder_eval.reports import files, load
 
@@ -95,9 +100,9 @@ def _default_output(runs: list[Path], format: Format) -> Path | None:
 def view(
     runs: Annotated[list[Path], Argument(metavar="RUN", help="Run directories, or a folder of them such as runs.")],
     baseline: Baseline = None,
-    port: Annotated[int, Option(min=0, max=65535, show_default=False, help="By default, any that is free.")] = 0,
+    port: Annotated[int, Option(min=0, max=65535, show_default=False, help="By default, any free port.")] = 0,
 ) -> None:
-    """Serve the page on this machine, with whole transcripts, live while a run goes on."""
+    """Show runs in a browser, with whole transcripts and live progress."""
     with gc_exempt():
         from coder_eval.reports.view.server import serve
 
@@ -112,10 +117,10 @@ def view(
 def triage(
     runs: Runs,
     baseline: Baseline = None,
-    limit: Annotated[int, Option(min=1, help="Causes to show.")] = 20,
-    examples: Annotated[int, Option(min=1, help="Trials to show for each cause.")] = 3,
+    limit: Annotated[int, Option(min=1, help="How many causes to show.")] = 20,
+    examples: Annotated[int, Option(min=1, help="How many trials to show for each cause.")] = 3,
 ) -> None:
-    """Rank the trials by how much reading each is worth."""
+    """List the trials that are most worth reading, grouped by cause."""
     from coder_eval.reports import load
     from coder_eval.reports.formats import notes, sections
 
@@ -133,13 +138,15 @@ def triage(
 def gate(
     runs: Runs,
     baseline: Baseline = None,
-    min_pass_rate: Annotated[float | None, Option(help="The lowest pass rate of each variant, 0 to 1.")] = None,
-    min_scored: Annotated[int | None, Option(help="The fewest scored trials of each task and variant.")] = None,
-    max_regression: Annotated[float | None, Option(help="The largest fall in pass rate, 0 to 1.")] = None,
-    variant: Annotated[list[str] | None, Option(help="Gate only this variant. Repeatable.")] = None,
-    format: Annotated[Literal["terminal", "md", "json"], Option("-f", "--format")] = "terminal",
+    min_pass_rate: Annotated[float | None, Option(help="Each variant needs this pass rate, from 0 to 1.")] = None,
+    min_scored: Annotated[int | None, Option(help="Each task needs this many scored trials.")] = None,
+    max_regression: Annotated[float | None, Option(help="The largest fall to allow, from 0 to 1.")] = None,
+    variant: Annotated[list[str] | None, Option(help="Check only this variant. Give it again for more.")] = None,
+    format: Annotated[
+        Literal["terminal", "md", "json"], Option("-f", "--format", help="The output format.")
+    ] = "terminal",
 ) -> None:
-    """Judge the results: exit 0 if good enough, 1 if not, 3 if the evidence cannot tell."""
+    """Check results for CI: exit with 0 if they pass, 1 if they fail, and 3 if it is undecided."""
     from coder_eval.reports import load
     from coder_eval.reports.formats import exports, sections, text
 

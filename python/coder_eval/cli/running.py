@@ -24,11 +24,13 @@ commands = typer.Typer()
 
 Parallel = Annotated[
     int | None,
-    Option("-j", "--max-parallel", min=1, metavar="N", help="Trials at once. The default suits the machine."),
+    Option(
+        "-j", "--max-parallel", min=1, metavar="N", help="How many trials run at once. The default suits the machine."
+    ),
 ]
 BackendFlag = Annotated[
     Literal["direct", "bedrock", "vertex", "foundry", "litellm"] | None,
-    Option("-b", "--backend", help="How Claude models are reached."),
+    Option("-b", "--backend", help="The service through which Claude models are reached."),
 ]
 Verbose = Annotated[bool, Option("-v", "--verbose", help="Show each criterion as its trial ends.")]
 
@@ -39,24 +41,35 @@ class ExecFlags:
 
     run_dir: Annotated[Path | None, Option(help="Where results go. By default a new folder in runs/.")] = None
     max_parallel: Parallel = None
-    model_limit: Annotated[list[str] | None, Option(metavar="MODEL=N", help="Trials at once for one model.")] = None
+    model_limit: Annotated[
+        list[str] | None, Option(metavar="MODEL=N", help="How many trials of this model run at once.")
+    ] = None
     resume: Annotated[bool, Option("--resume", help="Finish the run in --run-dir.")] = False
-    reuse: Annotated[Path | None, Option(metavar="RUN", help="Take unchanged trials from an earlier run.")] = None
-    shard: Annotated[str | None, Option(metavar="I/N", help="Run the I-th of N parts, counting from 1.")] = None
-    max_usd: Annotated[float | None, Option(min=0, help="The most that the whole run may spend.")] = None
+    reuse: Annotated[Path | None, Option(metavar="RUN", help="Take unchanged trials from this earlier run.")] = None
+    shard: Annotated[
+        str | None, Option(metavar="I/N", help="Split the tasks into N parts, and run part I, such as 1/4.")
+    ] = None
+    max_usd: Annotated[float | None, Option(min=0, help="The most that the whole run may spend, in dollars.")] = None
     backend: BackendFlag = None
     preservation_mode: Annotated[
         Literal["NONE", "MOVE_ON_WRITE", "DIRECT_WRITE"],
-        Option(case_sensitive=False, help="Delete each workspace, move it to artifacts/, or work there."),
+        Option(case_sensitive=False, help="Delete each workspace, move it to artifacts/ afterwards, or work there."),
     ] = "MOVE_ON_WRITE"
-    workspace_dir: Annotated[Path | None, Option(help="Work in this folder. For a single trial.")] = None
-    gateway: Annotated[bool, Option(help="Keep API keys out of the sandbox, and meter every request.")] = True
+    workspace_dir: Annotated[Path | None, Option(help="Use this folder as the workspace of a single trial.")] = None
+    gateway: Annotated[bool, Option(help="Keep API keys out of the sandbox, and count every request.")] = True
     record: Annotated[bool, Option("--record", help="Store the model's replies, for --replay.")] = False
-    replay: Annotated[Path | None, Option(metavar="RUN", help="Answer from a recorded run, at no cost.")] = None
+    replay: Annotated[
+        Path | None, Option(metavar="RUN", help="Take the model's replies from this recorded run, at no cost.")
+    ] = None
     ray: Annotated[str | None, Option(metavar="ADDRESS", help="Run the trials on this Ray cluster.")] = None
-    format: Annotated[Literal["harbor"] | None, Option(help="Also write each trial's ATIF trajectory.json.")] = None
-    junit_xml: Annotated[Path | None, Option(help="Also write a JUnit report here.")] = None
-    stream: Annotated[Literal["full", "minimal"] | None, Option("-s", "--stream", help="Show live events.")] = None
+    format: Annotated[
+        Literal["harbor"] | None, Option(help="Also write a trajectory.json for Harbor in each trial.")
+    ] = None
+    junit_xml: Annotated[Path | None, Option(help="Also write a JUnit report to this file.")] = None
+    stream: Annotated[
+        Literal["full", "minimal"] | None,
+        Option("-s", "--stream", help="Show the agents' messages and tool calls as they happen."),
+    ] = None
     verbose: Verbose = False
     log_file: Annotated[Path | None, Option(help="Also append the progress lines to this file.")] = None
     # Grading is confined, so there is nothing to allow; upstream's scripts pass it all the same.
@@ -65,17 +78,13 @@ class ExecFlags:
     def options(self, *, graded: bool) -> "Options":
         from coder_eval.executor.options import Options
 
-        limits = [_match(r"(.+)=([1-9]\d*)", text, "--model-limit takes MODEL=N") for text in self.model_limit or ()]
-        shard = _match(r"([1-9]\d*)/([1-9]\d*)", self.shard, "--shard takes I/N, such as 1/4") if self.shard else None
-        if shard and int(shard[1]) > int(shard[2]):
-            raise BadInput(f"--shard {self.shard}: there are only {shard[2]} parts")
         return Options(
             run_dir=self.run_dir,
             max_parallel=self.max_parallel,
-            model_limits={limit[1]: int(limit[2]) for limit in limits},
+            model_limits=dict(map(_parse_model_limit, self.model_limit or ())),
             resume=self.resume,
             reuse=self.reuse,
-            shard=(int(shard[1]), int(shard[2])) if shard else None,
+            shard=_parse_shard(self.shard) if self.shard else None,
             max_usd=self.max_usd,
             backend=self.backend,
             preservation=self.preservation_mode,
@@ -89,16 +98,28 @@ class ExecFlags:
         )
 
 
-def _match(pattern: str, text: str, expected: str) -> re.Match[str]:
-    if found := re.fullmatch(pattern, text):
-        return found
-    raise BadInput(f"{expected}, not `{text}`")
+def _parse_model_limit(text: str) -> tuple[str, int]:
+    match = re.fullmatch(r"(.+)=([1-9]\d*)", text)
+    if not match:
+        raise BadInput(f"--model-limit takes MODEL=N, not `{text}`")
+    return match[1], int(match[2])
+
+
+def _parse_shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"([1-9]\d*)/([1-9]\d*)", text)
+    if not match:
+        raise BadInput(f"--shard takes I/N, such as 1/4, not `{text}`")
+    index = int(match[1])
+    count = int(match[2])
+    if index > count:
+        raise BadInput(f"--shard {text}: there are only {count} parts")
+    return index, count
 
 
 @commands.command()
 @with_flags
 def run(tasks: CompileFlags, flags: ExecFlags) -> None:
-    """Compile tasks and run them."""
+    """Run tasks, grade them, and compare the variants."""
     _run(plan_from(tasks, graded=True), flags)
 
 
@@ -110,7 +131,7 @@ def exec_(
     until_decided: UntilDecided = None,
     margin: Margin = None,
 ) -> None:
-    """Run a plan."""
+    """Run a plan that `compile` wrote."""
     from attrs import evolve
 
     from coder_eval.plan import Plan
@@ -128,7 +149,7 @@ def exec_(
 @commands.command()
 @with_flags
 def execute(tasks: CompileFlags, flags: ExecFlags) -> None:
-    """Compile tasks and run them, without grading."""
+    """Run tasks without grading them."""
     _run(plan_from(tasks, graded=False), flags, graded=False)
 
 
@@ -136,12 +157,12 @@ def execute(tasks: CompileFlags, flags: ExecFlags) -> None:
 @with_flags
 def extend(
     run: Annotated[Path, typer.Argument(help="A run that is undecided, such as runs/latest.")],
-    repeats: Annotated[int, Option(min=1, max=99, help="Trials of each task and variant, with the earlier ones.")],
+    repeats: Annotated[int, Option(min=1, max=99, help="The total number of repeats, the earlier ones included.")],
     flags: ExecFlags,
-    task: Annotated[list[str] | None, Option(help="Repeat only this task or dataset. Repeatable.")] = None,
-    variant: Annotated[list[str] | None, Option(help="Repeat only this variant. Repeatable.")] = None,
+    task: Annotated[list[str] | None, Option(help="Repeat only this task or dataset. Give it again for more.")] = None,
+    variant: Annotated[list[str] | None, Option(help="Repeat only this variant. Give it again for more.")] = None,
 ) -> None:
-    """Run more repeats, in a new run that reuses an earlier one's trials."""
+    """Add repeats to a run. The result is a new run that reuses the earlier trials."""
     from coder_eval.compiler.expand.extending import extended_plan
     from coder_eval.rundir import RunDir
 
@@ -169,10 +190,18 @@ def _run(plan: "Plan", flags: ExecFlags, *, graded: bool = True, plan_file: Path
     try:
         conclude(finished, flags.junit_xml)
     finally:
-        if finished.execution.stop_reason:  # last, or the summary would scroll it away
-            again = [*sys.argv[1:], *([] if flags.resume else ["--resume"])]
-            again += [] if flags.run_dir else ["--run-dir", str(finished.path)]
-            print(f"To finish this run: coder-eval {shlex.join(again)}", file=sys.stderr)
+        # This comes last, or the summary would scroll it away.
+        if finished.execution.stop_reason:
+            print(f"To finish this run: {_resume_command(flags, finished.path)}", file=sys.stderr)
+
+
+def _resume_command(flags: ExecFlags, run_dir: Path) -> str:
+    arguments = ["coder-eval", *sys.argv[1:]]
+    if not flags.resume:
+        arguments.append("--resume")
+    if not flags.run_dir:
+        arguments += ["--run-dir", str(run_dir)]
+    return shlex.join(arguments)
 
 
 def conclude(finished: "RunDir", junit: Path | None = None, *, exit_code: int | None = None) -> None:

@@ -45,7 +45,7 @@ class Base:
             self._changed = self._repository.changed_since(self.commit)
         self._commit_for = cache(self._find_commit_for)
         self._plugin_commit = cache(self._find_plugin_commit)
-        self._file_then = cache(self._find_file_then)
+        self._file_at_revision = cache(self._find_file_at_revision)
 
     def layers(self, layers: Sequence[Layer]) -> list[Layer]:
         """Their values are not validated yet. Whatever is wrong with them is left for that step to report."""
@@ -66,12 +66,12 @@ class Base:
             plugins = [self._plugin(entry) for entry in agent["plugins"]]
             agent["plugins"] = [entry for entry in plugins if entry is not None]
         if isinstance(agent.get("system_prompt_file"), str):
-            agent["system_prompt_file"] = self._file_then(agent["system_prompt_file"])
+            agent["system_prompt_file"] = self._file_at_revision(agent["system_prompt_file"])
             if agent["system_prompt_file"] is None:
                 del agent["system_prompt_file"]
                 agent |= {"system_prompt": None, "system_prompt_mode": "append"}
         if isinstance(agent.get("instructions"), str) and agent["instructions"] not in INSTRUCTION_WORDS:
-            agent["instructions"] = self._file_then(agent["instructions"]) or "none"
+            agent["instructions"] = self._file_at_revision(agent["instructions"]) or "none"
         return agent
 
     def _plugin(self, entry: Any) -> Any:
@@ -84,7 +84,7 @@ class Base:
         return entry | {"commit": commit} if commit else None
 
     def _find_plugin_commit(self, path: str) -> str | None:
-        """As `_commit_for`. It is empty too for a plugin that cannot be loaded from that commit."""
+        """Like `_find_commit_for`, but also empty if the plugin cannot be loaded from that commit."""
         commit = self._commit_for(path)
         if not commit:
             return commit
@@ -94,7 +94,7 @@ class Base:
         try:
             contents = self._project.plugin(folder)
         except Mistake:
-            message = f"the plugin `{path}` does not load at `{self.name}`, so the base goes without it"
+            message = f"the plugin `{path}` does not load at `{self.name}`, so the base runs without it"
             self._diagnostics.warn("invalid-base", message, self._place)
             return ""
         if not contents.skills and not contents.beyond_skills:
@@ -136,7 +136,7 @@ class Base:
             return self.commit
         return self._repository.entries(self.commit).get(self._repository.relative(top)) or ""
 
-    def _find_file_then(self, path: str) -> str | None:
+    def _find_file_at_revision(self, path: str) -> str | None:
         """Where the file is as the revision had it, or None if it had none."""
         commit = self._commit_for(path)
         if commit is None:
@@ -146,13 +146,13 @@ class Base:
         copy = self._revisions.path_at(path, commit)
         return copy if os.path.isfile(copy) else None
 
-    def experiment_then(self, experiment: Experiment) -> Experiment | None:
+    def experiment_at_revision(self, experiment: Experiment) -> Experiment | None:
         """The experiment as the revision had it, if that was another valid one. Its paths are the working tree's."""
         if not within(experiment.document.path, self._repository.top):
             return None
         path = self._project.relative(experiment.document.path)
         with errors_at(lambda _: self._place):
-            copy = self._file_then(path)
+            copy = self._file_at_revision(path)
         if copy is None or copy == path:
             return None
         try:
@@ -168,17 +168,17 @@ def _names_a_path(entry: Any) -> bool:
 
 def with_sides(experiment: Experiment, base: Base) -> Experiment:
     """Each variant becomes two. With only one, they are called `base` and `head`."""
-    then = base.experiment_then(experiment)
-    variants_then = {variant.variant_id: variant for variant in then.variants} if then else {}
+    then = base.experiment_at_revision(experiment)
+    earlier_variants = {variant.variant_id: variant for variant in then.variants} if then else {}
     is_alone = len(experiment.variants) == 1
     variants = []
     for variant in experiment.variants:
         base_entry = _side(variant.entry, "base", is_alone)
         head_entry = evolve(_side(variant.entry, "head", is_alone), baseline=base_entry.variant_id)
         old = evolve(variant, entry=base_entry, rewrite=base.layers)
-        if then and variant.variant_id in variants_then:
+        if then and variant.variant_id in earlier_variants:
             defaults = _with_keys_of(then.defaults, experiment.defaults)
-            layers = _with_keys_of(variants_then[variant.variant_id].layers, variant.layers)
+            layers = _with_keys_of(earlier_variants[variant.variant_id].layers, variant.layers)
             old = evolve(old, defaults=defaults, layers=layers)
         variants += [old, evolve(variant, entry=head_entry)]
 
@@ -209,7 +209,7 @@ def _with_keys_of(old: Sequence[Layer], new: Sequence[Layer]) -> list[Layer]:
 
 
 def cells_that_differ(cells: Sequence[Cell], variants: Sequence[VariantConfig]) -> list[Cell]:
-    """Both sides of each task under each variant, where the agent would meet a difference."""
+    """Both sides of each task under each variant, where the two sides give the agent something different."""
     fingerprints = {(cell.task_id, cell.variant_id): cell.agent_fingerprint for cell in cells}
     other_sides = {}
     for variant in variants:

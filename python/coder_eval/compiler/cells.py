@@ -50,8 +50,8 @@ class _VariantPart:
     shares: Shares
     grading_identity: object
     """Equal for the variants that grade alike, whose cells then share one grading half."""
-    is_steered: bool
-    """Whether some of the grading steers the agent even if no step has criteria."""
+    grading_affects_agent: bool
+    """Whether some of the grading changes what the agent does, even if no step has criteria."""
 
 
 class CellBuilder:
@@ -94,7 +94,8 @@ class CellBuilder:
                 if not errors:
                     cells += of_task
             if self._trial_count > MAX_TRIALS:
-                _check_size(self._trial_count)  # This is no one task's mistake, so `--skip-invalid` does not pass it.
+                # No single task is at fault, so `--skip-invalid` does not apply.
+                _check_size(self._trial_count)
         return cells
 
     def _cells_row_by_row(self, file: TaskFile) -> Iterator[Cell]:
@@ -143,8 +144,8 @@ class CellBuilder:
                         grading = _with_path_variables(grading, path_variables)
                     grading_halves[part.grading_identity] = grading
                 agent = part.shares.agent + content.shares.agent
-                if part.is_steered or content.step_criteria:
-                    agent += _grading_that_steers(content, part, row_grading, reference, files)
+                if part.grading_affects_agent or content.step_criteria:
+                    agent += _grading_that_affects_agent(content, part, row_grading, reference, files)
                 yield self._cell(file, content, part, agent, grading, is_checked)
             if self._diagnostics.error_count > errors_before:
                 break
@@ -155,8 +156,8 @@ class CellBuilder:
         agent = config.shares.agent + agent_files + own.agent
         grading = config.shares.grading + post_run_files + own.grading
         identity = (*grading.keys.values(), grading.inputs, grading.variables, grading.digests)
-        is_steered = _stops_on_pass(config.specs) or config.specs["agent"].type == "oracle"
-        return _VariantPart(variant, config, Shares(agent, grading), identity, is_steered)
+        grading_affects_agent = _stops_on_pass(config.specs) or config.specs["agent"].type == "oracle"
+        return _VariantPart(variant, config, Shares(agent, grading), identity, grading_affects_agent)
 
     def _check_secrecy(
         self, file: TaskFile, configs: Mapping[VariantConfig, MergedConfig], own: Mapping[str, Block]
@@ -285,7 +286,9 @@ def _stops_on_pass(specs: Mapping[str, Any]) -> bool:
     return bool(simulation and simulation.enabled and simulation.stop_on_criteria_pass)
 
 
-def _grading_that_steers(content: Content, part: _VariantPart, row: Share, reference: Share, files: Share) -> Share:
+def _grading_that_affects_agent(
+    content: Content, part: _VariantPart, row: Share, reference: Share, files: Share
+) -> Share:
     """The part of the grading that cannot be redone without the agent, and so belongs in its fingerprint too."""
     specs = part.config.specs
     if _stops_on_pass(specs):

@@ -25,7 +25,7 @@ from coder_eval.harnesses import STAND_INS
 from coder_eval.providers.prices import Prices
 from coder_eval.spec.judging import api_route
 
-_SHAPE_CRITERIA = ("agent", "sandbox", "checker_context", "reward")
+_BLOCKS_THAT_AFFECT_CRITERIA = ("agent", "sandbox", "checker_context", "reward")
 
 _MOST_REPEATS_UNTIL_DECIDED = 10
 
@@ -141,7 +141,7 @@ class ConfigMerger:
         if limits.max_usd and agent.type not in STAND_INS:
             # The prices decide when a budget in dollars runs out.
             shares += Shares(agent=Share(digests=digest_of(self._experiment.rate_card)))
-        for_criteria = shares_of(blocks[name] for name in _SHAPE_CRITERIA if name in blocks).grading
+        for_criteria = shares_of(blocks[name] for name in _BLOCKS_THAT_AFFECT_CRITERIA if name in blocks).grading
         return MergedConfig(specs, shares, for_criteria, sources, repeats, problems, agent_scripts, post_run_scripts)
 
     def _unfilled_in_sandbox(self, file: TaskFile, variant: VariantConfig) -> Iterator[Problem]:

@@ -29,9 +29,13 @@ class Checkouts:
             self._repositories[top] = Repository(top, self._env)
         return self._repositories[top]
 
+    def new_folder(self) -> str:
+        """An empty folder in the scratch folder, which the next command clears if this one is killed."""
+        return tempfile.mkdtemp(dir=os.path.realpath(self._scratch()))
+
     def new_top(self, repository: Repository) -> str:
         """A place for a copy of the repository, with its name, since a plugin may be named after its folder."""
-        return os.path.join(tempfile.mkdtemp(dir=os.path.realpath(self._scratch())), os.path.basename(repository.top))
+        return os.path.join(self.new_folder(), os.path.basename(repository.top))
 
     def folder_of(self, item: Input, origin: str) -> str:
         """A folder that holds the input, whose place in the working tree is `origin`. Raises `GitFailed`."""

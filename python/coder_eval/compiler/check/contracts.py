@@ -101,7 +101,7 @@ def _check_plugin_skills(agent: Agent, contents: PluginContents, path: KeyPath) 
 
 
 def check_limits(agent: Agent, limits: RunLimits, sources: Mapping[str, str], prices: Prices) -> Iterator[Problem]:
-    """`sources` has the layer that wrote each dotted key. A built-in limit needs no support, as nobody asked for it."""
+    """`sources` has the layer that wrote each dotted key. A limit that the user did not write needs no support."""
     for key, feature in LIMITS.items():
         if getattr(limits, key) and sources[f"run_limits.{key}"] != "default":
             yield from check_feature(agent, ("run_limits", key), feature)
@@ -133,7 +133,7 @@ def check_sandbox(agent: Agent, sandbox: Sandbox, project: Project) -> Iterator[
             yield Problem("invalid-value", path, "a `repo` must come first", way_out)
     has_allowed_hosts = sandbox.allowed_hosts("agent") or sandbox.allowed_hosts("grader")
     if sandbox.driver == "docker" and sandbox.docker.network == "none" and has_allowed_hosts:
-        message = "`none` shuts out the hosts that `sandbox.network` allows"
+        message = "`none` blocks the hosts that `sandbox.network` allows"
         yield Problem("invalid-value", ("sandbox", "docker", "network"), message, "remove one of the two")
     for key in ("setup", "compose_file", "skills_dir"):
         if getattr(sandbox.docker, key) and sandbox.driver == "tempdir":

@@ -101,5 +101,7 @@ def _check_identical_variants(
         first = first_with.setdefault(tuple(fingerprints[name]), name)
         if first != name:
             message = f"variants `{first}` and `{name}` are identical on every task"
-            way_out = "see `coder-eval explain`; a flag beats a variant. Keep both only to measure noise"
+            way_out = (
+                "a flag may override what sets them apart; see `coder-eval explain`. Keep both only to measure noise"
+            )
             diagnostics.warn("identical-variants", message, variant.place, way_out)

@@ -23,7 +23,7 @@ def check_skills(
         without_plugin_prefix = name.rpartition(":")[2]
         if without_plugin_prefix in offered:
             continue
-        if any(_may_be_in_workspace(name, specs["sandbox"], project) for specs in variants):
+        if any(_may_be_in_workspace(without_plugin_prefix, specs["sandbox"], project) for specs in variants):
             continue
         way_out = f"add `skills/{name}/SKILL.md` to a plugin"
         if offered:
@@ -57,6 +57,6 @@ def is_in_workspace(skill: str, sandbox: Sandbox, project: Project) -> bool:
         if isinstance(source, TemplateDir):
             if skill in project.skills_in(source.path):
                 return True
-        elif any(file.path.endswith(f"{skill}/SKILL.md") for file in source.files):
+        elif any(f"/{file.path}".endswith(f"/{skill}/SKILL.md") for file in source.files):
             return True
     return False

@@ -112,7 +112,7 @@ def unknown_type(name: object, known: list[str], place: Place, group: str = "") 
     if name is None:
         return Diagnostic("missing-key", "`type` is missing", place, suggest("", known))
     if name in _VENDOR_ONLY_TYPES:
-        message = f"`{name}` is a vendor's part, and is not built in"
+        message = f"`{name}` needs one vendor's own service, and is not built in"
         way_out = f"write `skip: true` in the task, or install a plugin that adds it to the entry points `{group}`"
         return Diagnostic("not-built-in", message, place, way_out)
     return Diagnostic("unknown-type", f"unknown type `{name}`", place, suggest(name, known))

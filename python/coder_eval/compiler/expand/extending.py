@@ -4,16 +4,16 @@ from collections.abc import Collection, Sequence
 
 from attrs import evolve
 
+from coder_eval.compiler.diagnostics.wording import suggest
 from coder_eval.compiler.expand.trials import make_trials
 from coder_eval.compiler.request import Request
 from coder_eval.errors import BadInput
 from coder_eval.plan import Cell, Plan
 from coder_eval.rundir import RunDir
-from coder_eval.text import listed, nearest
 
 
 def extended_plan(run: RunDir, repeats: int, tasks: Sequence[str], variants: Sequence[str]) -> Plan:
-    """The run's own trials, and `repeats` trials of each named task and variant. With no names, of every one."""
+    """The run's own trials, and `repeats` trials of each named task and variant. No names select all of them."""
     plan = run.plan
     if run.execution.shard or run.execution.replay:
         raise BadInput(f"{run.path} is a shard or a replay; only a whole run that asked a model can be extended")
@@ -45,8 +45,5 @@ def extended_plan(run: RunDir, repeats: int, tasks: Sequence[str], variants: Seq
 
 def _check_names(kind: str, names: Sequence[str], known: Collection[str]) -> None:
     for name in names:
-        if name in known:
-            continue
-        meant = nearest(name, known)
-        way_out = f"did you mean `{meant}`?" if meant else f"it has {listed(sorted(known), most=10)}"
-        raise BadInput(f"the run has no {kind} `{name}`; {way_out}")
+        if name not in known:
+            raise BadInput(f"the run has no {kind} `{name}`; {suggest(name, known)}")

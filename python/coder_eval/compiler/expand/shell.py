@@ -136,7 +136,7 @@ def _check_in_literal_heredoc(value: str, delimiter: str, before: str, after: st
     named_by_author = variables.names_in(start_of_line) + variables.names_in(end_of_line)
     if len(variables.names_in(text)) > len(named_by_author) or variables.names_in_code(value):
         way_out = "remove the quotes around the here-document's end word, and the value still stays literal"
-        raise _unsafe("the value spells a variable, which the command would be given", way_out)
+        raise _unsafe("the value names a variable, so the command would be given that variable", way_out)
 
 
 @cache

@@ -75,7 +75,7 @@ class Blocks:
         self.plugins = Plugins(pins.project, folders)
         self.revisions = Revisions(pins.project, folders, self.plugins, checkouts)
         self.diagnostics = diagnostics
-        self._commits = Commits(pins.project)
+        self._commits = Commits(pins.project, checkouts)
 
     def build(self, name: str, data: Any, locate: Locate, folder: str) -> Block:
         """Relative paths in `data` start at `folder`."""
@@ -98,7 +98,7 @@ class Blocks:
             if commit_key:
                 revision = value_at(complete, commit_key)
                 with errors_at(locate, *commit_key):
-                    index, commit, copies[key] = self._pin_past(spec, (name, *key), path, revision)
+                    index, commit, copies[key] = self._pin_at_commit(spec, (name, *key), path, revision)
                 # The plan holds the whole id, and the fingerprint only what the files hold.
                 written = with_value_at(written, commit_key, commit)
                 complete = with_value_at(complete, commit_key, None)
@@ -202,7 +202,7 @@ class Blocks:
         plugin = _spec_at(spec, key[:-1])
         return self.plugins.with_parts_only(item, folder) if plugin.parts_only else item
 
-    def _pin_past(self, spec: Any, key: Key, path: str, name: str) -> tuple[int, str, str]:
+    def _pin_at_commit(self, spec: Any, key: Key, path: str, name: str) -> tuple[int, str, str]:
         """The index of an input that comes from a commit, the commit's whole id, and where checks find its files."""
         commit = self.revisions.commit_of(path, name)
         if key[-3] == "plugins":

@@ -1,6 +1,6 @@
 """The two fingerprints of a cell, and the shares of each half that are added up to make them.
 
-The agent's fingerprint covers all that the agent can see or be limited by, and any grading that steers it. The
+The agent's fingerprint covers all that the agent can see or be limited by, and any grading that affects it. The
 grading's covers the rest.
 """
 
@@ -132,7 +132,7 @@ def what_stops_early(criteria: Iterable[Criterion]) -> tuple[dict[str, Any], ...
 
 
 def steering(prompt: str | None, description: str, specs: Mapping[str, Any], armed: Sequence[dict[str, Any]]) -> bytes:
-    """What else the agent meets: its prompt, criteria that stop it early, and what a simulated user is told."""
+    """What else affects the agent: its prompt, criteria that stop it early, and what a simulated user is told."""
     parts: list[Any] = [prompt]
     limits = specs["run_limits"]
     if armed and limits.stop_early is not False:

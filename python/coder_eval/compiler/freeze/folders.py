@@ -12,7 +12,9 @@ from functools import cache
 from attrs import Factory, define
 
 from coder_eval.compiler.diagnostics.places import Document
+from coder_eval.compiler.load.generated import is_run_dir
 from coder_eval.compiler.load.project import Project, within
+from coder_eval.compiler.load.reading import is_utf8_name, is_yaml, start_of
 from coder_eval.sandboxes.workspace.ignore import CACHES
 
 NEVER_PINNED = (*CACHES, ".git", ".env", ".venv", "node_modules", ".DS_Store")
@@ -124,21 +126,20 @@ class Folders:
 
     def holds_a_task_or_run(self, entries: list[os.DirEntry[str]], names: set[str]) -> bool:
         is_harbor_task = {"task.toml", "tests"} <= names or {"task.toml", "steps"} <= names
-        is_run = {"execution.json", "plan.json"} <= names or {"run.json", "experiment.json"} <= names
-        return is_harbor_task or is_run or any(self.is_task_file(entry.path) for entry in entries)
+        return is_harbor_task or is_run_dir(names) or any(self.is_task_file(entry.path) for entry in entries)
 
     def is_task_or_plan(self, path: str) -> bool:
-        if path.endswith(".json") and _start_of(path, len(_START_OF_A_PLAN)) == _START_OF_A_PLAN:
+        if path.endswith(".json") and start_of(path, len(_START_OF_A_PLAN)) == _START_OF_A_PLAN:
             return True
         return self.is_task_file(path)
 
     def is_task_file(self, path: str) -> bool:
         """Experiments count too: neither kind of file is data for a grader."""
-        if not path.lower().endswith((".yaml", ".yml")):
+        if not is_yaml(path):
             return False
         if path in self.task_files:
             return True
-        return _TASK_OR_EXPERIMENT.search(_start_of(path, _LARGEST_TASK_FILE)) is not None
+        return _TASK_OR_EXPERIMENT.search(start_of(path, _LARGEST_TASK_FILE)) is not None
 
 
 def entries_of(folder: str) -> list[os.DirEntry[str]]:
@@ -147,12 +148,5 @@ def entries_of(folder: str) -> list[os.DirEntry[str]]:
         entries = list(os.scandir(folder))
     except OSError:
         return []
-    entries = [entry for entry in entries if entry.name not in NEVER_PINNED and entry.name.isprintable()]
+    entries = [entry for entry in entries if entry.name not in NEVER_PINNED and is_utf8_name(entry.name)]
     return sorted(entries, key=lambda entry: entry.name)
-
-
-def _start_of(path: str, size: int) -> bytes:
-    if not os.path.isfile(path) or not os.access(path, os.R_OK):
-        return b""
-    with open(path, "rb") as file:
-        return file.read(min(size, os.path.getsize(path)))

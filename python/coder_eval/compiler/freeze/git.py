@@ -1,11 +1,11 @@
 """Pins a git source by commit, which is the compiler's only use of the network."""
 
 import re
-import tempfile
 from functools import cache
 
 from coder_eval.compiler.load.project import Project
 from coder_eval.git import GitFailed, run_git
+from coder_eval.plan.checkouts import Checkouts
 from coder_eval.spec.base import Mistake
 
 _WHOLE_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
@@ -14,8 +14,9 @@ _WAY_OUT = "write a branch, a tag or a commit's id"
 
 
 class Commits:
-    def __init__(self, project: Project) -> None:
+    def __init__(self, project: Project, checkouts: Checkouts) -> None:
         self._project = project
+        self._checkouts = checkouts
         self.pin = cache(self._pin)
         self._refs = cache(self._list_refs)
 
@@ -30,8 +31,8 @@ class Commits:
         refs = self._refs(url)
         if isinstance(refs, str):
             if len(name) >= 7 and _SHORT_ID.fullmatch(name) and is_remote:
-                return name, f"cannot ask the repository whether it has `{name}`: {refs}"
-            raise Mistake("unpinned-repo", f"cannot ask the repository: {refs}", "correct `url`, or write a `commit`")
+                return name, f"cannot check whether the repository has `{name}`: {refs}"
+            raise Mistake("unpinned-repo", f"cannot read the repository: {refs}", "correct `url`, or write a `commit`")
         for ref in (f"{name}^{{}}", name, f"refs/tags/{name}^{{}}", f"refs/tags/{name}", f"refs/heads/{name}"):
             if ref in refs:
                 return refs[ref], None
@@ -54,13 +55,12 @@ class Commits:
 
     def _has_commit(self, url: str, short_id: str) -> bool:
         """No server resolves a short id, so the history is fetched, without its files where the server allows."""
-        with tempfile.TemporaryDirectory() as clone:
-            try:
-                self._git("clone", "--quiet", "--mirror", "--filter=tree:0", "--", url, clone)
-                commits = self._git("--git-dir", clone, "rev-list", "--all").split()
-            except GitFailed as failure:
-                cause = f"cannot look `{short_id}` up: {failure}"
-                raise Mistake("unpinned-repo", cause, "write the whole id") from None
+        clone = self._checkouts.new_folder()
+        try:
+            self._git("clone", "--quiet", "--mirror", "--filter=tree:0", "--", url, clone)
+            commits = self._git("--git-dir", clone, "rev-list", "--all").split()
+        except GitFailed as failure:
+            raise Mistake("unpinned-repo", f"cannot look `{short_id}` up: {failure}", "write the whole id") from None
         matches = sum(commit.startswith(short_id) for commit in commits)
         if matches > 1:
             raise Mistake("unpinned-repo", f"{matches} commits start with `{short_id}`", "write the whole id")

@@ -19,7 +19,7 @@ from coder_eval.compiler.load.discovery import named_paths
 from coder_eval.compiler.load.generated import holds_graded_evals
 from coder_eval.compiler.load.plugins import PARTS
 from coder_eval.compiler.load.project import Project, expand, within
-from coder_eval.compiler.load.reading import read_document
+from coder_eval.compiler.load.reading import is_utf8_name, read_document
 from coder_eval.harnesses.skills import named_evals_folder
 from coder_eval.plan import Input
 from coder_eval.sandboxes.workspace.ignore import CACHES
@@ -237,7 +237,7 @@ class _Search:
     def result(self) -> PluginFiles:
         only = set(PARTS)
         for name in os.listdir(self.root):
-            if name.isprintable() and self._has_content(f"{self.root}/{name}"):
+            if is_utf8_name(name) and self._has_content(f"{self.root}/{name}"):
                 only.add(name)
         without = []
         for path in sorted(self.left_out):

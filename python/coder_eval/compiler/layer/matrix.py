@@ -78,12 +78,12 @@ def _read_axis(axis: str, values: Any, place: Place) -> Axis:
     sections = {}
     for name, choice, choice_place in _choices(axis, values, place):
         if name in sections:
-            message = f"axis `{axis}` has two values of one name"
+            message = f"axis `{axis}` has two values with the same name"
             raise compile_error("invalid-value", message, place, "give it distinct values")
         labelled = evolve(choice_place, layer=f"the matrix's {axis} `{name}`")
         sections[name] = ExperimentSection("variant", choice, labelled)
     if not sections:
-        raise compile_error("invalid-value", f"axis `{axis}` has no value", place, "give it distinct values")
+        raise compile_error("invalid-value", f"axis `{axis}` has no value", place, "add one, or remove the axis")
     return sections
 
 

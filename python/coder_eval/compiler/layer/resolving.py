@@ -138,7 +138,7 @@ def _holds_in_any_merge(error: ErrorDetails, layer: Layer) -> bool:
 
 
 def _without_harness_settings(agent: Merged) -> Merged:
-    """`oracle` runs suites that were written for a real harness, so it passes over that harness's own settings."""
+    """`oracle` runs suites that were written for a real harness, so it ignores that harness's own settings."""
     for key in list(agent.parts or ()):
         if key not in Agent.model_fields and harnesses_with(key):
             agent = agent.without((key,))

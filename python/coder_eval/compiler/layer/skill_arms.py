@@ -69,7 +69,7 @@ def with_skill_arms(experiment: Experiment) -> Experiment:
 
 
 def without_idle_triggers(cells: Sequence[Cell], trigger_cases: Set[str], values: Sequence[Any]) -> list[Cell]:
-    """A trigger case shows nothing without skills. It then has no verdict to wait for, so a few repeats do."""
+    """A trigger case runs only where there are skills. It is in no comparison, so a few repeats are enough."""
     kept = []
     for cell in cells:
         if cell.task_id not in trigger_cases:

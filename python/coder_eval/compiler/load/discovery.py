@@ -12,7 +12,7 @@ from coder_eval.compiler.load import path_keys
 from coder_eval.compiler.load.generated import NEVER_SEARCHED, is_generated
 from coder_eval.compiler.load.plugins import PARTS, is_plugin
 from coder_eval.compiler.load.project import RealPaths, expand, task_dir_paths, within
-from coder_eval.compiler.load.reading import read_document
+from coder_eval.compiler.load.reading import is_yaml, read_document
 from coder_eval.compiler.load.skill_evals import read_cases
 from coder_eval.compiler.load.skill_evals.search import EvalSource, find_sources
 from coder_eval.errors import BadInput
@@ -85,7 +85,7 @@ def _split_off_evals(
     others = []
     for pattern, place in wanted:
         found = []
-        if not _is_yaml(pattern):
+        if not is_yaml(pattern):
             for path in [pattern] if os.path.lexists(pattern) else glob.glob(pattern):
                 found += find_sources(resolve(path))
         sources += found
@@ -100,7 +100,7 @@ def _warn_of_evals_beside_tasks(folder: str, place: Place | None, diagnostics: D
         return
     for pattern in ("evals/evals.json", "skills/*/evals/evals.json"):
         if glob.glob(pattern, root_dir=folder):
-            message = f"`{display_path(folder)}` holds task files, so the evals of its skills are passed over"
+            message = f"`{display_path(folder)}` holds task files, so the evals of its skills do not run"
             diagnostics.warn("evals-passed-over", message, place, f"to run those, name `{folder}/{pattern}`")
 
 
@@ -144,7 +144,7 @@ def _glob(pattern: str, resolve: Resolve) -> Iterator[str]:
     for match in glob.glob(pattern, recursive=True):
         if os.path.isdir(match):
             yield from _walk(os.path.realpath(match), set())
-        elif _is_yaml(match):
+        elif is_yaml(match):
             yield resolve_folder(match, resolve)
 
 
@@ -161,16 +161,12 @@ def _walk(folder: str, visited: set[str]) -> Iterator[str]:
         return
     for name, entry in entries.items():
         if not entry.is_dir():
-            if _is_yaml(name):
+            if is_yaml(name):
                 yield entry.path
         elif name not in NEVER_SEARCHED:
             inner = os.path.realpath(entry) if entry.is_symlink() else entry.path
             if inner not in visited:
                 yield from _walk(inner, visited)
-
-
-def _is_yaml(name: str) -> bool:
-    return name.lower().endswith((".yaml", ".yml"))
 
 
 def _is_harbor_task(folder: str) -> bool:
@@ -210,7 +206,7 @@ def _is_task(document: Document, *, named: bool, diagnostics: Diagnostics) -> bo
         return False
     if named or nearest("task_id", keys) or "task_id:" in document.text:
         return True  # It is a broken task, which must be reported and not passed over.
-    message = "this file has no `task_id`, prompt or criteria, and is passed over"
+    message = "this file has no `task_id`, prompt or criteria, so it is not taken as a task"
     diagnostics.warn("not-a-task", message, place, "move it into a template, or out of the folder")
     return False
 

@@ -3,16 +3,17 @@
 from collections.abc import Collection
 
 NEVER_SEARCHED = ("node_modules", "__pycache__")
-_MARKS_OF_GENERATED_FOLDERS = (
-    {"pyvenv.cfg"},
-    {"execution.json", "plan.json"},
-    {"run.json", "experiment.json"},
-)
+
+
+def is_run_dir(names: Collection[str]) -> bool:
+    """Whether a folder with these entries is a run directory of ours, or of upstream's."""
+    is_ours = "execution.json" in names and "plan.json" in names
+    return is_ours or ("run.json" in names and "experiment.json" in names)
 
 
 def is_generated(names: Collection[str]) -> bool:
     """Whether a folder with these entries is a virtual environment or a run directory."""
-    return any(marks.issubset(names) for marks in _MARKS_OF_GENERATED_FOLDERS)
+    return "pyvenv.cfg" in names or is_run_dir(names)
 
 
 def holds_graded_evals(folder: str, names: Collection[str]) -> bool:

@@ -93,7 +93,7 @@ def find_root(tasks: Iterable[Document], experiment: Document | None, env: Mappi
     common = os.path.commonpath(task_folders)
     if common not in task_folders and within(home, common):
         message = f"the tasks have no folder in common below `{common}`, which is too wide to be a project"
-        raise compile_error("scattered-tasks", message, None, "put them in one project, or run them apart")
+        raise compile_error("scattered-tasks", message, None, "put them in one project, or run them separately")
 
     ancestors = [common, *map(str, PurePath(common).parents)]
     ancestors = [folder for folder in ancestors if not is_too_wide(folder)]

@@ -28,6 +28,18 @@ def is_utf8_name(path: str) -> bool:
     return path.isascii() or path.encode(errors="replace").decode() == path
 
 
+def is_yaml(path: str) -> bool:
+    return path.lower().endswith((".yaml", ".yml"))
+
+
+def start_of(path: str, size: int) -> bytes:
+    """The first bytes of a file, or none if it is not a regular file that can be read."""
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):
+        return b""
+    with open(path, "rb") as file:
+        return file.read(min(size, os.path.getsize(path)))
+
+
 @contextmanager
 def opened(path: str, named_at: Place | None = None, limit_mb: int = MAX_FILE_MB) -> Iterator[TextIO]:
     """The text has no byte order mark, and `\\n` for line ends. Raises `CompileError` if it cannot be read."""

@@ -15,7 +15,9 @@ from coder_eval.spec.providers import Provider, ProviderName
 _KEBAB = r"[a-z0-9]+(-[a-z0-9]+)*"
 _TAG = re.compile(f"{_KEBAB}(:{_KEBAB})?")
 _UNSAFE_IN_ID = re.compile(r"^[.\s-]|\s$|[\x00-\x1f\x7f-\x9f/\\$]")
-_RUN_FILE = re.compile(r"(plan|run|execution|experiment|variant|suite|report|junit)\.(json|md|html|log|xml)", re.I)
+_RUN_FILE = re.compile(
+    r"(plan|run|execution|experiment|variant|suite|report|junit|inputs|spend)\.(jsonl?|md|html|log|xml)", re.IGNORECASE
+)
 _LONGEST_ID_BYTES = 200
 
 

@@ -12,7 +12,7 @@ from coder_eval.compiler.views.explain import DIGEST_WIDTH, brief, leaves, resol
 from coder_eval.plan import Cell, Plan, reuse_decision
 from coder_eval.text import listed
 
-_FATES = ("keep", "regrade", "rerun", "new", "dropped")
+_DECISIONS = ("keep", "regrade", "rerun", "new", "dropped")
 _MOST_CELLS_NAMED = 5
 _LEAD_IN = 15
 """This many characters of a long text are shown before its first difference."""
@@ -51,6 +51,7 @@ class CellDiff:
     task_id: str
     variant_id: str
     fate: str
+    """One of `_DECISIONS`."""
     trials: dict[str, int]
     """The number of trials by fate. A change of `repeats` adds or drops some."""
     changes: list[ValueChange]
@@ -69,8 +70,8 @@ def compare(before: Plan, after: Plan) -> Iterator[CellDiff]:
         yield _on_one_side(old, "dropped")
 
 
-def _on_one_side(cell: Cell, cell_fate: str) -> CellDiff:
-    return CellDiff(cell.task_id, cell.variant_id, cell_fate, {cell_fate: cell.repeats}, [])
+def _on_one_side(cell: Cell, decision: str) -> CellDiff:
+    return CellDiff(cell.task_id, cell.variant_id, decision, {decision: cell.repeats}, [])
 
 
 class _CellComparer:
@@ -83,8 +84,8 @@ class _CellComparer:
         """Resolving a task is slow and cells share their values, so each pair of values is compared once."""
 
     def compare(self, old: Cell, new: Cell) -> CellDiff:
-        cell_fate: str = reuse_decision(old, new)
-        trials = {cell_fate: min(old.repeats, new.repeats)}
+        decision: str = reuse_decision(old, new)
+        trials = {decision: min(old.repeats, new.repeats)}
         if new.repeats > old.repeats:
             trials["new"] = new.repeats - old.repeats
         elif new.repeats < old.repeats:
@@ -92,7 +93,7 @@ class _CellComparer:
 
         changes = self._task_changes(old, new)
         changes += _changes(_beside_the_task(self._before, old), _beside_the_task(self._after, new))
-        return CellDiff(new.task_id, new.variant_id, cell_fate, trials, changes)
+        return CellDiff(new.task_id, new.variant_id, decision, trials, changes)
 
     def _task_changes(self, old: Cell, new: Cell) -> list[ValueChange]:
         old_written = self._before.written(old)
@@ -152,12 +153,12 @@ def as_text(diffs: list[CellDiff]) -> str:
             groups[diff.fate, changes].append(f"{diff.task_id} × {diff.variant_id}")
 
     lines = []
-    for (cell_fate, changes), names in groups.items():
-        lines.append(f"{cell_fate}: {listed(names, most=_MOST_CELLS_NAMED)}")
+    for (decision, changes), names in groups.items():
+        lines.append(f"{decision}: {listed(names, most=_MOST_CELLS_NAMED)}")
         for change in changes:
             lines.append(f"  {change}")
     if not lines:
         lines.append("no change")
-    counts = [f"{totals[name]:,} {name}" for name in _FATES]
+    counts = [f"{totals[name]:,} {name}" for name in _DECISIONS]
     lines.append(f"trials: {', '.join(counts)}")
     return printable("\n".join(lines))

@@ -40,8 +40,9 @@ def resolved(plan: Plan, cell: Cell) -> dict[str, Any]:
     """The cell's whole task, defaults included, with paths in the plan's form."""
     task = plan.unanchored(cell)
     data = task.model_dump(mode="json", by_alias=True)
-    for index, criterion in enumerate(task.success_criteria):
-        data["success_criteria"][index]["pass_threshold"] = criterion.threshold
+    dumped_criteria = [keys for stage in (*data["steps"], data) for keys in stage["success_criteria"]]
+    for criterion, keys in zip(task.all_criteria, dumped_criteria, strict=True):
+        keys["pass_threshold"] = criterion.threshold
     return data
 
 

@@ -14,7 +14,7 @@ from coder_eval.errors import BadInput
 from coder_eval.harnesses import STAND_INS
 from coder_eval.plan import Cell, Plan
 from coder_eval.providers.prices import Prices
-from coder_eval.records import TrialResult, Usage
+from coder_eval.records import TrialResult, dollars
 from coder_eval.rundir import RunDir
 
 
@@ -35,7 +35,7 @@ class _PlannedGroup(NamedTuple):
 
     pool: _PoolKey
     model: str | None
-    is_free: bool
+    has_free_agent: bool
 
 
 class _Projection(NamedTuple):
@@ -58,6 +58,8 @@ _ALL_TRIALS = _PoolKey(None, None)
 
 
 def forecast(plan: Plan, run: RunDir) -> str:
+    if not plan.trials:
+        return "forecast: no trial would run"
     pools = _past_trials(run)
     if not pools:
         raise BadInput(f"{run.path} has no finished trial to forecast from; run a small sample first")
@@ -89,7 +91,7 @@ def forecast(plan: Plan, run: RunDir) -> str:
     if cost.left_out:
         lines.append(f"  the cost leaves out {cost.left_out:,} trials that have no price or no reported usage")
     if of_new_tasks:
-        lines.append(f"  {of_new_tasks:,} trials are of tasks that the run lacks, and count as its average")
+        lines.append(f"  {of_new_tasks:,} trials are of tasks that are not in that run, so its average is used")
     return "\n".join(lines)
 
 
@@ -119,14 +121,14 @@ def _planned_trials(plan: Plan, pools: dict[_PoolKey, list[_PastTrial]]) -> Coun
     counts: Counter[_PlannedGroup] = Counter()
     for cell in plan.cells:
         pool = next(key for key in _pool_keys(cell) if key in pools)
-        group = _PlannedGroup(pool, cell.model, is_free=cell.agent_type in STAND_INS)
+        group = _PlannedGroup(pool, cell.model, has_free_agent=cell.agent_type in STAND_INS)
         counts[group] += cell.repeats
     return counts
 
 
 def _known_costs(past: list[_PastTrial], group: _PlannedGroup, prices: Prices) -> list[float]:
-    if group.is_free:
-        return [0.0] * len(past)
+    if group.has_free_agent:
+        return [_overhead(trial.result) for trial in past]
     costs = []
     for trial in past:
         cost = _cost_under(group.model, trial, prices)
@@ -149,11 +151,13 @@ def _cost_under(model: str | None, trial: _PastTrial, prices: Prices) -> float |
         )
     if not agent_usage or agent_usage.total_cost_usd is None:
         return None
-    usages = [agent_usage, result.judge_usage]
-    if result.simulation:
-        usages.append(result.simulation.simulator_usage)
-    total = Usage.total(usages)
-    return total.total_cost_usd if total else None
+    return agent_usage.total_cost_usd + _overhead(result)
+
+
+def _overhead(result: TrialResult) -> float:
+    """What the trial's judges and its simulated user cost."""
+    _, judges, simulator = result.usages
+    return dollars(judges, simulator)
 
 
 def _total(projections: Sequence[_Projection]) -> _ForecastTotal:

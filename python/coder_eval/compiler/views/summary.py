@@ -17,7 +17,7 @@ def summary(plan: Plan) -> str:
     trials = counted(len(plan.trials), "trial")
     text = f"{tasks} × {variants} × {_repeats(plan)} = {trials}"
     if len(plan.cells) < len(task_ids) * len(plan.variants):
-        text = f"{tasks}, some under only a part of {variants}, with {_repeats(plan)}: {trials}"
+        text = f"{tasks}, each under some or all of {variants}, with {_repeats(plan)}: {trials}"
     if plan.until_decided:
         text += " at most, until decided"
     if plan.against and plan.against.unchanged_tasks:

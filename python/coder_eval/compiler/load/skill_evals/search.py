@@ -11,6 +11,7 @@ from attrs import Factory, define, frozen
 from coder_eval.compiler.load.case_folders import CASE_FILES, is_case_folder
 from coder_eval.compiler.load.generated import NEVER_SEARCHED, holds_graded_evals, is_generated
 from coder_eval.compiler.load.plugins import is_plugin
+from coder_eval.compiler.load.reading import is_yaml, start_of
 from coder_eval.harnesses.skills import named_evals_folder
 
 Format = Literal["evals_json", "trigger_set", "plugin_case"]
@@ -103,7 +104,7 @@ class _Search:
         if "task.toml" in names and not in_skill:
             self.has_tasks = True
         for entry in entries:
-            if not self.has_tasks and entry.name.lower().endswith((".yaml", ".yml")):
+            if not self.has_tasks and is_yaml(entry.name):
                 self.has_tasks = _is_task_file(entry.path)
         has_prompt = not names.isdisjoint(CASE_FILES) and os.path.basename(folder) != "evals"
         if has_prompt and (in_evals or is_case_folder(folder, names)):
@@ -124,7 +125,7 @@ class _Search:
         if not path.endswith(".json"):
             return
         is_named_evals = path.endswith("/evals.json")
-        if (in_evals or is_named_evals) and _LIST_OF_QUERIES.match(_start_of(path)):
+        if (in_evals or is_named_evals) and _LIST_OF_QUERIES.match(start_of(path, _MOST_BYTES_SNIFFED)):
             self.found[path] = "trigger_set"
         elif is_named_evals:
             self.found[path] = "evals_json"
@@ -138,12 +139,5 @@ def _is_searched(name: str, in_evals_of_a_skill: bool) -> bool:
 
 
 def _is_task_file(path: str) -> bool:
-    text = _start_of(path)
+    text = start_of(path, _MOST_BYTES_SNIFFED)
     return b"task_id" in text and bool(_TASK_ID.search(text) and _TASK_BODY.search(text))
-
-
-def _start_of(path: str) -> bytes:
-    if not os.path.isfile(path) or not os.access(path, os.R_OK):
-        return b""
-    with open(path, "rb") as file:
-        return file.read(min(_MOST_BYTES_SNIFFED, os.path.getsize(path)))

@@ -133,7 +133,7 @@ def read_case(folder: str, diagnostics: Diagnostics) -> WrittenCase:
 
 def _from_yaml(top: Place, diagnostics: Diagnostics) -> _Written:
     def known_part(data: Any, place: Place, known: Collection[str]) -> _Written:
-        """The format passes over an unknown key in this file, so here it only warns."""
+        """`claude plugin eval` ignores an unknown key in this file, so it is only a warning here."""
         part = {}
         for key, value in validate(dict[str, Any], data or {}, place.at).items():
             if key in known:
