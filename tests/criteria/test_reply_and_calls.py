@@ -46,7 +46,7 @@ def test_mistakes_are_found_before_a_run(project):
     mistakes = {
         "not a valid JavaScript regular expression": criterion("regex", pattern="(?i)done"),
         "are not JavaScript's flags": criterion("regex", pattern="x", flags="x"),
-        "is no way to match": criterion("regex", pattern="x", match="count:some"),
+        "is not a kind of match": criterion("regex", pattern="x", match="count:some"),
         "not a part of the trial": criterion("regex", pattern="x", target={"source": "file", "path": "../x"}),
         "set `min: 0` too": criterion("tool_used", tool="Bash", max=0),
         "narrow `after`": criterion("tool_order", before="Bash", after="Bash"),

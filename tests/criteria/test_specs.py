@@ -87,7 +87,7 @@ def test_importing_the_specs_loads_no_heavy_library():
         (criterion("command_executed", max_count=0), "`min_count: 0`"),
         (criterion("command_executed", command_pattern="x", exclude_pattern="x"), "narrow it"),
         (criterion("command_executed", min_count=3, stop_early={"decide_within": 2}), "raise it"),
-        (criterion("command_executed", weight=0, stop_early={}), "weight 0 only informs"),
+        (criterion("command_executed", weight=0, stop_early={}), "weight of 0 does not count"),
         (criterion("cli_called"), "say which calls count"),
         (criterion("cli_called", verb="a", min_count=0), "`max_count: 0`"),
         (criterion("files_changed", must_change=["src/a.py"], must_not_change=["src"]), "narrow"),

@@ -124,7 +124,7 @@ def test_how_a_turn_ends(run, name):
         ("speaks-no-acp", "never answered"),
         ("is-missing", "no-such-agent"),
         ("lacks-http", "`far` over `http`"),
-        ("skips-the-gateway", "`max_usd` could not be held"),
+        ("skips-the-gateway", "`max_usd` could not be enforced"),
         ("skips-a-server", "MCP server `tickets`"),
         ("skips-instructions", "the instructions in `AGENTS.md`"),
         ("skips-a-skill", "skill `haiku`"),

@@ -16,10 +16,10 @@ REFUSED = {
     "has no tool `mcp__undeclared__tool`": {"type": "opencode", "allowed_tools": ["mcp__undeclared__tool"]},
     "write `<provider>/kimi-k3`": {"type": "opencode", "model": "kimi-k3"},
     "allow `Bash`": {"type": "codex", "allowed_tools": ["Read", "Write"]},
-    "offer `Read`": {"type": "pi", "plugins": [{"path": "plugin"}], "allowed_tools": ["Bash"]},
+    "Pi uses a skill by reading its file": {"type": "pi", "plugins": [{"path": "plugin"}], "allowed_tools": ["Bash"]},
     "has no tool `Bash(rm *)`": {"type": "pi", "disallowed_tools": ["Bash(rm *)"]},
     "$CODER_EVAL_SYSTEM_PROMPT": {"type": "command", "command": "true", "system_prompt": "Be brief."},
-    "holds 131,000 bytes": {"type": "command", "command": "true", "system_prompt": "x" * 131_001},
+    "at most 131,000 bytes": {"type": "command", "command": "true", "system_prompt": "x" * 131_001},
 }
 
 

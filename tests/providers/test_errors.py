@@ -5,7 +5,7 @@ import json
 import pytest
 from aiohttp import web
 
-from coder_eval.harnesses.process.outcome import reported_fault
+from coder_eval.harnesses.process.reported_errors import reported_fault
 from coder_eval.providers.errors import ProviderFault, retry_after
 from coder_eval.providers.models import Models, Prompt, PromptMessage, TooLong
 from coder_eval.providers.router import Router

@@ -94,7 +94,7 @@ def test_nothing_falls_back_to_anthropic_that_was_meant_for_another_provider():
     with pytest.raises(BadInput, match="CLAUDE_CODE_USE_MANTLE"):
         chosen_backend({"CLAUDE_CODE_USE_MANTLE": "1"})
     router = Router({}, declared={"lab": Provider(api="gemini", base_url="http://lab")})
-    with pytest.raises(BadInput, match="cannot speak `gemini`"):
+    with pytest.raises(BadInput, match="needs the API `gemini`"):
         router.target("lab/m", "anthropic", ["anthropic"])
 
 

@@ -49,7 +49,7 @@ class CannotGrade(Fault):
 
 
 Control = Literal["start", "reference"]
-"""Work whose worth is known: the starting workspace as `pre_run` leaves it, or that with the reference applied."""
+"""Work whose right score is known: the starting workspace after `pre_run`, or that with the reference applied."""
 
 
 class Controls(Protocol):
@@ -65,7 +65,7 @@ class Controls(Protocol):
 
 
 class CannotShowWork(CannotGrade):
-    """A judge cannot be shown the work. The agent can bring that about, so it excuses no other criterion's failure."""
+    """A judge cannot be shown the work. The agent can cause that, so another criterion's failure still counts."""
 
 
 @frozen(kw_only=True)
@@ -81,7 +81,7 @@ class Evidence:
     project: Path
     task_dir: Path
     reference: Path | None
-    """It is always a folder, also for `reference.file` and `reference.code`."""
+    """The reference solution. It is always a folder, also for `reference.file` and `reference.code`."""
     agent_ignore_patterns: tuple[str, ...]
     checker_context: CheckerContext | None
     providers: Providers
@@ -162,14 +162,14 @@ class Trouble:
     """A reason to think that a check failed because the checker is broken, and not the work."""
 
     key: str
-    """Equal when a control meets the same trouble. Empty if only the probe can tell."""
+    """Identifies the trouble, so that it is recognised on a control. Empty if only the probe can tell."""
     message: str
     may_be_work: bool = False
-    """Missing or wrong work would look the same, so the starting workspace proves nothing. The reference does."""
+    """Missing or wrong work would look the same, so only the reference can show that the checker is broken."""
     is_certain: bool = False
     """The agent cannot have caused it, unless the reference passes."""
     probe: str | None = None
-    """A shell command whose success proves it."""
+    """A shell command that succeeds if the checker is broken in this way."""
 
     @property
     def digest(self) -> str:
@@ -184,7 +184,7 @@ class Verdict:
     error: str | None = None
     """Why the work could not be looked at, when that is the agent's doing."""
     inconclusive: bool = False
-    """The checker hung or crashed. Its 0 stands unless it gives no verdict on the task's controls either."""
+    """The checker hung or crashed. The score is 0, unless the same happens on the task's controls."""
     trouble: Trouble | None = None
     """More exactly what went wrong with the checker."""
     observed_label: str | None = None
@@ -257,7 +257,7 @@ class Criterion(Spec):
     @model_validator(mode="after")
     def _can_pass(self) -> Self:
         if self.weight == 0 and (self.armed or self.suite_thresholds):
-            raise ValueError("weight 0 only informs; raise it, or remove `stop_early` and `suite_thresholds`")
+            raise ValueError("a weight of 0 does not count; raise it, or remove `stop_early` and `suite_thresholds`")
         for metric, lowest in (self.suite_thresholds or {}).items():
             self._check_suite_threshold(metric, lowest)
         if self.threshold > 0:
@@ -304,7 +304,7 @@ class Criterion(Spec):
 
     @property
     def needed_tool(self) -> str | None:
-        """Likewise a tool, by its canonical name."""
+        """The canonical name of a tool that the agent must have, or else this criterion cannot be met."""
         return None
 
     @property
@@ -319,7 +319,7 @@ class Criterion(Spec):
         return "REFERENCE_DIR" in text and "REFERENCE_DIR" in names_in(_OPTIONAL_REFERENCE.sub("", text))
 
     def scripts(self) -> tuple[str, ...]:
-        """Authored text that can name helper files under `$TASK_DIR`, for the plan to pin."""
+        """The author's texts that can name helper files under `$TASK_DIR`, for the plan to pin."""
         return ()
 
     def models(self, checker_context: CheckerContext | None) -> tuple[str, ...]:
@@ -341,7 +341,7 @@ class Criterion(Spec):
     def warnings(self) -> list[str]:
         """What the compiler should say, such as that it can never fail."""
         if self.threshold == 0 and self.gating and not self.suite_thresholds:
-            return ["this criterion can never fail, as its threshold is 0; raise it, or use `weight: 0` to only inform"]
+            return ["this criterion can never fail, as its threshold is 0; raise it, or set `weight: 0`"]
         return []
 
     def preflight(self, providers: Providers, checker_context: CheckerContext | None) -> None:
@@ -360,7 +360,7 @@ class Inspection(Criterion):
     """A criterion that only reads the evidence."""
 
     def inspect(self, evidence: Evidence) -> Verdict:
-        """Scores the agent's work. It is called once, in a worker thread. Letting `Unreadable` through scores 0."""
+        """Scores the agent's work. It is called once, in a worker thread. If it raises `Unreadable`, the score is 0."""
         raise TypeError(f"{type(self).__name__} defines no inspection")
 
     async def check(self, evidence: Evidence) -> Verdict:
@@ -370,5 +370,5 @@ class Inspection(Criterion):
 
 
 def from_row(value: object) -> bool:
-    """The value still waits for a dataset's row, so it is too early to validate it."""
+    """Whether the value has a `${row.x}` that is not filled in yet, so that it cannot be validated."""
     return isinstance(value, str) and "${row." in value

@@ -33,7 +33,9 @@ async def settle(criterion: Criterion, verdict: Verdict, trouble: Trouble, evide
         raise _broken_grader(trouble, verdict, "start")
     if trouble.message == verdict.error:
         return verdict
-    return evolve(verdict, details=f"{verdict.details or ''}\nIf the work did not cause this: {trouble.message}.")
+    return evolve(
+        verdict, details=f"{verdict.details or ''}\nIf the agent's work did not cause this: {trouble.message}."
+    )
 
 
 async def confirm_outage(criterion: Criterion, controls: Controls) -> None:

@@ -17,7 +17,7 @@ _FROM_TASK_DIR = r"""(?:TASK_DIR|task_dir|__file__|__dirname|dirname).{0,60}?[/,
 
 
 def checker_text(criterion: Criterion, evidence: Evidence) -> str:
-    """A file is followed if a text that is followed has its name as a word. It reads files, so call it in a thread."""
+    """The command, the files that it names, the files that those name, and so on. Call it in a thread."""
     folder = evidence.task_files
     if folder is None or folder == evidence.project:
         folder = evidence.task_dir

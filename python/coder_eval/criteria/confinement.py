@@ -21,7 +21,7 @@ from coder_eval.criteria.workspace import Unreadable
 from coder_eval.sandboxes.base import Box, Command, Output
 
 _FEW_CHANGES = 32
-"""Looking at this many paths takes less time than a trip to a thread."""
+"""Checking this many paths takes less time than switching to a thread."""
 
 
 async def check_confined(criterion: Criterion, evidence: Evidence) -> Verdict:
@@ -78,7 +78,7 @@ def _refuse_links_to_answers(evidence: Evidence) -> None:
 
 
 class _ObservedCheck:
-    """Stands in for the sandbox during one criterion's check, to withhold the reference and to keep the output."""
+    """Wraps the sandbox during one criterion's check, to withhold the reference and to keep the output."""
 
     def __init__(self, criterion: Criterion, evidence: Evidence) -> None:
         self._criterion = criterion

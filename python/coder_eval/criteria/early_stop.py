@@ -69,7 +69,7 @@ class CallCounter(Inspection):
 
 
 @define
-class _Course:
+class _Approach:
     """Notices when the agent has chosen how to work. While it only looks around, it may still load any skill."""
 
     loaded_skill_at: int | None = None
@@ -137,12 +137,12 @@ class _Armed:
         elif deadline is not None and ended_up_to >= deadline:
             self.state = "late"
 
-    def settle(self, course: _Course, calls: int) -> None:
-        """Takes the calls so far as final, once the agent has settled on its course."""
+    def settle(self, approach: _Approach, calls: int) -> None:
+        """Decides the criterion from the calls so far, once the agent has chosen its approach."""
         within = self.rule.settle_within
         if self.state != "undecided" or self.deciding is None or within is None:
             return
-        if course.is_settled(calls, within):
+        if approach.is_settled(calls, within):
             self.state = "late" if self.can_pass else "passed"
             self.matched_calls.add(calls)
 
@@ -163,7 +163,7 @@ class Watcher:
         self._calls_started = 0
         self._open_calls: dict[tuple[str, int], int] = {}
         self._armed: list[_Armed] = []
-        self._course = _Course()
+        self._approach = _Approach()
         self._skills: Sequence[SkillRecord] = ()
         if limits.stop_early is False:
             return
@@ -198,11 +198,11 @@ class Watcher:
     def _settle(self, call: ToolCall, number: int) -> None:
         if not any(armed.rule.settle_within for armed in self._armed):
             return
-        self._course.see(call, number, self._skills)
+        self._approach.see(call, number, self._skills)
         # A call that is still running may be the one that decides.
         if not self._open_calls:
             for armed in self._armed:
-                armed.settle(self._course, self._calls_started)
+                armed.settle(self._approach, self._calls_started)
 
     def _number_of(self, call: ToolCall) -> int:
         key = (call.tool_id, call.sequence_number)

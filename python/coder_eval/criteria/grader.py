@@ -53,7 +53,7 @@ async def grade(
 ) -> Grading:
     """Grades all but the judges in order, within `timeout`, and then the judges together.
 
-    With `post_failure`, and once `timeout` has passed, only free read-only criteria run, and only to inform.
+    With `post_failure`, and once `timeout` has passed, only free read-only criteria run, and they do not count.
     A judge whose index is in `judged` is not asked again.
     """
     grader = _Grader(criteria, evidence, step)
@@ -169,9 +169,9 @@ class _Grader:
         return type(self._criteria[index]).check is Inspection.check
 
     async def _inspect_in_thread(self, indexes: list[int]) -> None:
-        """Takes one trip for all these inspections, since a trip costs more than most of them do.
+        """Runs all these inspections in one thread, since switching threads costs more than most of them do.
 
-        A thread cannot be stopped. After a deadline it ends its current inspection unheard, and starts no other.
+        A thread cannot be stopped. After a deadline, its current result is discarded, and it starts no other.
         """
         evidence = self._evidence
         lock = threading.Lock()
@@ -281,7 +281,7 @@ def _in_range(verdict: Verdict) -> Verdict:
 
 
 def _outcome_of_error(error: Exception) -> Verdict | Fault:
-    """A file that the agent did not leave is its 0. Whatever else goes wrong is the grader's fault."""
+    """A missing or unreadable file of the agent's scores 0. Any other error is the grader's fault."""
     if isinstance(error, Unreadable):
         return Verdict(score=0.0, error=str(error))
     if isinstance(error, Fault):

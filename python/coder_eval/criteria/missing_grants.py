@@ -1,4 +1,4 @@
-"""Tells when a grader failed for want of a file of the project that it may not read."""
+"""Detects a grader that failed because it may not read a file of the project."""
 
 import json
 import os
@@ -76,7 +76,7 @@ def import_advice(failure: Failure) -> str | None:
 
 
 def _is_written_in_checker(original: Path, files: ProjectCopy, failure: Failure) -> bool:
-    """Whether one line of the checker spells the way to this path, so that the agent's code did not make it up.
+    """Whether the checker's own text names this path, which shows that the agent's code did not make it up.
 
     A single name, such as `README.md`, may as well be a file of the workspace.
     """

@@ -1,4 +1,4 @@
-"""Graders read a copy of part of the project. This finds what one looked for beyond it, and names the grant to add."""
+"""Graders read a copy of part of the project. This finds what a grader missed there, and the grant to add."""
 
 import filecmp
 import os
@@ -29,7 +29,7 @@ class ProjectCopy:
     copy: Path
     project: Path
     task_dir: Path
-    """It is inside the copy."""
+    """The task's folder, inside the copy."""
     reference: Path | None
 
     def advice(self, original: Path) -> str:

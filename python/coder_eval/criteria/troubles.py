@@ -130,7 +130,7 @@ class Crash:
     kind: str
     text: str
     files: tuple[str, ...]
-    """Of each frame, the innermost last."""
+    """The file of each frame, with the innermost last."""
     in_function: bool
 
     @staticmethod
@@ -169,7 +169,7 @@ class Crash:
 
 
 def crashed_script(failure: Failure) -> Trouble | None:
-    """An exception is also how many scripts say no, so most count only if the reference meets them too."""
+    """Many scripts fail the work by raising, so most exceptions count only if the reference raises them too."""
     crash = Crash.last_in(failure.printed)
     if crash is None or crash.is_caused_by_work(failure):
         return None

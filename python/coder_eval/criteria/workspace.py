@@ -89,11 +89,11 @@ class Glob:
 class Workspace:
     root: Path
     ignored: Callable[[str], bool] = lambda name: False
-    """Whether wildcards pass over this name."""
+    """Whether wildcards skip a file or folder of this name."""
     seen_as: Path | None = None
     """The root as the agent saw it, which is how its absolute links name it."""
     rules: IgnoreRules | None = None
-    """What else wildcards pass over."""
+    """The ignore rules, which wildcards follow too."""
 
     def resolve(self, path: str) -> str:
         """The regular file or folder that a literal path leads to."""

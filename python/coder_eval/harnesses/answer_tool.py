@@ -41,7 +41,7 @@ def equip(agent: Agent, tool: Tool) -> Agent:
 
 
 def submitted(turn: Iteration, tool: Tool) -> list[Any]:
-    """The last call stands, since a model that is told its arguments are invalid tries again."""
+    """Only the last call counts, since a model that is told its arguments are invalid tries again."""
     last_call = []
     for call in turn.commands:
         if call.tool_name == _served_name(tool) and not call.parent_tool_id:

@@ -97,17 +97,17 @@ class Agent(Spec):
     only_vendors: ClassVar[tuple[str, ...] | None] = None
     """If it is set, the compiler refuses a model that is neither from one of these vendors nor at a named provider."""
     mcp_transports: ClassVar[tuple[str, ...]] = ()
-    """The transports by which it reaches an MCP server at a URL: `http`, `sse` or both. See `turn.remote_servers`."""
+    """How the harness can reach an MCP server at a URL: `http`, `sse` or both. See `turn.remote_servers`."""
     may_be_silent: ClassVar[bool] = False
     """Exit code 0 completes a turn, even if no event says so."""
     relies_on_gateway: ClassVar[bool] = False
-    """Its stream tells neither its tokens, nor what it has loaded, nor why a request failed. Only the gateway does."""
+    """Only the gateway knows the agent's tokens, what it has loaded, and why a request failed."""
     workspace_skills: ClassVar[tuple[str, ...]] = ()
     """The folders of a workspace in which the harness looks for `<name>/SKILL.md`."""
     instruction_names: ClassVar[tuple[str, ...]] = ("AGENTS.md",)
     """The instruction files that it reads in a folder. `instructions` are placed under the first name."""
     managed_settings: ClassVar[str | None] = None
-    """A folder of the machine's settings. The program does not start if it can see those and cannot read them."""
+    """A folder of the machine's settings. The program fails to start if that folder is visible but unreadable."""
     memory_mb: ClassVar[int] = 200
     """About how much memory one running agent takes."""
 
@@ -352,11 +352,11 @@ class Agent(Spec):
     # What a harness's stream does not tell.
 
     def skips(self, skill: Skill) -> str | None:
-        """What this skill needs before it would load, for a harness that never says which skills it has."""
+        """Why the harness would silently skip this skill, worded as what to change. None if the skill loads."""
         return None
 
     def keeps_from_model(self, skill: Skill) -> bool:
-        """Whether the skill's author has told this harness that only a prompt may load it."""
+        """Whether the skill is marked so that only a prompt, and not the model, may load it."""
         return False
 
     def loads_for_prompt(self, skill: Skill, prompt: str) -> bool:
@@ -380,7 +380,7 @@ class Agent(Spec):
         return []
 
     def call_timeout(self, call: ToolCall) -> float:
-        """The seconds that a call gave itself, or 0. The call does not count as stalled before then."""
+        """The call's own timeout in seconds, or 0. The call does not count as stalled before then."""
         milliseconds = call.parameters.get("timeout")
         if isinstance(milliseconds, int | float):
             return milliseconds / 1000

@@ -20,10 +20,11 @@ from coder_eval.harnesses.process.home import put_file, put_link
 from coder_eval.harnesses.process.live import LiveView, Show, Watch
 from coder_eval.harnesses.process.login_entries import Entry
 from coder_eval.harnesses.process.login_files import find_logins
-from coder_eval.harnesses.process.logins import LentLogin, lending
+from coder_eval.harnesses.process.logins import LoginCopy, login_copies
 from coder_eval.harnesses.process.mocks import install_mocks, mocks_readable
-from coder_eval.harnesses.process.outcome import Crash, ProcessOutcome, conclude
+from coder_eval.harnesses.process.outcome import ProcessOutcome, conclude
 from coder_eval.harnesses.process.plugins import StagedPlugins, stage_plugins
+from coder_eval.harnesses.process.reported_errors import Crash
 from coder_eval.harnesses.process.transport import Transport
 from coder_eval.outcomes import AGENT_AUTH_ERROR, policy_for
 from coder_eval.providers.context import Providers
@@ -54,24 +55,24 @@ class Conversation:
     snapshot: Path | None = None
     """The folder of the run's copies of its inputs."""
     images: tuple[Image, ...] = ()
-    """They are sent with each prompt."""
+    """Images that are sent with each prompt."""
     watch: Watch | None = None
     watch_skills: Callable[[Sequence[SkillRecord]], None] | None = None
-    """Is told each turn's skills before the turn starts."""
+    """A callback that gets each turn's skills before the turn starts."""
     show: Show | None = None
     changed: Callable[[], Awaitable[bool]] | None = None
-    """Whether the workspace has changed: an agent that need not report its calls may have made some."""
+    """Tells whether the workspace has changed. A `command` agent may work without reporting any call."""
     record: bool = False
     replay_dir: Path | None = None
     agent_fingerprint: str | None = None
     """Lets a replay tell that the author has changed nothing, even if `pre_run` wrote other files this time."""
 
     iterations: list[Iteration] = Factory(list)
-    """Every attempt so far, also one that was cancelled."""
+    """Every attempt so far, including a cancelled one."""
     excused_seconds: float = 0.0
     """Time lost to throttling and to attempts that were retried. It counts against no deadline."""
     stderr: str = ""
-    """What the latest process wrote there, with nothing redacted."""
+    """What the latest process wrote to stderr, with nothing redacted."""
     _prompt_count: int = 0
     _opening: str = ""
     _session_id: str | None = None
@@ -79,12 +80,12 @@ class Conversation:
     _context: TurnContext = Factory(TurnContext)
     _recordings: "TrialRecordings | None" = None
     _rejected_logins: list[Entry] = Factory(list)
-    """What the provider turned down in the last attempt, while another trial had the refresh token."""
+    """The logins that the provider rejected in the last attempt, while another trial had the refresh token."""
 
     async def send(self, prompt: str, timeout: float | None = None, fresh: bool = False) -> Iteration:
-        """Has the agent work on one prompt; if `fresh`, with no memory of earlier ones.
+        """Runs the agent on one prompt. With `fresh`, it starts a new conversation.
 
-        Raises `Aborted` when the run's spending cap cuts it.
+        Raises `Aborted` if the run reaches its spending cap.
         """
         self._prompt_count += 1
         if self._prompt_count == 1:
@@ -194,10 +195,10 @@ class Conversation:
             logins = find_logins(self.agent, env)
 
         asked_at = awake_seconds()
-        async with lending(self.agent, logins, self.box.home, providers.secrets, self._rejected_logins) as lent_logins:
-            if lent_logins:
+        async with login_copies(self.agent, logins, self.box.home, providers.secrets, self._rejected_logins) as copies:
+            if copies:
                 self.excused_seconds += awake_seconds() - asked_at
-            entries = [login.entry for login in lent_logins]
+            entries = [login.entry for login in copies]
             ledger = self._new_ledger()
             async with self._gateway_session(route, ledger, prompt) as gateway:
                 launch = self._prepare_launch(prompt, gateway.route if gateway else route, route)
@@ -208,12 +209,12 @@ class Conversation:
                     limits=self.limits,
                     spending=providers.spending,
                     gateway=gateway,
-                    logins=lent_logins,
+                    logins=copies,
                     timeout=timeout,
                     view=self._live_view(ledger),
                 )
                 outcome = await self._run(transport, self._command(launch, route, gateway), prompt)
-        self._rejected_logins = entries if _could_not_refresh(outcome, lent_logins) else []
+        self._rejected_logins = entries if _could_not_refresh(outcome, copies) else []
         return outcome
 
     async def _run(self, transport: Transport, command: Command, prompt: str) -> ProcessOutcome:
@@ -230,7 +231,7 @@ class Conversation:
         return conclusion.outcome
 
     def _new_ledger(self) -> Ledger:
-        """The ledger holds the next process to what is left of each limit."""
+        """A ledger for the next process, with what is left of each limit."""
         limits = self.limits
         used = Usage.total(each.token_usage for each in self.iterations) or Usage()
         used_input = used.uncached_input_tokens
@@ -364,7 +365,7 @@ class Conversation:
         )
 
 
-def _could_not_refresh(outcome: ProcessOutcome, logins: Sequence[LentLogin]) -> bool:
+def _could_not_refresh(outcome: ProcessOutcome, logins: Sequence[LoginCopy]) -> bool:
     was_turned_down = isinstance(outcome, Fault) and outcome.category == AGENT_AUTH_ERROR
     return was_turned_down and any(login.was_withheld for login in logins)
 

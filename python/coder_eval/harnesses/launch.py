@@ -25,7 +25,7 @@ class Turn:
 
     prompt: str
     images: "tuple[Image, ...]" = ()
-    """They come before the prompt. Only the harnesses whose login can serve a judge are given any."""
+    """Images to send before the prompt. Only a judge that runs on a login has any."""
     program: str
     version: str | None
     model: str | None
@@ -39,7 +39,7 @@ class Turn:
     route: Route | None
     """The model's address and key, or None when the harness is to use its own login."""
     upstream_url: str | None = None
-    """Where `route` leads in the end. A CLI may ask more of its maker's own API than of another."""
+    """The provider's address behind the gateway. Some CLIs use extra features of their own vendor's API."""
     session_id: str | None
     """The conversation to continue, as the previous turn's stream named it."""
     max_turns: int | None
@@ -60,7 +60,7 @@ class Turn:
     is_first: bool = True
     """No earlier turn can have changed the workspace."""
     replays_version_1: bool = False
-    """The turn is answered from a recording of format version 1, so it must ask what that release's launch asked."""
+    """The turn is answered from a recording of format version 1, so its requests must match that release's."""
     mcp_servers: Mapping[str, McpServer]
     """Each server runs a script that holds its arguments and variables, so none has text that needs escaping."""
     remote_servers: Mapping[str, RemoteMcpServer] = Factory(dict)
@@ -106,7 +106,7 @@ class Launch:
     """True for a CLI that exits without draining a pipe."""
     interrupt: signal.Signals | Callable[[], bytes] = signal.SIGTERM
     """How to ask for a stop that keeps the record: a signal, or bytes for stdin."""
-    holds_caps: bool = False
+    enforces_caps: bool = False
     """The CLI stops itself at the tool and turn caps, so it gets a moment to report its usage before an interrupt."""
     background_seconds: float = 0.0
     """How long the CLI may wait for a background command once it has finished speaking."""

@@ -37,7 +37,7 @@ class LoginClients:
         self.providers = evolve(providers, backend="direct")
         self.driver = driver
         self.versions: dict[str, str | None] = {}
-        """Of each CLI, once the preflight has asked."""
+        """The version of each CLI, once the preflight has asked for it."""
         self._make_sandbox = sandbox
 
     @cached_property

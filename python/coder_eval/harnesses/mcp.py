@@ -60,7 +60,7 @@ class RemoteMcpServer(Spec):
 
 
 def _by_its_keys(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
-    """Reports a mistake in one of the two forms alone, and not once for each."""
+    """Chooses the form by its keys, so that a mistake is reported once, and not once for each form."""
     if isinstance(value, McpServer | RemoteMcpServer):
         return handler(value)
     if isinstance(value, dict) and "url" in value:

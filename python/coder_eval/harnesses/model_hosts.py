@@ -26,7 +26,7 @@ _PROVIDER_HOSTS = {
 
 
 def model_hosts(agent: Agent, router: Router) -> tuple[str, ...]:
-    """Empty if they are not known."""
+    """The hosts that the agent's requests go to. Empty if they are not known."""
     target = agent.target(router)
     hosts: list[str] = []
     endpoint = target.endpoint()

@@ -82,13 +82,13 @@ def check_limits(agent: Agent, limits: RunLimits, router: Router, *, gateway: bo
     if not gateway_limits:
         return
     if not gateway:
-        way_out = "turn the gateway on"
+        way_out = "remove --no-gateway"
     elif not agent.route(router):
-        way_out = f"set {_key_variable(agent) or 'an API key'}, as a login cannot go through it"
+        way_out = f"set {_key_variable(agent) or 'an API key'}, as a login cannot use the gateway"
     else:
         return
     raise BadInput(
-        f"harness `{agent.type}` can hold `run_limits.{min(gateway_limits)}` only through the gateway; "
+        f"harness `{agent.type}` can enforce `run_limits.{min(gateway_limits)}` only through the gateway; "
         f"{way_out}, or remove the limit"
     )
 

@@ -52,7 +52,7 @@ def call_uses(call: ToolCall, names: Collection[str]) -> bool:
 
 
 def skills_used(iterations: Sequence[Iteration]) -> tuple[str, ...]:
-    """The skills that a prompt or a call loaded, sorted. One that the trial was given goes by its folder's name."""
+    """The skills that a prompt or a call loaded, sorted. A skill of the trial is named by its folder."""
     used: set[str] = set()
     for iteration in iterations:
         used.update(record.name for record in iteration.skills if record.loaded_by_prompt)
@@ -65,7 +65,7 @@ def skills_used(iterations: Sequence[Iteration]) -> tuple[str, ...]:
 
 
 def _calls_about_skills(calls: Sequence[ToolCall]) -> Iterator[ToolCall]:
-    """Spares making an object for each call of a long trajectory."""
+    """The calls that may mention a skill. This avoids making an object for each call of a long trajectory."""
     if not isinstance(calls, Spool):
         yield from calls
         return

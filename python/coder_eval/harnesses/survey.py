@@ -119,7 +119,7 @@ def _find_backend_key(backend: Backend, env: Mapping[str, str]) -> Availability:
     try:
         route = Router(env, backend).target(None, "anthropic").route()
         assert route, "only a vendor's own API can lack a route"
-        # A search for a cloud's credentials can run programs and ask the network, so it waits to be chosen.
+        # Finding a cloud's credentials can run programs and use the network, so only the chosen backend is tried.
         if route.signer and chosen_backend(env) != backend:
             return _missing(backend, f"set API_BACKEND={backend} to look for its credentials")
         credential = route.check()

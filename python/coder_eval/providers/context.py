@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 @frozen(kw_only=True)
 class Providers:
     env: Mapping[str, str]
-    """The shell's variables, over those of `.env`."""
+    """The variables of the shell and of `.env`. The shell's take precedence."""
     backend: Backend
     declared: Mapping[str, Provider] = Factory(dict)
     """The experiment's `providers`."""

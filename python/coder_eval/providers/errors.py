@@ -22,7 +22,7 @@ _SHORTEST_WAIT_SECONDS = 0.05
 _LONGEST_WAIT_SECONDS = 300
 
 _BUSY_STATUSES = (429, 503, 529)
-# Besides every 5xx. Bedrock reports a failure of the model as a 424.
+# These are outages, as every 5xx is. Bedrock reports a failure of the model as a 424.
 _OUTAGE_STATUSES = (408, 409, 424)
 
 
@@ -46,7 +46,7 @@ _BAD_KEY = _any_of(
     r"(invalid|incorrect) (x-)?api[ _-]?key",
     r"authentication_error",
 )
-# As Anthropic, OpenAI, Bedrock, LiteLLM and Gemini word it.
+# These are the words of Anthropic, OpenAI, Bedrock, LiteLLM and Gemini.
 _CONTEXT_TOO_LONG = _any_of(
     r"(prompt|input) is too long",
     r"context.?(window|length|limit)",

@@ -1,4 +1,4 @@
-"""What models cost: a user's rate card, over the table of genai-prices."""
+"""What models cost: the experiment's own `prices`, and otherwise the table of genai-prices."""
 
 import datetime as dt
 from collections.abc import Callable, Iterator, Mapping

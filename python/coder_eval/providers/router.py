@@ -155,7 +155,7 @@ class Router:
         if model and named and apis and not is_for_litellm:
             api = named.shared_api(apis)
             if not api:
-                raise BadInput(f"the harness that is given `{model}` cannot speak `{named.apis[0]}`; choose another")
+                raise BadInput(f"`{model}` needs the API `{named.apis[0]}`; choose a harness that can speak it")
             name = model.partition("/")[2]
             return Target(env=self.env, provider=named.name, model=name, named=named, api=api)
 

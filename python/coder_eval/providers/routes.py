@@ -21,7 +21,7 @@ KEY_VARIABLES: Mapping[str, tuple[str, ...]] = {
 KEY_HEADERS = ("x-api-key", "x-goog-api-key", "api-key", "authorization")
 
 NO_KEY = "no-key-is-needed"
-"""Stands in where a provider takes no key, since harnesses insist on one. The gateway and judges never send it."""
+"""A placeholder for a provider that takes no key, since harnesses need one. The gateway and judges never send it."""
 
 
 @frozen
@@ -69,7 +69,7 @@ class Route:
     """The key goes in `Authorization`, as a proxy wants it, and not in the API's own header."""
     key_variable: str | None = None
     signer: Signer | None = field(default=None, repr=False)
-    """Takes the place of the key."""
+    """Signs each request, for a cloud that takes no fixed key."""
     region: str | None = None
     project: str | None = None
     api: Api | None = None

@@ -20,7 +20,7 @@ class SpendRecorder(Protocol):
 
 @define
 class Spending:
-    """Every payment of a run passes through `charge`, which is what makes its log whole."""
+    """Every payment of a run passes through `charge`, so that its log is complete."""
 
     cap_usd: float | None = None
     replaying: bool = False
@@ -37,7 +37,7 @@ class Spending:
 
     @property
     def exhausted(self) -> bool:
-        """Agents must stop. Those of a replay are free, so a cap of 0 does not stop them."""
+        """Agents must stop. Replayed agents cost nothing, so a cap of 0 does not stop them."""
         return self.at_cap and not (self.replaying and self.total_usd == 0)
 
     def charge(self, usd: float | None) -> None:

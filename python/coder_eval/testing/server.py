@@ -130,7 +130,7 @@ class ModelServer:
         if callable(script):
             return script
 
-        # An error leaves no trace in the conversation, so the server has to remember which ones it has served.
+        # An error does not appear in the conversation, so the server has to remember which ones it has served.
         replies_passed = 0
         for index, step in enumerate(script):
             is_due = replies_passed == replies_given

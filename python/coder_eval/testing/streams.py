@@ -1,4 +1,4 @@
-"""Accounts for a recorded stream, with no agent."""
+"""Reads a recorded stream, with no agent."""
 
 import os
 

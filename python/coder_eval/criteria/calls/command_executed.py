@@ -135,11 +135,11 @@ class CommandExecuted(CallCounter):
 
 @cache
 def _writers_named_in(pattern: str) -> frozenset[str]:
-    """A pattern that names a program such as `echo` asks about what that was given."""
+    """The writing programs that the pattern names. A pattern with `echo` in it must still see what was echoed."""
     words = set(re.findall(r"[a-z_]+", re.sub(r"\\[a-zA-Z]", " ", pattern)))
     if "<<" in pattern:
         words.add("cat")
-    # Most patterns that name `git` or `gh` ask about another of its commands than the one that takes a message.
+    # Most patterns that name `git` or `gh` are not about a commit's message or a pull request's text.
     if "commit" in words or "-m" in pattern:
         words.add("git")
     else:

@@ -82,7 +82,7 @@ class MockInput(Inspection):
                     shown = "missing" if value is MISSING else evidence.redact(compact_json(value))
                     details = f"`{path}` was {clipped(shown, _SHOWN_CHARS)}; expected: {as_text(wanted)}"
                     return Verdict(score=0.0, details=details)
-        return Verdict(score=1.0, details=f"no call of {self.tool} had another input")
+        return Verdict(score=1.0, details=f"every call of {self.tool} had the expected input")
 
 
 def _rules(expect: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -56,7 +56,7 @@ class SkillTriggered(CallCounter):
         )
 
     def _require_a_chance(self, records: Sequence[SkillRecord]) -> None:
-        """Raises `Fault` if the skill's author keeps it from the model, which then cannot be blamed."""
+        """Raises `Fault` if only a prompt may load the skill, since the model then had no way to use it."""
         if records and all(record.explicit_only for record in records):
             problem = f"only a prompt can load the skill `{self.skill_name}`, so the model could not have chosen it"
             raise Fault("agent_config_error", f"{problem}; call it in the prompt, or let the model invoke it")

@@ -16,7 +16,7 @@ from coder_eval.criteria.workspace import Unreadable, Workspace
 
 
 class Overlay:
-    """What it sets aside waits in a private folder of the workspace, so that a rename is enough to bring it back."""
+    """Moves what it replaces to a private folder of the workspace, so that a rename is enough to bring it back."""
 
     def __init__(self, root: Path) -> None:
         self.root = root

@@ -84,7 +84,7 @@ class Python(Criterion):
         return Verdict(score=score, details=clipped(details, _DETAILS_CHARS))
 
     def _crashed(self, summary: str, stderr: str, has_loaded_work: bool, evidence: Evidence) -> Verdict:
-        """A function says no by returning 0, so here an exception is more telling than it is in a script."""
+        """A function fails the work by returning 0, so an exception suggests a bug more strongly than in a script."""
         printed = evidence.redact(stderr)
         error = clipped(evidence.redact(summary), _DETAILS_CHARS)
         before_traceback = printed.partition(TRACEBACK)[0].strip()

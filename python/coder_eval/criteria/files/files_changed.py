@@ -40,7 +40,7 @@ class FilesChanged(Inspection):
     def contradiction(self) -> str | None:
         for pattern in (*self.must_change, *self.must_not_change, *(self.may_change or ())):
             if ".." in pattern.split("/") or "\\" in pattern:
-                return f"no changed path is like `{pattern}`; write it with `/` and without `..`"
+                return f"no changed path can match `{pattern}`; write it with `/` and without `..`"
         for wanted in self.must_change:
             is_covered = not is_glob(wanted) and _matching(self.must_not_change, [wanted])
             if is_covered or wanted in self.must_not_change:

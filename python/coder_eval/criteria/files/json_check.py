@@ -118,7 +118,7 @@ class Assertion(Spec):
                 raise ValueError(f"`{self.operator}` orders numbers or strings; make `expected` one")
         elif self.operator == "contains":
             if isinstance(expected, str) and len(expected.strip()) < _SHORTEST_CONTAINS:
-                raise ValueError(f"under {_SHORTEST_CONTAINS} characters, `contains` matches by chance; use `regex`")
+                raise ValueError(f"`contains` needs {_SHORTEST_CONTAINS} or more characters of text; use `regex`")
         elif self.operator == "regex":
             try:
                 re.compile(expected)
@@ -233,4 +233,4 @@ def _schema_violation(document: Any, schema_path: str, evidence: Evidence) -> st
         # The agent cannot have broken a file of the author's.
         if schema_path.startswith("$"):
             raise CannotGrade(f"the schema {schema_path} is unusable: {unusable}") from None
-        return f"has no schema to fit: {unusable}"
+        return f"its schema is unusable: {unusable}"

@@ -1,10 +1,6 @@
 """The `agent_judge` criterion."""
 
-import hashlib
-import json
-import os
 import re
-import secrets
 import tempfile
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -16,26 +12,21 @@ from anyio import to_thread
 from attrs import evolve
 from pydantic import Field
 
-from coder_eval._core import IgnoreRules, TreeFilter, copy_tree, digest_tree, redact, remove_tree, write_file
+from coder_eval._core import IgnoreRules, TreeFilter, copy_tree, remove_tree, write_file
 from coder_eval.criteria.base import CannotGrade, Evidence
-from coder_eval.criteria.judges.judge import WORKSPACE_PLACEHOLDER, Judge, JudgeRun, digest_variables, workspace_paths
+from coder_eval.criteria.judges.digests import digest_files, settings_with_digests
+from coder_eval.criteria.judges.judge import Judge, JudgeRun, digest_variables
 from coder_eval.criteria.judges.material import Item, call_lines
-from coder_eval.criteria.judges.output import (
-    VERDICT_DESCRIPTION,
-    VERDICT_SCHEMA,
-    VERDICT_TOOL,
-    JudgeOutput,
-    NoVerdict,
-    parse_output,
-)
+from coder_eval.criteria.judges.output import VERDICT_TOOL, JudgeOutput, parse_output
 from coder_eval.criteria.judges.prompt import JudgePrompt, as_text, delimited
+from coder_eval.criteria.judges.verdict_channels import verdict_channel
 from coder_eval.errors import BadInput, Fault
-from coder_eval.harnesses import HARNESSES, AnyAgent, answer_tool
-from coder_eval.harnesses.base import Agent, Feature
+from coder_eval.harnesses import HARNESSES, STAND_INS, AnyAgent, answer_tool
+from coder_eval.harnesses.base import Agent
 from coder_eval.harnesses.preflight import check_credentials
 from coder_eval.outcomes import policy_for
 from coder_eval.providers.context import Providers
-from coder_eval.providers.models import Image, Tool
+from coder_eval.providers.models import Image
 from coder_eval.providers.router import vendor_of
 from coder_eval.records import Ending, Iteration
 from coder_eval.sandboxes.access.network import ENFORCING
@@ -54,9 +45,6 @@ _CLAUDE_DEFAULTS = {
     "setting_sources": (),
 }
 _LEFT_OUT = (_REFERENCE, _EVIDENCE, ".git", ".env", ".venv", "node_modules", *CACHES, *AGENT_SETTINGS)
-_LARGEST_MASKED_FILE = 64 << 20
-
-_TOOL = Tool(name=VERDICT_TOOL, description=VERDICT_DESCRIPTION, schema=VERDICT_SCHEMA)
 
 
 class AgentJudge(Judge):
@@ -74,7 +62,7 @@ class AgentJudge(Judge):
     )
 
     def contradiction(self) -> str | None:
-        if self.agent and self.agent.type in ("none", "oracle"):
+        if self.agent and self.agent.type in STAND_INS:
             return f"the `{self.agent.type}` agent gives no verdict; choose a harness"
         if self.agent and self.agent.instructions not in (None, "none"):
             return "a judge's workspace has no instruction files; use `system_prompt`"
@@ -112,19 +100,19 @@ class AgentJudge(Judge):
         env = evidence.providers.env
         router = evolve(evidence.providers.router, backend=_backend(evidence))
         parts = {
-            "agent": _settings_with_contents(agent),
+            "agent": settings_with_digests(agent),
             "model": agent.model_id(router),
             "endpoint": agent.target(router).endpoint(),
             "variables": digest_variables(agent.variables_read(), env),
             "harness_version": evidence.harness_version(agent.type),
             "message": self._message(evidence, prompt),
             "evidence": as_text(prompt.evidence),
-            "verdict_tool": answer_tool.definition(_TOOL),
-            "workspace": _digest_files(evidence.box.workspace, _workspace_filter(evidence, agent), evidence),
+            "verdict_tool": answer_tool.definition(VERDICT_TOOL),
+            "workspace": digest_files(evidence.box.workspace, _workspace_filter(evidence, agent), evidence),
         }
         reference = self._shown_reference(evidence)
         if reference:
-            parts["reference"] = _digest_files(reference, _reference_filter(), evidence)
+            parts["reference"] = digest_files(reference, _reference_filter(), evidence)
         return parts
 
     async def ask(self, run: JudgeRun) -> JudgeOutput:
@@ -133,7 +121,7 @@ class AgentJudge(Judge):
         evidence = run.evidence
         agent = self._resolved_agent(evidence.checker_context)
         version = evidence.harness_version(agent.type)
-        channel = _verdict_channel(agent, version)
+        channel = verdict_channel(agent, version)
         message = f"{self._message(evidence, run.prompt)} {channel.instruction}"
         async with self._box_with_copy(evidence, agent, run.prompt) as box:
             conversation = Conversation(
@@ -203,7 +191,7 @@ class AgentJudge(Judge):
 
 
 def _network(evidence: Evidence) -> Network | None:
-    """A judge is a grader, so it keeps the limit that `prepare` gave them, where that can be enforced."""
+    """A judge gets the graders' list of allowed hosts, where the sandbox can enforce it."""
     hosts = evidence.sandbox.allowed_hosts("grader")
     if hosts is not None and evidence.box.isolation in ENFORCING:
         return AllowList(allow=hosts)
@@ -253,93 +241,3 @@ def _authors_rules(evidence: Evidence, agent: Agent) -> IgnoreRules:
 
 def _reference_filter() -> TreeFilter:
     return TreeFilter(ignore=_LEFT_OUT, links=False)
-
-
-def _settings_with_contents(agent: Agent) -> dict[str, Any]:
-    """Plugins and settings files lie in a snapshot whose path differs from run to run, so their digests stand in."""
-    settings = agent.model_dump(mode="json")
-    for key, value in settings.items():
-        if isinstance(value, str) and os.path.isabs(value) and os.path.isfile(value):
-            settings[key] = hashlib.sha256(Path(value).read_bytes()).hexdigest()
-    without_caches = TreeFilter(ignore=CACHES)
-    settings["plugins"] = [digest_tree(plugin.path, without_caches) for plugin in agent.plugins or ()]
-    return settings
-
-
-def _digest_files(root: Path, kept: TreeFilter, evidence: Evidence) -> str:
-    """A digest of what the judge's copy of a folder holds.
-
-    It is not `digest_tree`, because kept work loses its credentials and is regraded under another path.
-    """
-    entries = []
-    pending = [""]
-    while pending:
-        folder = pending.pop()
-        for entry in list(os.scandir(root / folder)):
-            path = folder + entry.name
-            if not kept.keeps(path, root):
-                continue
-            if entry.is_dir(follow_symlinks=False):
-                pending.append(f"{path}/")
-                entries.append((evidence.redact(path), "folder"))
-            elif entry.is_file(follow_symlinks=False):
-                entries.append((evidence.redact(path), _digest_file(entry, evidence)))
-    return hashlib.sha256(json.dumps(sorted(entries)).encode()).hexdigest()
-
-
-def _digest_file(entry: os.DirEntry[str], evidence: Evidence) -> str:
-    status = entry.stat(follow_symlinks=False)
-    with open(entry, "rb") as file:
-        if status.st_size > _LARGEST_MASKED_FILE:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
-        else:
-            content = redact(file.read(), evidence.providers.secrets)
-            for path in workspace_paths(evidence):
-                content = content.replace(os.fsencode(path), WORKSPACE_PLACEHOLDER.encode())
-            digest = hashlib.sha256(content).hexdigest()
-    is_executable = bool(status.st_mode & 0o100)
-    return f"{digest} {is_executable}"
-
-
-class _ToolChannel:
-    """The judge gives its verdict by calling the tool of an MCP server."""
-
-    instruction = f"When you have decided, call the `{VERDICT_TOOL}` tool."
-
-    def equip(self, agent: Agent) -> Agent:
-        return answer_tool.equip(agent, _TOOL)
-
-    def submitted(self, turn: Iteration) -> list[Any]:
-        return answer_tool.submitted(turn, _TOOL)
-
-
-class _MarkChannel:
-    """The judge ends its reply with a mark and its verdict. The judged agent has ended before the mark is drawn."""
-
-    def __init__(self) -> None:
-        self._mark = f"VERDICT-{secrets.token_hex(12)}"
-        self.instruction = (
-            f"When you have decided, end your last message with {self._mark} and then a JSON object, "
-            f"with nothing after it, that fits this schema: {json.dumps(VERDICT_SCHEMA)}"
-        )
-
-    def equip(self, agent: Agent) -> Agent:
-        return agent
-
-    def submitted(self, turn: Iteration) -> list[Any]:
-        _, mark, after_mark = turn.agent_output.rpartition(self._mark)
-        if not mark:
-            return []
-        without_markdown = after_mark.strip(" \n:`*").removeprefix("json")
-        try:
-            return [json.loads(without_markdown)]
-        except ValueError:
-            raise NoVerdict("what follows its mark is not one JSON object") from None
-
-
-def _verdict_channel(agent: Agent, version: str | None) -> _ToolChannel | _MarkChannel:
-    if Feature.MCP_SERVERS in agent.contract.features:
-        channel = _ToolChannel()
-        if not channel.equip(agent).refusal_at(version):
-            return channel
-    return _MarkChannel()

@@ -43,7 +43,7 @@ async def notes_on(items: Sequence[Item], take_notes: TakeNotes) -> list[Item]:
         else:
             notes.append(Item(f"a reader's notes on part {len(notes) + 1} of the evidence", text))
     if size_of(notes) > size_of(items) // 2:
-        raise CannotShowWork("the judge's notes are nearly as long as the evidence; choose a larger context")
+        raise CannotShowWork("the judge's notes are nearly as long as the evidence; choose a larger model")
     return notes
 
 

@@ -155,7 +155,7 @@ class Judge(Criterion):
         if material.left_out and output.score >= self.threshold:
             raise CannotShowWork(
                 f"the judge passed the work, but there was no room to show it {listed(material.left_out)}; "
-                "list what is generated in `sandbox.ignore_patterns`, or show it less"
+                "list generated files in `sandbox.ignore_patterns`, or shorten the judge's `files`"
             )
         findings = output.findings + tuple(run.remarks)
         not_shown = [*material.left_out, *material.unreadable]

@@ -14,17 +14,10 @@ from coder_eval.criteria.base import Evidence
 from coder_eval.criteria.judges.in_parts import MAX_REQUEST_CHARS, NOTES_QUESTION, NOTES_TOOL, notes_on
 from coder_eval.criteria.judges.judge import Judge, JudgeRun, digest_variables
 from coder_eval.criteria.judges.material import Item, size_of
-from coder_eval.criteria.judges.output import (
-    VERDICT_DESCRIPTION,
-    VERDICT_SCHEMA,
-    VERDICT_TOOL,
-    JudgeOutput,
-    NoVerdict,
-    parse_output,
-)
+from coder_eval.criteria.judges.output import VERDICT_TOOL, JudgeOutput, NoVerdict, parse_output
 from coder_eval.criteria.judges.prompt import JudgePrompt
 from coder_eval.providers.context import Providers
-from coder_eval.providers.models import Prompt, PromptMessage, Tool, TooLong
+from coder_eval.providers.models import PROXY_ARGUMENTS, Prompt, PromptMessage, Tool, TooLong
 from coder_eval.providers.router import vendor_of
 from coder_eval.spec.judging import CheckerContext, api_route
 
@@ -33,7 +26,6 @@ _GENERATION = re.compile(r"claude-(?:[a-z]+-)?(\d)(?:[-.](\d))?\b")
 # Later generations of Claude answer these settings with HTTP 400.
 _LAST_WITH_TEMPERATURE = (4, 6)
 _LAST_WITH_FORCED_TOOL = (4, 9)
-_VERDICT = Tool(name=VERDICT_TOOL, description=VERDICT_DESCRIPTION, schema=VERDICT_SCHEMA)
 _EARLY_ENDINGS = {"max_tokens": "its reply needs more than `max_tokens`", "refusal": "it refused to answer"}
 
 
@@ -50,7 +42,7 @@ class LlmJudge(Judge):
 
     @property
     def verdict_tool(self) -> Tool:
-        return _VERDICT
+        return VERDICT_TOOL
 
     def read_verdict(self, submitted: Sequence[Any]) -> JudgeOutput:
         """The verdict in the arguments of the judge's calls of `verdict_tool`. Raises `NoVerdict`."""
@@ -83,7 +75,7 @@ class LlmJudge(Judge):
         target = providers.models.target(request.model, evidence.checker_context)
         variables = []
         for argument, variable in sorted((route.env_params or {}).items()):
-            if argument not in ("api_key", "api_base"):
+            if argument not in PROXY_ARGUMENTS:
                 variables.append(variable)
         return {
             "model": target.model_id(),

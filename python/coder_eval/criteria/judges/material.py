@@ -69,7 +69,7 @@ class Material:
     from_author: Sequence[Item]
     from_agent: Sequence[Item]
     left_out: Sequence[str] = ()
-    """The work that there was no room for. It may be junk, or may hide a flaw, so only a failing verdict stands."""
+    """The work that there was no room for. It may hide a flaw, so only a failing verdict counts."""
     unreadable: Sequence[str] = ()
     """The files, such as compiled programs, that are only described."""
 
@@ -79,7 +79,7 @@ def is_authors(path: str) -> bool:
 
 
 def gather(evidence: Evidence, wanted: Wanted, mask: Mask) -> Material:
-    """Raises `CannotShowWork` if something that the author asked for by itself cannot be shown.
+    """Raises `CannotShowWork` if something that the author named individually cannot be shown.
 
     No other file can cause that, since the agent could then escape a failure by leaving one.
     """
@@ -217,7 +217,7 @@ class _Gatherer:
 
 
 def _too_much(name: str) -> CannotShowWork:
-    return CannotShowWork(f"with {name}, the judge would be shown over {MAX_CHARS:,} characters; show it less")
+    return CannotShowWork(f"with {name}, the judge would be shown over {MAX_CHARS:,} characters; show it fewer files")
 
 
 def _matches(folder: Workspace, path: str) -> list[str]:
@@ -236,7 +236,7 @@ def _bytes_in(folder: Workspace, name: str) -> int:
 
 
 def _reference(reference: Workspace, evidence: Evidence, mask: Mask) -> Iterator[Item]:
-    """It is not the work that is judged, so a large one is shown in part: first the files that the agent changed."""
+    """The reference is not what is judged, so a large one is shown in part, starting with files the agent changed."""
     changed = {change.path for change in evidence.changes}
     room = _REFERENCE_CHARS
     not_shown = []

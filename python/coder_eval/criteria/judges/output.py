@@ -6,12 +6,11 @@ from typing import Any, TypeVar
 from attrs import frozen
 from pydantic import BaseModel, Field, ValidationError, field_validator
 
+from coder_eval.providers.models import Tool
 from coder_eval.records import Part
 
 Arguments = TypeVar("Arguments", bound=BaseModel)
 
-VERDICT_TOOL = "submit_verdict"
-VERDICT_DESCRIPTION = "Record your verdict on the work. Call it exactly once."
 VERDICT_SCHEMA = {
     "type": "object",
     "properties": {
@@ -21,6 +20,11 @@ VERDICT_SCHEMA = {
     },
     "required": ["findings", "rationale", "score"],
 }
+
+
+VERDICT_TOOL = Tool(
+    name="submit_verdict", description="Record your verdict on the work. Call it exactly once.", schema=VERDICT_SCHEMA
+)
 
 
 class NoVerdict(Exception):

@@ -32,7 +32,7 @@ class RegexMatch(Inspection):
     def _known_match(cls, match: str) -> str:
         is_count = match.startswith(_COUNT) and match.removeprefix(_COUNT).isdecimal()
         if not is_count and match not in ("contains", "not_contains") and not from_row(match):
-            raise ValueError(f"`{match}` is no way to match; write `contains`, `not_contains` or `count:N`")
+            raise ValueError(f"`{match}` is not a kind of match; write `contains`, `not_contains` or `count:N`")
         return match
 
     @property

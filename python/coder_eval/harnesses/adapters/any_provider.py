@@ -37,7 +37,7 @@ _IRREGULAR_KEYS = {
     "vercel": ("AI_GATEWAY_API_KEY",),
     "vercel-ai-gateway": ("AI_GATEWAY_API_KEY",),
 }
-"""The key of any other provider is in `<PROVIDER>_API_KEY`."""
+"""The providers whose key is not in `<PROVIDER>_API_KEY`."""
 
 
 class AnyProvider(Agent):
@@ -99,7 +99,7 @@ class AnyProvider(Agent):
         return self.provider() or next(iter(names), "")
 
     def login_rotates(self) -> bool:
-        # Copilot's entry has a lasting GitHub token in that place, which OpenCode sends with each request.
+        # Copilot's refresh field holds a long-lived GitHub token, which OpenCode sends with each request.
         return not (self.provider() or "").startswith("github-copilot")
 
     def setting_variables(self) -> tuple[str, ...]:
@@ -108,7 +108,7 @@ class AnyProvider(Agent):
         return ()
 
     def key_variable(self, turn: Turn) -> dict[str, str]:
-        """The route's key under the name that the harness knows, if the provider is one of its own."""
+        """The route's key, in the variable that the harness reads. Empty unless the harness knows the provider."""
         if not turn.route or self.undeclared_api(turn) or self.bedrock_variables(turn):
             return {}
         provider, _ = self.endpoint(turn)

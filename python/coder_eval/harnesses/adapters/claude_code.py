@@ -6,18 +6,18 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 import orjson
-from attrs import define
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from coder_eval.harnesses.adapters import claude_routes
-from coder_eval.harnesses.adapters.claude_hooks import check_loaded
-from coder_eval.harnesses.adapters.hooks import deny_tool_use
+from coder_eval.harnesses.adapters.claude_control import ControlClient
+from coder_eval.harnesses.adapters.claude_options import SdkOptions
 from coder_eval.harnesses.base import Agent, Refusal, Skill
 from coder_eval.harnesses.contract import TOOLS, Contract, Feature
-from coder_eval.harnesses.launch import CAP_MESSAGE, Launch, Turn, as_flags, json_line
+from coder_eval.harnesses.launch import Launch, Turn, as_flags, json_line
 from coder_eval.harnesses.skills import slash_command
 from coder_eval.providers.router import Router
-from coder_eval.spec.base import InputPath, Spec
+from coder_eval.providers.routes import vendor_address
+from coder_eval.spec.base import InputPath
 from coder_eval.spec.providers import Api
 
 Json = dict[str, Any]
@@ -55,11 +55,10 @@ _PROMPT_FILE = ".launch/prompt.md"
 _MCP_FILE = ".launch/mcp.json"
 _BACKGROUND_SECONDS = 600
 """How long `claude -p` waits for background work once the model has finished."""
-_MAKERS_API = "https://api.anthropic.com"
 _MEMORY_FILES = ("CLAUDE.md", "CLAUDE.local.md", "AGENTS.md", ".claude/**")
 
 _DEFAULT_SETTINGS: Json = {
-    # The preflight would tell Anthropic each domain that WebFetch visits.
+    # WebFetch would otherwise tell Anthropic each domain that it visits.
     "skipWebFetchPreflight": True,
     # Auto mode would fail a plan in which a command was refused.
     "useAutoModeDuringPlan": False,
@@ -75,61 +74,6 @@ _FIXED_VARIABLES = {
     # The usual 10 retries spend three minutes on a bad key.
     "CLAUDE_CODE_MAX_RETRIES": "4",
 }
-_SDK_LIMITS = {"max_turns": "max_turns", "max_budget_usd": "max_usd"}
-"""The SDK's own limits, and the key of `run_limits` that takes the place of each."""
-
-
-class Thinking(Spec):
-    """Extended thinking."""
-
-    type: Literal["enabled", "adaptive", "disabled"] = Field("enabled", description="`adaptive` lets the model decide.")
-    budget_tokens: int | None = Field(None, ge=1024, description="With `enabled`: the most tokens to think for.")
-
-
-class SdkOptions(Spec):
-    """Options named as in the Claude Agent SDK."""
-
-    effort: Literal["low", "medium", "high", "xhigh", "max"] | None = Field(None, description="How hard to work.")
-    thinking: Thinking | None = Field(None, description="Extended thinking. It overrides `max_thinking_tokens`.")
-    max_thinking_tokens: int | None = Field(None, ge=0, description="The most tokens to think for.")
-    fallback_model: str | None = Field(None, description="Used when the model is overloaded.")
-    betas: tuple[str, ...] = Field((), description="Beta headers.")
-    output_format: dict[str, Any] | None = Field(None, description="`{type: json_schema, schema: …}` for the reply.")
-    strict_mcp_config: bool = Field(False, description="Ignore the workspace's `.mcp.json` and plugins' servers.")
-    max_buffer_size: int | None = Field(None, description="Ignored. Lines of any length are read.")
-
-    @model_validator(mode="before")
-    @classmethod
-    def _refuse_limits(cls, options: Any) -> Any:
-        for key, limit in _SDK_LIMITS.items():
-            if isinstance(options, dict) and key in options:
-                raise ValueError(f"`{key}` here would be a second cap; write `run_limits.{limit}`")
-        return options
-
-    def variables(self) -> dict[str, str]:
-        if not self.betas:
-            return {}
-        # The CLI's flag for betas takes only a few of them.
-        return {"ANTHROPIC_BETAS": ",".join(self.betas)}
-
-    def flags(self) -> list[str]:
-        flags = as_flags({"--effort": self.effort})
-        flags += self._thinking_flags()
-        flags += as_flags({"--fallback-model": self.fallback_model})
-        schema = (self.output_format or {}).get("schema")
-        if schema is not None:
-            flags += ["--json-schema", orjson.dumps(schema).decode()]
-        if self.strict_mcp_config:
-            flags.append("--strict-mcp-config")
-        return flags
-
-    def _thinking_flags(self) -> list[str]:
-        if self.thinking is None:
-            return as_flags({"--max-thinking-tokens": self.max_thinking_tokens})
-        budget = self.thinking.budget_tokens or self.max_thinking_tokens
-        if self.thinking.type == "enabled" and budget is not None:
-            return ["--max-thinking-tokens", str(budget)]
-        return ["--thinking", self.thinking.type]
 
 
 class ClaudeCode(Agent):
@@ -259,7 +203,7 @@ class ClaudeCode(Agent):
             argv.append(f"--add-dir={turn.checkout}")
             env["CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD"] = "1"
 
-        client = _ControlClient(turn=turn, max_tool_calls=turn.max_tool_calls, unattended=mode == "bypassPermissions")
+        client = ControlClient(turn=turn, max_tool_calls=turn.max_tool_calls, unattended=mode == "bypassPermissions")
         prompt = json_line(type="user", message={"role": "user", "content": _content(turn)})
         return Launch(
             argv=tuple(argv),
@@ -269,7 +213,7 @@ class ClaudeCode(Agent):
             stdin=client.initialize() + prompt,
             respond=client.respond,
             interrupt=signal.SIGINT,
-            holds_caps=True,
+            enforces_caps=True,
             background_seconds=0 if turn.replays_version_1 else _BACKGROUND_SECONDS,
         )
 
@@ -354,58 +298,7 @@ def _tool_of(rule: str) -> str:
 
 
 def _first_party_variables(turn: Turn) -> dict[str, str]:
-    """The CLI would take the gateway for a stranger's proxy, and leave out its shared cache block and several betas."""
-    if turn.upstream_url == _MAKERS_API and not turn.replays_version_1:
+    """The CLI would treat the gateway as a third-party proxy, and omit its shared cache block and several betas."""
+    if turn.upstream_url == vendor_address("anthropic", {}) and not turn.replays_version_1:
         return {"_CLAUDE_CODE_ASSUME_FIRST_PARTY_BASE_URL": "1"}
     return {}
-
-
-@define(kw_only=True)
-class _ControlClient:
-    """Answers the CLI's control requests. Each call waits for its answer, so the cap is exact in a parallel batch."""
-
-    turn: Turn
-    max_tool_calls: int | None
-    unattended: bool
-    _calls: int = 0
-
-    def initialize(self) -> bytes:
-        hooks = {}
-        if self.max_tool_calls is not None:
-            hooks["PreToolUse"] = [{"matcher": None, "hookCallbackIds": ["cap"]}]
-        request = {"subtype": "initialize", "hooks": hooks}
-        return json_line(type="control_request", request_id="init", request=request)
-
-    def respond(self, line: Json) -> bytes:
-        if line.get("type") == "system":
-            check_loaded(line, self.turn)
-        if line.get("type") != "control_request":
-            return b""
-        request = line.get("request", {})
-        answer = {}
-        if request.get("subtype") == "can_use_tool":
-            answer = self._answer_permission(request)
-        elif request.get("subtype") == "hook_callback":
-            answer = self._answer_hook(request, line.get("call_number"))
-        response = {"subtype": "success", "request_id": line.get("request_id"), "response": answer}
-        return json_line(type="control_response", response=response)
-
-    def _answer_permission(self, request: Json) -> Json:
-        if request.get("tool_name") == "AskUserQuestion":
-            return {"behavior": "deny", "message": "The user will answer in their next message.", "interrupt": True}
-        if self.unattended:
-            return {"behavior": "allow", "updatedInput": request.get("input")}
-        return {"behavior": "deny", "message": "This needs an approval, and nobody is there to give one."}
-
-    def _answer_hook(self, request: Json, call_number: int | None) -> Json:
-        """The dialect adds `call_number`, which also counts the invalid calls that never reach a hook."""
-        if self.max_tool_calls is None:
-            return {}
-        from_subagent = "agent_id" in request["input"]
-        if from_subagent:
-            return {}
-        self._calls += 1
-        if (call_number or self._calls) <= self.max_tool_calls:
-            return {}
-        # Stopping alone would still run the tool, and denying alone would let the model go on.
-        return {"continue": False, "stopReason": CAP_MESSAGE, **deny_tool_use(CAP_MESSAGE)}

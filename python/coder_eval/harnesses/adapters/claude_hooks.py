@@ -20,7 +20,7 @@ _RELATIVE_PATH = re.compile(r": (?!/)[\w.-]+/\S*: ")
 
 
 def check_loaded(event: dict[str, Any], turn: Turn) -> None:
-    """Raises `Fault` if this `system` event says that something which the author declared is not at work."""
+    """Raises `Fault` if this `system` event says that a plugin or a hook of the task did not load."""
     for error in event.get("plugin_errors", ()):
         plugin, _, source = error.get("plugin", "").partition("@")
         if source != "builtin":
@@ -38,7 +38,7 @@ def _cause_in(stderr: str) -> str:
 
 
 def _did_not_start(response: dict[str, Any], turn: Turn) -> bool:
-    """A hook that runs and fails is being measured. So is one that trips over what the agent did to the workspace."""
+    """False for a hook that started and then failed, or that the agent's changes broke. Such a trial is scored."""
     stderr = response.get("stderr", "")
     lacks_program = response.get("exit_code") in (_CANNOT_EXECUTE, _NOT_FOUND)
     if not lacks_program and not _LOAD_FAILURE.search(stderr):

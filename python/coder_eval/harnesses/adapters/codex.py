@@ -4,19 +4,16 @@ import json
 import re
 import shlex
 from collections.abc import Mapping
-from enum import IntEnum
-from pathlib import Path
 from typing import Any, ClassVar
 
 import tomli_w
-from attrs import define
 from pydantic import Field
 
-from coder_eval.errors import Fault
 from coder_eval.harnesses.adapters import hooks
+from coder_eval.harnesses.adapters.codex_client import AppServerClient
 from coder_eval.harnesses.base import Agent, Refusal, RemoteMcpServer, Skill
 from coder_eval.harnesses.contract import Contract, Feature
-from coder_eval.harnesses.launch import CAP_MESSAGE, Launch, Turn, json_line
+from coder_eval.harnesses.launch import CAP_MESSAGE, Launch, Turn
 from coder_eval.providers.routes import Route, custom_address
 from coder_eval.records import ToolCall
 from coder_eval.spec.providers import Api
@@ -30,7 +27,6 @@ _IN_SUBAGENT = """grep -q '"agent_id":.*"hook_event_name":'"""
 _SKILL_MENTION = re.compile(r"\$([\w:-]+)", re.ASCII)
 _KEYS_THAT_THE_TASK_SETS = ("model", "web_search", "model_auto_compact_token_limit")
 _INSTRUCTION_FILES = ("AGENTS.md", "AGENTS.override.md")
-_METHOD_NOT_FOUND = -32601
 
 
 class Codex(Agent):
@@ -95,12 +91,12 @@ class Codex(Agent):
         return skill.name in mentions or f"{skill.plugin}:{skill.name}" in mentions
 
     def call_timeout(self, call: ToolCall) -> float:
-        # The number of helper processes varies with Node and the model, so a running command can pass for a helper.
+        # The number of helper processes varies with Node and the model, so it cannot show that a command runs.
         # A call therefore counts as stalled only after the longest wait that Codex allows itself.
         return _LONGEST_WAIT_SECONDS + 30
 
     def launch(self, turn: Turn) -> Launch:
-        client = _AppServerClient(
+        client = AppServerClient(
             prompt=turn.prompt,
             image_urls=tuple(image.data_url for image in turn.images),
             thread_id=turn.session_id,
@@ -134,7 +130,7 @@ class Codex(Agent):
         )
 
     def _thread_settings(self, turn: Turn) -> Json:
-        # Codex's sandbox is off because ours is around it, and because it drops the record of a command that it stops.
+        # Codex's own sandbox is off: it already runs inside ours, and it would drop the record of a blocked command.
         settings: Json = {"approvalPolicy": "never", "sandbox": "danger-full-access"}
         if self.system_prompt:
             key = "baseInstructions" if self.system_prompt_mode == "replace" else "developerInstructions"
@@ -147,7 +143,7 @@ class Codex(Agent):
         return settings
 
     def _overrides(self, turn: Turn) -> Json:
-        """What the task has set or taken away, as dotted keys. These beat the workspace's own settings."""
+        """What the task has set or turned off, as dotted keys. These override the workspace's own settings."""
         config = self._config(turn)
         overrides = {key: config[key] for key in _KEYS_THAT_THE_TASK_SETS if key in config}
         for table in ("analytics", "features", "agents", "skills"):
@@ -188,7 +184,7 @@ class Codex(Agent):
         return config
 
     def _provider_name(self, turn: Turn) -> str:
-        """Codex offers web search and compacts on the server only for a provider that has the name of its own."""
+        """Codex offers web search and compacts on the server only if the provider is named `OpenAI` or `Azure`."""
         is_named_provider = turn.route is not None and turn.route.api is not None
         if is_named_provider or turn.replays_version_1:
             return "custom"
@@ -235,94 +231,3 @@ def _model_provider(route: Route, env: Mapping[str, str], name: str) -> Json:
     if api_version and not route.api:
         provider["query_params"] = {"api-version": api_version}
     return provider
-
-
-class _RequestId(IntEnum):
-    INITIALIZE = 1
-    OPEN_THREAD = 2
-    START_TURN = 3
-    INTERRUPT = 4
-    LIST_SKILLS = 5
-
-
-@define(kw_only=True)
-class _AppServerClient:
-    """Our half of the JSON-RPC exchange: initialize, list the skills, open the thread, and start the turn.
-
-    Each request is sent when the answer to the one before arrives.
-    """
-
-    prompt: str
-    image_urls: tuple[str, ...] = ()
-    thread_id: str | None
-    thread_settings: Json
-    skills: tuple[Path, ...]
-    turn_id: str | None = None
-
-    def initialize(self) -> bytes:
-        redundant_notifications = [
-            "rawResponseItem/completed",
-            "item/commandExecution/outputDelta",
-            "item/agentMessage/delta",
-        ]
-        params = {
-            "clientInfo": {"name": "coder-eval", "version": "1"},
-            "capabilities": {"experimentalApi": True, "optOutNotificationMethods": redundant_notifications},
-        }
-        return json_line(id=_RequestId.INITIALIZE, method="initialize", params=params)
-
-    def respond(self, message: Json) -> bytes:
-        if "method" not in message:
-            return self._next_request(message)
-        is_notification = "id" not in message
-        if is_notification:
-            return b""
-        # Codex asks for an approval, or for the answer to a question.
-        error = {"code": _METHOD_NOT_FOUND, "message": "nobody is here to answer"}
-        return json_line(id=message["id"], error=error)
-
-    def interrupt(self) -> bytes:
-        if not self.turn_id:
-            return b""
-        params = {"threadId": self.thread_id, "turnId": self.turn_id}
-        return json_line(id=_RequestId.INTERRUPT, method="turn/interrupt", params=params)
-
-    def _next_request(self, answer: Json) -> bytes:
-        if "error" in answer and answer["id"] != _RequestId.INTERRUPT:
-            raise Fault("agent_config_error", f"Codex did not start: {answer['error']['message']}")
-        match answer["id"]:
-            case _RequestId.INITIALIZE:
-                initialized = json_line(method="initialized")
-                if self.skills:
-                    return initialized + json_line(id=_RequestId.LIST_SKILLS, method="skills/list", params={})
-                return initialized + self._open_thread()
-            case _RequestId.LIST_SKILLS:
-                self._check_skills(answer["result"]["data"])
-                return self._open_thread()
-            case _RequestId.OPEN_THREAD:
-                self.thread_id = answer["result"]["thread"]["id"]
-                return self._start_turn()
-            case _RequestId.START_TURN:
-                self.turn_id = answer["result"]["turn"]["id"]
-        return b""
-
-    def _check_skills(self, listings: list[Json]) -> None:
-        """Raises `Fault` if one of the plugins' skills did not load. A skill of the workspace may fail to."""
-        for listing in listings:
-            for error in listing["errors"]:
-                file = Path(error["path"])
-                if any(map(file.is_relative_to, self.skills)):
-                    reason = f"the harness did not load skill `{file.parent.name}`: {error['message']}"
-                    raise Fault("agent_config_error", reason)
-
-    def _open_thread(self) -> bytes:
-        if self.thread_id:
-            params = self.thread_settings | {"threadId": self.thread_id, "excludeTurns": True}
-            return json_line(id=_RequestId.OPEN_THREAD, method="thread/resume", params=params)
-        params = self.thread_settings | {"experimentalRawEvents": True}
-        return json_line(id=_RequestId.OPEN_THREAD, method="thread/start", params=params)
-
-    def _start_turn(self) -> bytes:
-        images = [{"type": "image", "url": url} for url in self.image_urls]
-        params = {"threadId": self.thread_id, "input": [*images, {"type": "text", "text": self.prompt}]}
-        return json_line(id=_RequestId.START_TURN, method="turn/start", params=params)

@@ -9,10 +9,7 @@ from coder_eval.harnesses.base import Agent, Refusal
 from coder_eval.harnesses.contract import Contract, Feature
 from coder_eval.harnesses.launch import Launch, Turn, as_variables
 from coder_eval.spec.limits import RunLimits
-from coder_eval.variables import names_in
-
-_SET_BY_THE_TRIAL = ("HOME", "PATH", "PWD", "TMPDIR")
-"""A command sees the trial's own values of these variables, and not the host's."""
+from coder_eval.variables import SET_BY_THE_SANDBOX, names_in
 
 _LONGEST_VARIABLE = 131_000
 """Linux takes 128 KiB for a variable, including its name."""
@@ -64,7 +61,7 @@ class CommandAgent(Agent):
     command: str = Field(pattern=r"\S", description="Runs under `sh -c` in the workspace, once for each prompt.")
 
     def setting_variables(self) -> tuple[str, ...]:
-        return tuple(name for name in names_in(self.command) if name not in _SET_BY_THE_TRIAL)
+        return tuple(name for name in names_in(self.command) if name not in SET_BY_THE_SANDBOX)
 
     def refusals(self) -> list[Refusal]:
         refusals = super().refusals()
@@ -80,7 +77,7 @@ class CommandAgent(Agent):
         return []
 
     def _refuse_if_unread(self, key: str, variable: str) -> list[Refusal]:
-        """Only the command can apply such a setting, so a command that never reads it would ignore it in silence."""
+        """Only the command can apply such a setting, so one that never reads the variable would silently ignore it."""
         if variable in self.command:
             return []
         reason = f"a `command` agent gets this only as `${variable}`; use that in `agent.command`, or remove `{key}`"
@@ -108,12 +105,12 @@ def refuse_long_prompt(agent: Agent) -> list[Refusal]:
     prompt_bytes = (agent.system_prompt or "").encode(errors="replace")
     if len(prompt_bytes) <= _LONGEST_VARIABLE:
         return []
-    reason = f"a `{agent.type}` agent gets this in a variable or an argument, which holds {_LONGEST_VARIABLE:,} bytes"
+    reason = f"harness `{agent.type}` takes a system prompt of at most {_LONGEST_VARIABLE:,} bytes"
     return [("system_prompt", f"{reason}; shorten it, or put it in the workspace as a file")]
 
 
 def shell_argv(command: str) -> tuple[str, ...]:
-    """A lone program replaces the shell, so that it gets our interrupt and does not pass for a running command."""
+    """A lone program replaces the shell, so that it gets our interrupt and is not counted as a running tool."""
     simple = _SIMPLE_COMMAND.fullmatch(command)
     if simple and not _SHELL_BUILTINS.fullmatch(simple["program"]):
         command = f"exec {command.strip()}"

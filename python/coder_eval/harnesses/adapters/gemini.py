@@ -158,7 +158,7 @@ class Gemini(Agent):
             links=links,
             stdin=turn.prompt.encode(),
             stdout_to_file=True,
-            holds_caps=True,
+            enforces_caps=True,
             helpers=1,
         )
 

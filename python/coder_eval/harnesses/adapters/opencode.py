@@ -93,7 +93,7 @@ class OpenCode(AnyProvider):
             },
             stdin=turn.prompt.encode(),
             stdout_to_file=True,
-            holds_caps=True,
+            enforces_caps=True,
         )
 
     def _variables(self, turn: Turn) -> dict[str, str]:
@@ -129,7 +129,7 @@ class OpenCode(AnyProvider):
             servers[name] = {"type": "remote", "url": remote.url, "headers": remote.headers, "oauth": False}
 
         return {
-            # With no model named, OpenCode could pick its makers' free provider, which the user never chose.
+            # With no model named, OpenCode could pick its own free provider, which the user never chose.
             "disabled_providers": [] if self.model else ["opencode"],
             "snapshot": False,
             "share": "disabled",
@@ -143,7 +143,7 @@ class OpenCode(AnyProvider):
         }
 
     def _instruction_files(self, turn: Turn) -> list[Path]:
-        """OpenCode's own search climbs into the parent folders, so it is off unless `pure` is."""
+        """OpenCode's own search climbs into the parent folders, so the files are listed explicitly."""
         if turn.replays_version_1:
             return [turn.workspace / "AGENTS.md"] if self.pure else []
         files = []

@@ -59,7 +59,7 @@ class Pi(AnyProvider):
     def refusals(self) -> list[Refusal]:
         refusals = super().refusals()
         if self.plugins and self.permits("Skill") and not self.permits("Read"):
-            refusals.append(("plugins", "Pi uses a skill by reading its file; let the tool lists offer `Read`"))
+            refusals.append(("plugins", "Pi uses a skill by reading its file; allow `Read`"))
         return refusals
 
     def refusal_at(self, version: str | None) -> str | None:
@@ -94,7 +94,7 @@ class Pi(AnyProvider):
             env=self._variables(turn),
             files=self._files(turn),
             stdin=turn.prompt.encode(),
-            holds_caps=True,
+            enforces_caps=True,
         )
 
     def _argv(self, turn: Turn) -> list[str]:
@@ -171,7 +171,7 @@ class Pi(AnyProvider):
         config: dict[str, object] = {"baseUrl": address, "authHeader": bearer}
         if api and turn.route:
             _, _, model = (turn.model or "").partition("/")
-            # Many servers refuse a level of thinking, so Pi's own default is not sent to them.
+            # Many servers refuse a thinking level, so one is sent only if the task chose it.
             entry = {"id": model, "reasoning": self.thinking_level not in ("off", "medium")}
             config |= {"api": _API_NAMES[api], "apiKey": turn.route.key, "models": [entry]}
         return config

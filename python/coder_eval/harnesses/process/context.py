@@ -21,7 +21,7 @@ class TurnContext:
     """The paths, other than those in `skills`, are as the agent sees them."""
 
     skills: tuple[Skill, ...] = ()
-    """Of the plugins and of the workspace."""
+    """The skills of the plugins and of the workspace."""
     records: tuple[SkillRecord, ...] = ()
     """What is known of each of `skills` before the turn starts."""
     checkout: Path | None = None
@@ -29,7 +29,7 @@ class TurnContext:
     instruction_files: frozenset[Path] = frozenset()
 
     def final_records(self, gateway: GatewaySession | None) -> tuple[SkillRecord, ...]:
-        """With what the model was shown, if its requests passed the gateway."""
+        """`records`, with what the model was shown of each skill if the gateway saw the first request."""
         if self.skills and gateway and gateway.first_request:
             return with_shown(self.records, self.skills, gateway.first_request)
         return self.records

@@ -17,7 +17,7 @@ _OVERTIME_POLL_SECONDS = 0.25
 
 @define(kw_only=True)
 class Deadline:
-    """Its times are on the agent's clock. A `silence` is how long the agent has been waiting for its provider."""
+    """Times are on the agent's clock, which stops while it is throttled. A `silence` is a wait for the provider."""
 
     at: float = math.inf
     half_the_limit: float = math.inf
@@ -29,13 +29,13 @@ class Deadline:
     def of(timeout: float | None, limits: RunLimits, now: float) -> "Deadline":
         if timeout is None:
             return Deadline()
-        # `timeout` may be the last few seconds of a task's time, which are no measure of a long silence.
+        # `timeout` may be only the last few seconds of the task's time, so a silence is compared with the whole limit.
         whole_limits = [seconds for seconds in (limits.turn_timeout, limits.task_timeout) if seconds]
         limit = min(whole_limits, default=timeout)
         return Deadline(at=now + timeout, half_the_limit=max(limit / 2, _SHORTEST_SILENCE_SECONDS))
 
     def needs_silence(self, now: float, quiet_seconds: float) -> bool:
-        """Whether a silence of this length would matter. Finding out who is waited for costs a look at processes."""
+        """Whether a silence of this length would matter. Finding its cause is slow, as that lists processes."""
         return now >= self.at or quiet_seconds >= self.half_the_limit
 
     def check(self, now: float, silence: float) -> Ending | Fault | None:

@@ -13,12 +13,12 @@ from coder_eval.providers.routes import SHORTEST_SECRET
 Entry = dict[str, Any]
 
 WITHHELD = "held-by-another-trial"
-"""Stands in for a refresh token, since the CLIs reject an entry that has none."""
+"""A placeholder for the refresh token, since the CLIs reject an entry that has none."""
 
 _SECRET_FIELD = re.compile(r"key|token|secret|^access$|^refresh$", re.IGNORECASE)
 _REFRESH_FIELD = re.compile(r"refresh(_?token)?", re.IGNORECASE)
 _EXPIRY_FIELDS = ("expiresAt", "expires", "expiry_date")
-"""As Claude Code, Pi with OpenCode, and Gemini CLI name it. Each is in milliseconds."""
+"""The field of the expiry time, in milliseconds: in Claude Code, in Pi and OpenCode, and in Gemini CLI."""
 _CODEX_REFRESH_SECONDS = 8 * 24 * 3600
 
 
@@ -60,7 +60,7 @@ def expiry(entry: Entry) -> float | None:
 
 
 def is_refresh_of(before: Entry, after: Entry) -> bool:
-    """Whether a refresh could have made this change. It brings new tokens, and empties none."""
+    """Whether a refresh could have made this change. A refresh replaces tokens, and removes none."""
     if not can_refresh(before) or not can_refresh(after) or after.get("type") != before.get("type"):
         return False
     old = _secret_fields(before)

@@ -98,7 +98,7 @@ class StoredLogin:
 
 @define
 class RefreshLock:
-    """The right to refresh one entry. It holds across runs, and ends with its process."""
+    """The right to refresh one entry. It is shared by all runs, and is released when its process ends."""
 
     login: StoredLogin
     _descriptor: int | None = None

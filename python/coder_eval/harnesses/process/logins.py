@@ -1,4 +1,4 @@
-"""Lends a trial its provider's entry of the user's login, and keeps the copy and the original in step.
+"""Gives a trial a copy of its provider's entry in the user's login file, and keeps the two in sync.
 
 A refresh token works once, so only one trial at a time has it, and that trial's CLI does the refresh. The others have
 the access token alone. They wait if it has run out, and their copies get each new entry while they run.
@@ -37,24 +37,24 @@ _DUE_SECONDS = 20 * 60
 
 
 @define(kw_only=True)
-class LentLogin:
-    """One entry, of which a trial has a copy."""
+class LoginCopy:
+    """One trial's copy of one entry."""
 
     stored: StoredLogin
     lock: RefreshLock
     home: Path
     relative: str
     rotates: bool
-    """A refresh uses the refresh token up."""
+    """The refresh token works only once."""
     entry: Entry
     """The user's entry that the copy came from."""
     secrets: list[str]
     """The trial's secrets. Each token that is seen in the copy is added to them."""
     was_withheld: bool = False
-    """For some of its time the trial could not refresh."""
+    """For part of the trial, its copy had no refresh token."""
     _given: Entry | None = None
-    """What the copy held when it was last in step."""
-    _may_hurry: bool = True
+    """What the copy held after the last sync."""
+    _may_refresh_early: bool = True
     _last_content: bytes = b""
     _tokens: list[str] = Factory(list)
 
@@ -83,14 +83,14 @@ class LentLogin:
             await anyio.sleep(_SYNC_SECONDS)
         self._update_copy()
 
-    async def keep_in_step(self) -> None:
+    async def keep_in_sync(self) -> None:
         while True:
             await anyio.sleep(_SYNC_SECONDS)
-            # The next round tries again, and the last saving reports its error.
+            # The next round tries again, and `close` reports an error that remains.
             with suppress(OSError):
                 await to_thread.run_sync(self._sync)
 
-    async def take_back(self) -> None:
+    async def close(self) -> None:
         # A new token that is not saved logs the user out, so this outlasts a cancellation.
         with anyio.CancelScope(shield=True):
             try:
@@ -130,14 +130,14 @@ class LentLogin:
         self.stored.replace(self.entry, copy)
         self.entry = self._given = copy
         # A token that is short-lived from the start would otherwise be refreshed for every request.
-        self._may_hurry = not self._ends_within(_DUE_SECONDS)
+        self._may_refresh_early = not self._ends_within(_DUE_SECONDS)
 
     def _update_copy(self) -> None:
         wanted = self.entry
         if self._is_withheld:
             self.was_withheld = True
             wanted = without_refresh_token(wanted)
-        elif self.lock.is_held and self._may_hurry and self._ends_within(_DUE_SECONDS):
+        elif self.lock.is_held and self._may_refresh_early and self._ends_within(_DUE_SECONDS):
             wanted = expiring_at(wanted, (expiry(wanted) or 0) - _DUE_SECONDS)
         if wanted != self._given:
             self._note_tokens(self.entry)
@@ -159,17 +159,17 @@ class LentLogin:
 
 
 @asynccontextmanager
-async def lending(
+async def login_copies(
     agent: Agent, logins: Mapping[str, Path], home: Path, secrets: list[str], rejected: Sequence[Entry] = ()
-) -> AsyncIterator[list[LentLogin]]:
+) -> AsyncIterator[list[LoginCopy]]:
     """`rejected` are entries that the provider has turned down, whatever their expiry says."""
-    lent: list[LentLogin] = []
+    copies: list[LoginCopy] = []
     async with AsyncExitStack() as stack:
         for relative, source in logins.items():
             stored, entry = _own_entry(agent, source)
             if entry is None:
                 continue
-            login = LentLogin(
+            login = LoginCopy(
                 stored=stored,
                 lock=RefreshLock(stored),
                 home=home,
@@ -178,11 +178,11 @@ async def lending(
                 entry=entry,
                 secrets=secrets,
             )
-            stack.push_async_callback(login.take_back)
+            stack.push_async_callback(login.close)
             await login.wait_until_usable(rejected)
-            await stack.enter_async_context(in_background(login.keep_in_step))
-            lent.append(login)
-        yield lent
+            await stack.enter_async_context(in_background(login.keep_in_sync))
+            copies.append(login)
+        yield copies
 
 
 def _own_entry(agent: Agent, source: Path) -> tuple[StoredLogin, Entry | None]:

@@ -1,6 +1,5 @@
 """Decides from a process's events and exit together how its turn ended, and whose fault that is."""
 
-import re
 import signal
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,39 +8,23 @@ import orjson
 from attrs import evolve, frozen
 
 from coder_eval.errors import Aborted, Fault
-from coder_eval.harnesses.base import TOKEN_BUDGETS, Agent, Skill, mcp_tools
+from coder_eval.harnesses.base import TOKEN_BUDGETS
+from coder_eval.harnesses.process.not_loaded import missing_from_request, missing_from_stream
 from coder_eval.harnesses.process.plugins import StagedPlugins
+from coder_eval.harnesses.process.reported_errors import Crash, reported_outcome
 from coder_eval.harnesses.process.transport import Transport
-from coder_eval.harnesses.process.unshown import unshown
 from coder_eval.harnesses.spool import account
 from coder_eval.outcomes import AGENT_API_ERROR, AGENT_AUTH_ERROR, AGENT_CRASH, ending_of
-from coder_eval.providers.errors import BAD_GATEWAY, POLICY_REFUSAL, ErrorKind, ProviderFault, classify, implied_status
+from coder_eval.providers.errors import ProviderFault, implied_status
 from coder_eval.records import STALLED, Ending, Iteration
 from coder_eval.redaction import redact
 from coder_eval.sandboxes.tempdir.resources import OUT_OF_MEMORY
 
-HOOK_REFUSAL = "coder-eval cannot apply"
-"""A hook that cannot enforce a setting fails the turn with an error that starts with these words."""
-DISK_LIMIT_NOTICE = "coder-eval: stopped for writing more than sandbox.limits.max_disk_mb"
+_DISK_LIMIT_NOTICE = "coder-eval: stopped for writing more than sandbox.limits.max_disk_mb"
 """The supervisor adds this line to the stderr of a process that it stops for the disk limit."""
 
-_ANTIGRAVITY_MCP_FAILURE = "MCP load failed"
 _STDERR_CHARS_SHOWN = 2000
 _SHELL_COULD_NOT_RUN = (126, 127)
-_REQUEST_REJECTED = (400, 413, 422)
-"""With these statuses a provider that works turns down what the agent sent."""
-
-# Harnesses report these endings as errors, each in its own words or in its provider's.
-_ENDINGS_BY_WORDS = {
-    Ending.OUTPUT_LIMIT: re.compile(r"output token maximum|reason: max_output_tokens|max tokens limit reached", re.I),
-    Ending.REFUSAL: re.compile(
-        r"content[ _](safety )?filter|blocked .{0,30}safety|usage polic|legal/aup|model refused", re.I
-    ),
-}
-_BROKEN_RESPONSE = re.compile(
-    r"ResponseStream|stream (ended|closed)|unexpected EOF|premature close|ECONNRESET|^terminated", re.I
-)
-
 _SANDBOX_LIMITS = {Ending.OUT_OF_MEMORY: "max_memory_mb", Ending.DISK_LIMIT: "max_disk_mb"}
 _LIMIT_KEYS = {
     Ending.MAX_TURNS: ("max_turns",),
@@ -54,10 +37,6 @@ ProcessOutcome = Ending | Fault | Aborted
 """An `Ending` is the agent's doing, a `Fault` leaves the trial unscored, and `Aborted` leaves no result."""
 
 LedgerSummary = Mapping[str, Any]
-
-
-class Crash(Fault):
-    """A failure with no evidence of an outside cause. It is the agent's own once the agent has begun work."""
 
 
 @frozen
@@ -105,52 +84,10 @@ def conclude(
     return ProcessConclusion(outcome, iteration, summary["session_id"])
 
 
-def reported_fault(message: str, status: int | None) -> Fault:
-    """The fault for an error that the harness reported. It is a crash unless something points to another cause."""
-    if status and str(status) not in message:
-        message = f"HTTP {status}: {message}"
-    if message.startswith(HOOK_REFUSAL) or _ANTIGRAVITY_MCP_FAILURE in message:
-        return Fault("agent_config_error", message)
-    status = status or implied_status(message)
-    if not status and _BROKEN_RESPONSE.search(message):
-        status = BAD_GATEWAY
-    if not status:
-        return Crash(AGENT_CRASH, message, retryable=True)
-    return ProviderFault(classify(status, message), message)
-
-
-def _reported_outcome(error: Mapping[str, Any], cutoff: str | None = None) -> Ending | Fault:
-    """Tells the agent's own endings from faults. `cutoff` is how the model's last reply was cut off, if it was."""
-    message = error["message"]
-    status = error["status"]
-    if status in (None, 403, *_REQUEST_REJECTED) and POLICY_REFUSAL.search(message):
-        return Ending.REFUSAL
-    if status and status not in _REQUEST_REJECTED:
-        return reported_fault(message, status)
-    for ending, words in _ENDINGS_BY_WORDS.items():
-        if words.search(message):
-            return ending
-
-    implied = implied_status(message)
-    if classify(status or _REQUEST_REJECTED[0], message).kind is ErrorKind.CONTEXT_TOO_LONG:
-        # An agent overflows through no fault of its own if an outage keeps it from compacting its context.
-        if implied is None or implied == BAD_GATEWAY or implied in _REQUEST_REJECTED:
-            return Ending.CONTEXT_OVERFLOW
-        return reported_fault(message, implied)
-    if cutoff and not status and implied in (None, BAD_GATEWAY):
-        return Ending(cutoff)
-
-    fault = reported_fault(message, status)
-    if isinstance(fault, ProviderFault) and fault.error.blames_request and (status or implied) in _REQUEST_REJECTED:
-        # Before any work, it is a setting that the provider rejects. Later, it is something that the agent did.
-        return Crash(fault.category, str(fault))
-    return fault
-
-
 def _decide(
     transport: Transport, summary: LedgerSummary, plugins: StagedPlugins, stderr: str, *, is_first: bool
 ) -> ProcessOutcome:
-    # Once we have stopped the process, its own errors are only about that.
+    # Errors that a process reports after we have stopped it are caused by the stop, so they are ignored.
     outcome = transport.stop_reason or _own_outcome(transport, summary, stderr)
     if not isinstance(outcome, Ending | Crash):
         return outcome
@@ -163,45 +100,49 @@ def _decide(
     outage = _outage(transport, summary, stderr)
     if outage:
         return outage
-    missing = _not_loaded(transport.agent, summary, plugins)
+    missing = missing_from_stream(transport.agent, summary, plugins)
     if transport.agent.relies_on_gateway:
         fault = _fault_of_setup(transport, summary, outcome, stderr)
         if fault:
             return fault
         # By a later prompt the agent may have changed its instructions, or compacted its history.
         if is_first and transport.gateway and transport.gateway.first_request:
-            missing += unshown(transport.agent, plugins, transport.gateway.first_request)
+            missing += missing_from_request(transport.agent, plugins, transport.gateway.first_request)
     if missing:
-        return Fault("agent_config_error", f"the harness did not load {' or '.join(missing)}, so nothing was learned")
+        problem = f"the harness did not load {' or '.join(missing)}"
+        return Fault("agent_config_error", f"{problem}, so the trial did not test what the task declares")
     if outcome is Ending.COMPLETED and transport.agent.must_report_usage() and not summary["token_usage"]:
         return Fault("agent_invalid_output", "the harness reported no token counts")
     return outcome
 
 
 def _fault_of_setup(transport: Transport, summary: LedgerSummary, outcome: ProcessOutcome, stderr: str) -> Fault | None:
-    """An agent that the author has set up may not speak its protocol, or may not go through the gateway."""
+    """Detects an agent whose command does not speak its protocol, or whose requests bypass the gateway."""
     if not summary["events"] and (outcome is Ending.TIMEOUT or transport.exit_code in _SHELL_COULD_NOT_RUN):
         message = f"the `{transport.agent.type}` agent never answered; check that its command starts it in ACP mode"
         return Fault("agent_config_error", f"{message}. {stderr.strip()[-_STDERR_CHARS_SHOWN:]}".strip())
     budgets = [key for key in (*TOKEN_BUDGETS, "max_usd") if getattr(transport.limits, key)]
     was_bypassed = transport.gateway and not transport.gateway.first_request and summary["assistant_turn_count"]
     if budgets and was_bypassed:
-        problem = f"no request of the agent passed the gateway, so `{budgets[0]}` could not be held"
-        return Fault("agent_config_error", f"{problem}; point the agent at the address that it is given")
+        problem = f"no request of the agent passed the gateway, so `{budgets[0]}` could not be enforced"
+        return Fault(
+            "agent_config_error",
+            f"{problem}; have the agent use the base URL in its variables, such as `$OPENAI_BASE_URL`",
+        )
     return None
 
 
 def _own_outcome(transport: Transport, summary: LedgerSummary, stderr: str) -> ProcessOutcome:
-    """How a process ended that we did not stop."""
+    """The outcome of a process that ended by itself."""
     if transport.gateway and transport.gateway.fault:
         return transport.gateway.fault
     error = _last_error(transport, summary)
     if error:
-        outcome = _reported_outcome(error, summary["cutoff"])
+        outcome = reported_outcome(error, summary["cutoff"])
         if isinstance(outcome, Crash) and outcome.category == AGENT_CRASH and summary["response_broke_off"]:
-            return Fault(AGENT_API_ERROR, f"the provider's reply was not whole: {outcome}", retryable=True)
+            return Fault(AGENT_API_ERROR, f"the provider's reply was cut off: {outcome}", retryable=True)
         return outcome
-    if DISK_LIMIT_NOTICE in stderr:
+    if _DISK_LIMIT_NOTICE in stderr:
         return Ending.DISK_LIMIT
 
     # An agent that has said that it is done has finished, whatever its exit code.
@@ -240,7 +181,7 @@ def _describe_exit(code: int | None) -> str:
 
 def _fault_being_retried(error: Mapping[str, Any], *, timed_out: bool) -> Fault | None:
     """None if the harness was only asking again after a refusal, an overflow or the like."""
-    fault = _reported_outcome(error)
+    fault = reported_outcome(error)
     if isinstance(fault, Ending):
         return None
     # A harness retries only requests, so the provider is the cause whatever the error says.
@@ -256,47 +197,13 @@ def _outage(transport: Transport, summary: LedgerSummary, stderr: str) -> Fault 
     errors = [(error["message"], error["status"]) for error in summary["lost_subagents"]]
     errors += transport.agent.lost_subagents(stderr)
     for message, status in errors:
-        fault = _reported_outcome({"message": f"a sub-agent was lost: {message}", "status": status})
+        fault = reported_outcome({"message": f"a sub-agent failed: {message}", "status": status})
         if isinstance(fault, Ending | Crash):
             continue
         if isinstance(fault, ProviderFault) and fault.error.blames_request:
             continue
         return fault
     return None
-
-
-def _not_loaded(agent: Agent, summary: LedgerSummary, plugins: StagedPlugins) -> list[str]:
-    """What was declared and is missing, as far as the harness said what it had."""
-    missing = []
-    if summary["plugins_loaded"] is not None:
-        for name in plugins.names:
-            if name not in summary["plugins_loaded"]:
-                missing.append(f"plugin `{name}`")
-
-    if summary["servers_loaded"] is not None:
-        # A server whose tools are all denied can look like one that failed.
-        denied = dict(mcp_tools(agent.disallowed_tools))
-        for name in agent.server_names:
-            if name not in summary["servers_loaded"] and name not in denied:
-                missing.append(f"MCP server `{name}`")
-
-    if summary["skills_offered"] is not None and agent.permits("Skill"):
-        # A harness may put the name of a skill's plugin before the skill's own.
-        offered = {name.rpartition(":")[2] for name in summary["skills_offered"]}
-        for skill in plugins.skills:
-            if _is_missing(skill, offered):
-                missing.append(f"skill `{skill.folder}`")
-    return missing
-
-
-def _is_missing(skill: Skill, offered: set[str]) -> bool:
-    # Claude Code loads a skill that is not for users, and leaves it out of its list.
-    if skill.says("user-invocable", False):
-        return False
-    # It also holds back a skill with `paths` until the agent touches one of them.
-    if skill.front_matter.get("paths"):
-        return False
-    return skill.folder not in offered and skill.name not in offered
 
 
 def _explain(ending: Ending, transport: Transport, summary: LedgerSummary) -> str | None:

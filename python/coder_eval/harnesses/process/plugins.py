@@ -37,7 +37,7 @@ class StagedPlugins:
 
 
 def stage_plugins(agent: Agent, scratch: Path, snapshot: Path | None, *, copy_skills: bool) -> StagedPlugins:
-    """Blocks on files. Each plugin is alone in a folder of the run's snapshot, and has none of its answers.
+    """Does file I/O. Each plugin is alone in a folder of the run's snapshot, without its evals or solutions.
 
     `copy_skills` gathers the skills of several plugins as copies, as recordings of format version 1 expect.
     """

@@ -16,7 +16,7 @@ from coder_eval.sandboxes.base import Box
 
 @define(kw_only=True)
 class TrialRecordings:
-    """Its methods block on files."""
+    """Its methods do file I/O, so call them in a thread."""
 
     agent: Agent
     agent_fingerprint: str | None
@@ -31,7 +31,7 @@ class TrialRecordings:
 
     @property
     def version(self) -> int:
-        """The format of the recordings that are replayed, or else the newest. A replay is recorded in its own."""
+        """The format of the recordings that are replayed, or else the newest. Recording a replay keeps its format."""
         return self._first_header.format_version
 
     def read_version(self) -> None:

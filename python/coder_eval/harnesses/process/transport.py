@@ -19,7 +19,7 @@ from coder_eval.harnesses.base import Agent, Launch
 from coder_eval.harnesses.clock import awake_seconds
 from coder_eval.harnesses.process.deadline import Deadline
 from coder_eval.harnesses.process.live import LiveView
-from coder_eval.harnesses.process.logins import LentLogin
+from coder_eval.harnesses.process.logins import LoginCopy
 from coder_eval.harnesses.spool import call_at
 from coder_eval.providers.gateway import GatewaySession
 from coder_eval.providers.spending import Spending
@@ -71,7 +71,7 @@ class _StdinWriter:
 
 @define(kw_only=True)
 class Transport:
-    """One process. What became of it stays readable however `run` ends."""
+    """One process. Its exit code and its reason to stop can be read even if `run` raises."""
 
     agent: Agent
     launch: Launch
@@ -79,14 +79,14 @@ class Transport:
     limits: RunLimits
     spending: Spending
     gateway: GatewaySession | None
-    logins: Sequence[LentLogin]
+    logins: Sequence[LoginCopy]
     timeout: float | None
     view: LiveView | None
 
     stop_reason: Ending | Fault | Aborted | None = None
     """The first reason to end the turn before the agent did."""
     interrupted: bool = False
-    """We ended the process, so its exit code says nothing about it."""
+    """We ended the process, so its exit code is ignored."""
     exit_code: int | None = None
     duration_ms: float = 0.0
     stderr: str = ""
@@ -105,7 +105,7 @@ class Transport:
     _active_at: float = 0.0
     _idle_since: float | None = None
     """When the agent last finished speaking, if it has only been waiting for its background work since."""
-    # This one is on the awake clock, since throttling must not put off a kill.
+    # This one uses `awake_seconds`, since throttling must not delay a kill.
     _kill_at: float = math.inf
 
     @property
@@ -256,7 +256,7 @@ class Transport:
         return _KILL_AFTER_SECONDS
 
     def _should_exit_by_itself(self) -> bool:
-        return self.ledger.ended or (self.stop_reason in _CAPS and self.launch.holds_caps)
+        return self.ledger.ended or (self.stop_reason in _CAPS and self.launch.enforces_caps)
 
     def _limit_reached(self) -> Ending | None:
         reason = self.ledger.stop_reason
@@ -288,7 +288,7 @@ class Transport:
 
     def _waits_for_provider(self) -> bool:
         if self.gateway:
-            # A side request, such as one for a title, keeps no agent waiting that is running a command.
+            # While a command runs, an open request is a side request, such as one for a title, and delays nothing.
             return not (self._open_calls() and self._runs_a_command())
         if self.agent.may_be_silent or not self._has_written:
             return False

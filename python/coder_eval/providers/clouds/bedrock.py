@@ -73,7 +73,7 @@ class AwsSigner(CloudSigner):
     def region(self) -> str:
         region = value_in(self._settings, "AWS_REGION", "AWS_DEFAULT_REGION")
         if not region:
-            # Without the library or the profile, only a bearer token can work. Signing says what is missing.
+            # Without botocore or the profile, a bearer token still works. Otherwise, signing reports the problem.
             with suppress(Exception):
                 region = self._session.get_scoped_config().get("region", "")
         return checked_name(region or _DEFAULT_REGION, "an AWS region")
@@ -82,7 +82,7 @@ class AwsSigner(CloudSigner):
     def _session(self) -> Any:
         from botocore.session import Session
 
-        # A profile that is named here beats the keys in the environment, as it does in the CLIs.
+        # A profile that is named here overrides the keys in the environment, as it does in the CLIs.
         session = Session(profile=self._settings.get("AWS_PROFILE"))
         for setting, name in (("config_file", "AWS_CONFIG_FILE"), ("credentials_file", "AWS_SHARED_CREDENTIALS_FILE")):
             if name in self._settings:

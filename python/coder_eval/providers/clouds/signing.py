@@ -14,7 +14,7 @@ from coder_eval.redaction import redact
 
 
 class CloudSigner(ABC):
-    """Finds its credentials at the first use. The vendor's library renews them."""
+    """Signs requests to a cloud. It finds its credentials at the first use, and the vendor's library renews them."""
 
     cloud: ClassVar[str]
     extra: ClassVar[str]
@@ -29,7 +29,7 @@ class CloudSigner(ABC):
 
     @classmethod
     def shared(cls, env: Mapping[str, str]) -> Self:
-        """All who have the same variables get one signer, so that a token is fetched once."""
+        """Callers with the same variables share one signer, so that a token is fetched once."""
         settings = tuple((name, env[name].strip()) for name in cls.variables if first_set(env, name))
         return cls._with(settings)
 

@@ -51,7 +51,7 @@ class GoogleSigner(CloudSigner):
 
 
 def address(env: Mapping[str, str]) -> str:
-    """Where Claude is, by Claude Code's variables."""
+    """The address of Claude on Vertex, from Claude Code's variables."""
     return address_in(env, "ANTHROPIC_VERTEX_BASE_URL") or f"{_host(_claude_region(env))}/v1"
 
 
@@ -70,7 +70,7 @@ def route(env: Mapping[str, str]) -> Route:
 
 
 def gemini_address(env: Mapping[str, str]) -> str:
-    """Where Gemini is, by Gemini CLI's variables."""
+    """The address of Gemini on Vertex, from Gemini CLI's variables."""
     host = address_in(env, "GOOGLE_VERTEX_BASE_URL") or _host(_gemini_region(env))
     return host + GEMINI_VERSION_PATH
 

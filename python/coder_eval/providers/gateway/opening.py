@@ -15,7 +15,7 @@ _END_OF_EVENT = re.compile(rb"\r?\n\r?\n")
 _BEFORE_OUTPUT = ("response.created", "response.queued", "response.in_progress", "keepalive", "ping")
 """These events hold no output and no usage, so the request can still be sent again."""
 _LONGEST_HOLD_SECONDS = 20.0
-"""An agent that hears nothing for long gives up, and refusals come at once."""
+"""How long the first events may be buffered. Agents time out after a long silence, and refusals come at once."""
 
 
 async def read_opening(response: UpstreamResponse, session: GatewaySession) -> tuple[UpstreamResponse, str | None]:
@@ -28,10 +28,10 @@ async def read_opening(response: UpstreamResponse, session: GatewaySession) -> t
     event = None
     # The stream raises its error again at the next read, where it counts as a reply that broke off.
     with anyio.move_on_after(_LONGEST_HOLD_SECONDS), suppress(*NETWORK_ERRORS):
-        while event is None and (chunk := await session.hear(read())):
+        while event is None and (chunk := await session.receive(read())):
             held.append(chunk)
             *whole, pending = _END_OF_EVENT.split(pending + chunk)
-            event = _first_of_substance(whole)
+            event = _first_output_event(whole)
 
     async def read_again() -> bytes:
         return held.pop(0) if held else await read()
@@ -39,7 +39,7 @@ async def read_opening(response: UpstreamResponse, session: GatewaySession) -> t
     return evolve(response, read=read_again), _error_in(event)
 
 
-def _first_of_substance(events: list[bytes]) -> dict[str, Any] | None:
+def _first_output_event(events: list[bytes]) -> dict[str, Any] | None:
     for event in events:
         lines = [line.removeprefix(b"data:") for line in event.splitlines() if line.startswith(b"data:")]
         if not lines:

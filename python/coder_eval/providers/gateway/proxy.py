@@ -45,7 +45,7 @@ class Proxy:
     model: str | None
     send: Callable[[ModelRequest], AbstractAsyncContextManager[UpstreamResponse]]
     throttles: Mapping[tuple[str, str], Throttle]
-    """The whole run's, by address and model."""
+    """The throttles of the whole run, by address and model."""
     spending: Spending
     recording: Recording | None
     _has_offered_tools: bool = False
@@ -93,7 +93,7 @@ class Proxy:
         if self.session.final_fault:
             raise _Refused(self.session.final_fault)
         if self.session.closed or incoming.transport is None:
-            raise _Refused("the agent has left")
+            raise _Refused("the agent has disconnected")
 
     async def _replay(self, recording: Recording, request: ModelRequest, incoming: web.Request) -> UpstreamResponse:
         self._admit(incoming)
@@ -140,7 +140,7 @@ class Proxy:
     async def _send_once(self, request: ModelRequest, attempt: AsyncExitStack) -> tuple[UpstreamResponse, str | None]:
         """Returns the response, and the error that its stream starts with."""
         try:
-            response = await self.session.hear(attempt.enter_async_context(self.send(request)))
+            response = await self.session.receive(attempt.enter_async_context(self.send(request)))
             return await read_opening(response, self.session)
         except anyio.get_cancelled_exc_class():
             if request.generates:
@@ -192,15 +192,15 @@ class Proxy:
             self.session.note_success(request)
         broke_off = None
         try:
-            chunk = await self.session.hear(read()) if read else response.body
+            chunk = await self.session.receive(read()) if read else response.body
             while chunk:
                 meter.feed(chunk)
                 if self.recording:
                     recorded.chunks.append(chunk)
-                # Reading goes on if the agent has left, since the usage that is still to come has been billed.
+                # Reading goes on if the agent has disconnected, since the usage that is still to come has been billed.
                 with suppress(ConnectionError):
                     await outgoing.write(chunk)
-                chunk = await self.session.hear(read()) if read else b""
+                chunk = await self.session.receive(read()) if read else b""
         except NETWORK_ERRORS as error:
             broke_off = f"the reply broke off: {describe(error)}"
         finally:
@@ -249,7 +249,7 @@ class Proxy:
         return self.throttles[self.route.base_url, model]
 
     def _is_essential(self, request: ModelRequest) -> bool:
-        """A harness does without the answer to a side request, such as one for a title."""
+        """False for a side request, such as one for a title, since a harness can work without its answer."""
         if not request.generates:
             return False
         if request.has_tools:

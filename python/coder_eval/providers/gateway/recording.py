@@ -51,7 +51,7 @@ class RecordingHeader:
     """A digest of the process's prompt and the task's system prompt."""
     agent_fingerprint: str | None = None
     upstream_url: str | None = None
-    """A CLI may ask more of its maker's own API than of another, so a replay must look to it like the same one."""
+    """Some CLIs send different requests to their own vendor's API, so a replay must claim the same address."""
     files: list[str] = Factory(list)
     """A digest of each file that the agent started with. Only a trial's first recording lists them."""
 
@@ -101,7 +101,7 @@ def read_header(path: Path) -> RecordingHeader:
 
 
 class Recording:
-    """Records to one file, replays from another, or does both. The constructor blocks on those files."""
+    """Records to one file, replays from another, or does both. The constructor does file I/O."""
 
     def __init__(
         self,
@@ -191,8 +191,8 @@ class Recording:
         if not entries:
             for line_digest, line in text.masked_lines.items():
                 if line_digest not in self._recorded_lines:
-                    raise Diverged(f"a request says {line[:200]!r}, which no recorded one did")
-            raise Diverged("a request says less, or more often, than was recorded")
+                    raise Diverged(f"a request says {line[:200]!r}, which is in no recorded request")
+            raise Diverged("a request lacks text that the recorded one had, or was sent more often")
         if self._prompt_changed:
             raise Diverged("the prompt or the system prompt has changed since the recording")
         changed = first_shown(self._changed_files, text, self._recorded_lines)

@@ -16,9 +16,9 @@ from coder_eval.providers.routes import Route
 T = TypeVar("T")
 
 GRACE_SECONDS = 0.5
-"""How long a response is still read after its agent has left, since the usage that is on its way has been billed."""
+"""How long a response is still read after its agent has disconnected, since its usage has been billed."""
 
-# A harness may retry by itself, but not for ever. So many failures in a row, over so many seconds, are an outage.
+# A harness may retry by itself, but not for ever. Each pair is (failures in a row, seconds) that make an outage.
 _OUTAGE_THRESHOLDS = ((5, 20.0), (1, 120.0))
 
 
@@ -106,7 +106,7 @@ class GatewaySession:
 
     @property
     def outage(self) -> Fault | None:
-        """The first failure that no retry has made good. An agent can go on without a sub-agent that it lost to one."""
+        """The first failure that no retry has fixed. An agent may have gone on without the sub-agent that it hit."""
         return next(iter(self._unanswered.values()), None)
 
     def end(self, fault: Fault | Aborted) -> None:
@@ -150,8 +150,8 @@ class GatewaySession:
         finally:
             self._waits.stop()
 
-    async def hear(self, arrival: Awaitable[T]) -> T:
-        """Waits for something from the provider. A request that the agent gives up on leaves its silence counted."""
+    async def receive(self, arrival: Awaitable[T]) -> T:
+        """Waits for something from the provider. If the agent gives up, the wait still counts as silence."""
         self._silence.start()
         try:
             arrived = await arrival

@@ -12,7 +12,7 @@ FIRST_WAIT_SECONDS = 0.5
 
 
 class Throttle:
-    """Has no limit until a refusal sets one, at what the model was serving just then. Successes raise it again."""
+    """Has no limit at first. A refusal lowers it to the number of requests in flight, and successes raise it."""
 
     def __init__(self) -> None:
         self.outages = 0

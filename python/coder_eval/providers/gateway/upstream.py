@@ -31,7 +31,7 @@ class UpstreamResponse:
     headers: Mapping[str, str]
     body: bytes = b""
     read: Callable[[], Awaitable[bytes]] | None = None
-    """Takes the place of `body` while a model writes. It returns the bytes that have come, and none at the end."""
+    """Replaces `body` for a streamed reply. It returns the bytes that have arrived, and no bytes at the end."""
 
     @property
     def ok(self) -> bool:

@@ -30,12 +30,23 @@ if TYPE_CHECKING:
     from coder_eval.providers.models.senders import Sender
     from coder_eval.providers.prices import Prices
 
-__all__ = ["Answer", "Image", "ModelClient", "Models", "Part", "Prompt", "PromptMessage", "TooLong", "Tool"]
+__all__ = [
+    "PROXY_ARGUMENTS",
+    "Answer",
+    "Image",
+    "ModelClient",
+    "Models",
+    "Part",
+    "Prompt",
+    "PromptMessage",
+    "TooLong",
+    "Tool",
+]
 
 JUDGE_LIMIT_VARIABLE = "CODER_EVAL_MAX_JUDGES"
 _DEFAULT_JUDGE_LIMIT = 16
-_PROXY_ARGUMENTS = {"api_key": "LITELLM_AUTH_TOKEN", "api_base": "LITELLM_BASE_URL"}
-"""The arguments of `env_params` that are not sent, and the variable that each takes the place of."""
+PROXY_ARGUMENTS = {"api_key": "LITELLM_AUTH_TOKEN", "api_base": "LITELLM_BASE_URL"}
+"""The keys of `env_params` that are not sent in requests, and the variable that each one overrides."""
 _LOGIN_COMMANDS = {"anthropic": "claude", "openai": "codex"}
 
 
@@ -134,8 +145,8 @@ class Models:
     def _env_with_proxy(self, settings: ApiRoute) -> Mapping[str, str]:
         env = dict(self._env)
         for argument, variable in (settings.env_params or {}).items():
-            if argument in _PROXY_ARGUMENTS:
-                env[_PROXY_ARGUMENTS[argument]] = self._env.get(variable, "")
+            if argument in PROXY_ARGUMENTS:
+                env[PROXY_ARGUMENTS[argument]] = self._env.get(variable, "")
         return env
 
     def _arguments(self, settings: ApiRoute) -> Json:
@@ -144,6 +155,6 @@ class Models:
             if not self._env.get(variable):
                 message = f"`checker_context` reads `{argument}` from {variable}; set that in the shell or in .env"
                 raise BadInput(message)
-            if argument not in _PROXY_ARGUMENTS:
+            if argument not in PROXY_ARGUMENTS:
                 arguments[argument] = self._env[variable]
         return arguments

@@ -1,4 +1,4 @@
-"""Asks a model through its provider's API, with retries, and pays for each response."""
+"""Asks a model through its provider's API, with retries, and records the cost of each response."""
 
 import json
 import random
@@ -44,7 +44,7 @@ class ApiClient:
     target: Target
     route: Route
     model: str
-    """As the provider names it."""
+    """The model, as the provider names it."""
     sender: Sender
     prices: "Prices"
     spending: Spending
@@ -88,7 +88,7 @@ class ApiClient:
 
     async def _attempt(self, prompt: Prompt, body: Json, spent: ReportUsage) -> Answer | _Failure:
         if self.spending.at_cap:
-            raise Aborted("the run's spending cap was reached")
+            raise Aborted("the run reached its spending cap")
         try:
             response = await self._send(body)
         except Fault as fault:
@@ -112,7 +112,7 @@ class ApiClient:
         try:
             return FORMATS[self._api].read(json.loads(response.text), prompt.tool.name if prompt.tool else None)
         except (ValueError, LookupError, TypeError, AttributeError):
-            # The text is part of a message, and not the provider's account of what went wrong.
+            # The text is a malformed reply and not an error, so its words are not classified.
             return _Failure(classify(BAD_GATEWAY, "", response.headers), status, response.text)
 
     async def _send(self, body: Json) -> httpx2.Response:

@@ -193,7 +193,7 @@ def _parsed(arguments: Any) -> Any:
 @frozen
 class ApiFormat:
     path: str
-    """It follows the route's address."""
+    """The path that is appended to the route's address."""
     write: Callable[[Prompt, str], Json]
     """Makes the body, from a prompt and the provider's name for the model."""
     read: Callable[[Json, str | None], Answer]
@@ -206,4 +206,4 @@ FORMATS: Mapping[Api, ApiFormat] = {
     "openai-responses": ApiFormat("/responses", _write_responses, _read_responses),
     "gemini": ApiFormat("/v1beta/models/{model}:generateContent", _write_gemini, _read_gemini),
 }
-"""Where a provider speaks several, the first is used."""
+"""If a provider supports several of these APIs, the first is used."""

@@ -71,7 +71,7 @@ class Tool:
 @frozen(kw_only=True)
 class Prompt:
     model: str
-    """As the task writes it."""
+    """The model, as the task names it."""
     system: str
     messages: Sequence[PromptMessage]
     max_tokens: int = 8000
@@ -107,4 +107,4 @@ class ModelClient(Protocol):
         """Describes the route, and loads what would stall a running trial. Raises `BadInput` without credentials."""
 
     async def ask(self, prompt: Prompt, spent: ReportUsage) -> Answer:
-        """Charges the run and tells `spent` of each payment. Raises `Fault`, or `Aborted` at the spending cap."""
+        """Adds each cost to the run, and passes it to `spent`. Raises `Fault`, or `Aborted` at the spending cap."""

@@ -118,7 +118,7 @@ def load(path: str) -> unittest.TestSuite:
     spec.loader.exec_module(module)
     suite = unittest.TestLoader().loadTestsFromModule(module)
     run_bodies(suite)
-    # Tests in pytest's style must not be passed over in silence. Plain functions run, and the rest fail.
+    # Tests in pytest's style must not be skipped silently. Plain functions run, and the rest fail.
     for name, test in list(vars(module).items()):
         if not name.lower().startswith("test") or getattr(test, "__module__", None) != module_name:
             continue

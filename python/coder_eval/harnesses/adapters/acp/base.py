@@ -36,7 +36,7 @@ class AcpAgent(AnyProvider):
     memory_mb: ClassVar[int] = 320
 
     def provider(self) -> str | None:
-        """A name that tells of no vendor is taken for a model at `OPENAI_BASE_URL`."""
+        """A model whose name shows no vendor is looked for at `OPENAI_BASE_URL`."""
         return super().provider() or "openai"
 
     def target(self, router: Router) -> Target:
@@ -52,7 +52,7 @@ class AcpAgent(AnyProvider):
         return skill.says("disable-model-invocation", True)
 
     def talk_to(self, process: Launch, turn: Turn, mcp_servers: Mapping[str, McpServer | RemoteMcpServer]) -> Launch:
-        """Adds our half of the protocol to a launch."""
+        """Adds the client's side of the protocol to a launch."""
         client = Client(
             prompt=turn.prompt,
             workspace=turn.workspace,

@@ -1,4 +1,4 @@
-"""Our half of version 1 of the Agent Client Protocol: initialize, open the session, and send one prompt."""
+"""A client for version 1 of the Agent Client Protocol. It initializes, opens the session, and sends one prompt."""
 
 from collections.abc import Mapping
 from enum import IntEnum
@@ -71,7 +71,7 @@ class Client:
     def _open_session(self, agent: Json) -> bytes:
         version = agent.get("protocolVersion")
         if version != _VERSION:
-            raise Fault("agent_config_error", f"the agent speaks version {version} of ACP, and not {_VERSION}")
+            raise Fault("agent_config_error", f"the agent speaks version {version} of ACP; {_VERSION} is needed")
         capabilities = _object(agent.get("agentCapabilities"))
         servers = [_describe_server(name, server, capabilities) for name, server in self.mcp_servers.items()]
         params: Json = {"cwd": str(self.workspace), "mcpServers": servers}
@@ -83,7 +83,7 @@ class Client:
     def _send_prompt(self, session: Json) -> bytes:
         self.session_id = self.session_id or session.get("sessionId")
         if not self.session_id:
-            raise Fault("agent_config_error", "the agent opened a session and gave no `sessionId`")
+            raise Fault("agent_config_error", "the agent opened a session, but returned no `sessionId`")
         params = {"sessionId": self.session_id, "prompt": [{"type": "text", "text": self.prompt}]}
         return self._request(_RequestId.PROMPT, "session/prompt", params)
 
@@ -103,7 +103,7 @@ class Client:
         return _line(id=request["id"], result={"outcome": outcome})
 
     def _choose(self, options: list[Any]) -> Json:
-        # An answer that holds always comes last, since the agent may save it in the workspace.
+        # An `always` option is the last resort, since the agent may save that choice in the workspace.
         kinds = ("allow_once", "allow_always") if self.approves else ("reject_once", "reject_always")
         for kind in kinds:
             for option in map(_object, options):

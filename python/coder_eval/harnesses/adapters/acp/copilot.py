@@ -53,7 +53,7 @@ class Copilot(Preset):
             for number, name in enumerate(self.instruction_names):
                 if turn.first_file(turn.checkout, name):
                     links[f".copilot/instructions/{number}.instructions.md"] = turn.checkout / name
-        # Copilot passes over the servers that the protocol gives it.
+        # Copilot ignores the servers that the protocol gives it, so they go in its own file.
         servers = {name: settings | {"tools": ["*"]} for name, settings in self.server_settings(turn).items()}
         files = {
             ".copilot/config.json": json.dumps({"trustedFolders": [str(turn.workspace)]}),
@@ -93,7 +93,7 @@ def _server_tools(names: tuple[str, ...] | None) -> list[str]:
 
 def _provider_variables(turn: Turn) -> dict[str, str]:
     assert turn.route and turn.model, "the compiler demands a model, and the preflight a key"
-    # OpenAI's newer models take tools only through Responses, which many servers of its older API lack.
+    # OpenAI's newer models take tools only through the Responses API, which many compatible servers lack.
     is_at_openai = turn.upstream_url == vendor_address("openai", {})
     uses_responses = turn.route.api == "openai-responses" or (is_at_openai and not turn.route.api)
     return {

@@ -59,7 +59,7 @@ class Acp(AcpAgent):
     skills_dir: HomePath = Field(".agents/skills", description="Where in its home the agent looks for skills.")
 
     def target(self, router: Router) -> Target:
-        """With no `model`, the provider is one whose variables the settings name, or else one that has a key."""
+        """With no `model`, uses the vendor whose variables the settings name, or else the first that has a key."""
         if self.model:
             return super().target(router)
         named = self._names_used()
@@ -86,8 +86,8 @@ class Acp(AcpAgent):
         refusals = super().refusals()
         used = self._names_used()
         if self.system_prompt and _SYSTEM_PROMPT not in used:
-            problem = f"the protocol has no system prompt, so an `acp` agent gets this only as `${_SYSTEM_PROMPT}`"
-            refusals.append(("system_prompt", f"{problem}; use that in `command`, `env` or `files`"))
+            problem = f"ACP has no system prompt, so an `acp` agent gets yours only as `${_SYSTEM_PROMPT}`"
+            refusals.append(("system_prompt", f"{problem}; use that variable in `command`, `env` or `files`"))
         if _SYSTEM_PROMPT in names_in("\n".join([self.command, *self.env.values()])):
             refusals += refuse_long_prompt(self)
         models = {_MODEL, *(model for _, _, model in ROUTE_VARIABLES.values())}

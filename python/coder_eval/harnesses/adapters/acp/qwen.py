@@ -69,7 +69,7 @@ class Qwen(Preset):
 
         env = route_variables(turn) | {"QWEN_CODE_NO_RELAUNCH": "true"}
         if turn.server_names:
-            # The first request would otherwise go before the servers have started.
+            # The first request would otherwise be sent before the servers have started.
             env["QWEN_CODE_LEGACY_MCP_BLOCKING"] = "1"
         files = {".qwen/settings.json": json.dumps(self._settings(turn))}
         if turn.max_tool_calls is not None:
@@ -89,7 +89,7 @@ class Qwen(Preset):
         settings: Json = {
             "privacy": {"usageStatisticsEnabled": False},
             "general": {"enableAutoUpdate": False},
-            # These ask the model once the turn is over, for the sake of a later session or of a person at the keyboard.
+            # These features would send paid requests after the turn, which only help a later session or a person.
             "memory": {"enableManagedAutoMemory": False, "enableManagedAutoDream": False, "enableAutoSkill": False},
             "ui": {"enableFollowupSuggestions": False},
             "tools": {"disabled": disabled},
