@@ -69,8 +69,10 @@ def hidden_reference(failure: Failure) -> Trouble | None:
 def import_advice(failure: Failure) -> str | None:
     """The module may just as well be one that the agent had to write, so this alone changes no score."""
     files = project_copy(failure.evidence)
-    module = files.module_left_out(failure.printed) if files else None
-    if files is None or module is None:
+    if files is None:
+        return None
+    module = files.module_left_out(failure.printed)
+    if module is None:
         return None
     return f"If the failed import is the grader's own: {files.advice(module)}."
 

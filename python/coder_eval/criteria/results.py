@@ -70,6 +70,7 @@ class Recorder:
         transcript_path = None
         if outcome.transcript:
             transcript_path = self._write_transcript(index, map_strings(scrub, outcome.transcript))
+        rewards = {self._evidence.redact(name): value for name, value in (outcome.rewards or {}).items()}
         return self._result(
             index,
             score=outcome.score,
@@ -82,7 +83,7 @@ class Recorder:
             # Reports compare the labels, so a label stays even if the reference holds it too.
             observed_label=map_strings(self._evidence.redact, outcome.observed_label),
             expected_label=map_strings(self._evidence.redact, outcome.expected_label),
-            rewards={self._evidence.redact(name): value for name, value in (outcome.rewards or {}).items()} or None,
+            rewards=rewards or None,
             token_usage=outcome.usage,
             judge_fingerprint=fingerprint,
             transcript_path=transcript_path,

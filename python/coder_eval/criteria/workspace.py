@@ -102,8 +102,8 @@ class Workspace:
         pending = path.split("/")[::-1]
         if len(pending) > _FEW_FOLDERS and _is_real_folder(os.path.dirname(f"{root}/{path}")):
             # Looking at each folder on the way takes time in the square of their number.
-            resolved = pending[:0:-1]
-            del pending[1:]
+            *resolved, last_name = path.split("/")
+            pending = [last_name]
         links_followed = 0
         while pending:
             name = pending.pop()

@@ -46,8 +46,11 @@ def check_credentials(agent: Agent, router: Router, *, gateway: bool) -> str | N
         if not target.provider:
             return None
         own_credentials = agent.own_credentials(router.env)
-        if not own_credentials and not login_files(agent, router.env) and (missing := target.route()):
-            missing.check()
+        if not own_credentials and not login_files(agent, router.env):
+            # The harness has no login to fall back on, so a route that lacks credentials raises its own error.
+            unusable_route = target.route()
+            if unusable_route:
+                unusable_route.check()
         credential = next(iter(own_credentials), "its own login")
     else:
         if not model and target.provider == "anthropic" and target.backend != "direct":

@@ -177,15 +177,16 @@ class Router:
         """Every variable that may hold a provider's key."""
         names = [name for names in KEY_VARIABLES.values() for name in names]
         names += [bedrock.KEY_VARIABLE, vertex.GEMINI_KEY_VARIABLE, *foundry.KEY_VARIABLES, "LITELLM_AUTH_TOKEN"]
-        names += BUILT_IN_KEYS.values()
-        names += [provider.key for provider in self.declared.values() if provider.key]
-        return names
+        return names + self._keys_of_named_providers()
+
+    def _keys_of_named_providers(self) -> list[str]:
+        declared_keys = [provider.key for provider in self.declared.values() if provider.key]
+        return [*BUILT_IN_KEYS.values(), *declared_keys]
 
     def for_replay(self) -> "Router":
         """A replay needs no key, but only an agent that has one is sent through the gateway."""
         names = [names[-1] for names in KEY_VARIABLES.values()]
-        names += BUILT_IN_KEYS.values()
-        names += [provider.key for provider in self.declared.values() if provider.key]
+        names += self._keys_of_named_providers()
         missing = [name for name in names if not first_set(self.env, name)]
         return evolve(self, env={**self.env, **dict.fromkeys(missing, "replayed-from-a-recording")})
 

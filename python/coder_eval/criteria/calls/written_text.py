@@ -70,7 +70,8 @@ def _without_written_text(script: str, spared: Container[str]) -> str:
     for command in reversed(commands):
         reader = command.piped_to
         is_run = command.is_substituted or not files_run.isdisjoint(_files_written(command))
-        if is_run or (reader and (reader.program not in _STORERS or id(reader) in passes_on_to_run)):
+        reader_may_run_it = reader and (reader.program not in _STORERS or id(reader) in passes_on_to_run)
+        if is_run or reader_may_run_it:
             passes_on_to_run.add(id(command))
         elif command.program in WRITERS and command.program not in spared:
             dropped += command.inputs

@@ -53,7 +53,10 @@ class FilesChanged(Inspection):
         return ["this criterion can never fail; list `must_change`, `may_change` or `must_not_change`"]
 
     def inspect(self, evidence: Evidence) -> Verdict:
-        changed = self._paths_in_diff(evidence) if self.source == "diff" else self._paths_written(evidence)
+        if self.source == "diff":
+            changed = self._paths_in_diff(evidence)
+        else:
+            changed = self._paths_written(evidence)
         parts: list[str | None] = []
         for wanted in self.must_change:
             hits = _matching([wanted], changed)

@@ -90,9 +90,15 @@ def contents_of(name: str, data: bytes) -> list[Part]:
 
 
 def _decode(data: bytes) -> str:
-    encoding = next((name for mark, name in _WIDE_MARKS.items() if data.startswith(mark)), "utf-8-sig")
-    text = data.decode(encoding, errors="replace")
+    text = data.decode(_encoding_of(data), errors="replace")
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "\ufffd")
+
+
+def _encoding_of(data: bytes) -> str:
+    for mark, encoding in _WIDE_MARKS.items():
+        if data.startswith(mark):
+            return encoding
+    return "utf-8-sig"
 
 
 def _extract(kind: str, data: bytes) -> list[Part]:

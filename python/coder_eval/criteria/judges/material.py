@@ -176,13 +176,17 @@ class _Gatherer:
             raise contents.Damaged(f"its {size:,} bytes are not what its name says")
         else:
             raise contents.CannotShow(f"its {size:,} bytes are not text, an image, xlsx, docx, pptx, PDF or notebook")
-        return contents.contents_of(name, folder.read_bytes(name)) if has_room else None
+        if not has_room:
+            return None
+        return contents.contents_of(name, folder.read_bytes(name))
 
     def _diff(self) -> list[Item]:
         """A new file is left out of it, as it is shown whole."""
         evidence = self._evidence
         if not evidence.changes:
-            return [Item("changes", "The agent changed no file.")] if evidence.iterations else []
+            if not evidence.iterations:
+                return []
+            return [Item("changes", "The agent changed no file.")]
         text = "".join(f"{change.kind}: {change.path}\n" for change in self._changes)
         if evidence.diff:
             with suppress(FileNotFoundError):

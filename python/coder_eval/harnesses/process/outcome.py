@@ -148,7 +148,8 @@ def _own_outcome(transport: Transport, summary: LedgerSummary, stderr: str) -> P
     # An agent that has said that it is done has finished, whatever its exit code.
     agent = transport.agent
     exited_well = transport.interrupted or transport.exit_code == 0
-    if summary["said_done"] or (exited_well and summary["complete"] and (summary["events"] or agent.may_be_silent)):
+    has_whole_stream = summary["complete"] and (summary["events"] or agent.may_be_silent)
+    if summary["said_done"] or (exited_well and has_whole_stream):
         return Ending(summary["cutoff"] or Ending.COMPLETED)
     if OUT_OF_MEMORY.strip() in stderr:
         return Ending.OUT_OF_MEMORY

@@ -11,6 +11,7 @@ from coder_eval.harnesses.mcp import ALL_TOOLS, mcp_tools
 from coder_eval.providers.routes import vendor_address
 from coder_eval.spec.providers import Api
 
+# The hook's input ends with this field only for a call of a sub-agent.
 _IN_SUBAGENT = """grep -q '"parentAgentId":"[^"]*"}$'"""
 
 
@@ -80,8 +81,11 @@ class Copilot(Preset):
         if self.allowed_tools is None:
             return ["--excluded-tools", *denied] if denied else []
         allowed = self.native_tools(self.allowed) + _server_tools(self.allowed_tools) + self.unlisted_servers()
-        # An empty list would offer every tool.
-        flags = ["--available-tools", *([tool for tool in allowed if tool not in denied] or ["none"])]
+        offered = [tool for tool in allowed if tool not in denied]
+        if not offered:
+            # An empty list would offer every tool.
+            offered = ["none"]
+        flags = ["--available-tools", *offered]
         if denied:
             flags += ["--excluded-tools", *denied]
         return flags
