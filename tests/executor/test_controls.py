@@ -94,3 +94,11 @@ def test_an_outage_in_a_control_is_not_kept(project, tmp_path):
     (tmp_path / "up").touch()
     run = project.run("--resume", into=run.run_dir)
     assert scores(run, "fix") == [1, 1]
+
+
+def test_reuse_does_not_take_the_trials_of_a_variant_called_controls_for_controls(project):
+    project.task("t", agent=scripted("touch out.txt"))
+    project.write("experiment.yaml", {"experiment_id": "e", "variants": [{"variant_id": "controls"}]})
+    first = project.run("-e", "experiment.yaml")
+    second = project.run("-e", "experiment.yaml", "--reuse", first.run_dir)
+    assert second.trial("t", "controls")["reused_from"] == first.run_dir.name

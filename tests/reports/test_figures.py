@@ -8,6 +8,7 @@ from coder_eval import reports
 from coder_eval.records import Iteration, Timing
 from coder_eval.text import rounded_against
 from tests.project import scripted
+from coder_eval.reports.formats.page.packing import Packer
 from tests.reports.synthetic import FAIL, PASS, criterion, each
 
 
@@ -79,3 +80,9 @@ def test_a_text_that_is_barely_too_long_is_not_cut(make):
     details = "x" * 70 + " test_rows_come_once " + "y" * 73
     run = make({"a": each([FAIL | {"success_criteria_results": (criterion(0.0, details=details),)}])})
     assert details in text_of(run, "terminal")
+
+
+def test_the_heat_map_shows_no_score_as_perfect_that_is_not(make):
+    run = make({"a": each([PASS | {"weighted_score": 0.998}], "P")})
+    tasks = Packer(reports.load(run)).index()["tasks"]
+    assert [cells for *_, cells in tasks] == [[("P", 0.99)], [("P", 1.0)]]

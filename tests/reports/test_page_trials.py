@@ -105,7 +105,7 @@ def test_each_clis_work_reads_like_a_chat_on_a_phone(show, recorded):
             go(page, f"trial={name}/fix/00")
             pane = page.locator(".pane")
             expect(pane.locator(".speaker").first).to_have_text("User")
-            expect(pane.locator(".message:not(.user) strong").first).to_have_text("ten")
+            expect(pane.locator(".message:not(.user) strong")).to_have_text(["ten"])
 
             edit = pane.locator(".call:has(.deleted)")
             expect(edit.locator("summary code")).to_have_text("page.sql")
@@ -138,7 +138,7 @@ def test_two_clis_are_aligned_by_their_calls_and_both_show_on_a_phone(show, reco
         expect(page.locator(".parting")).to_contain_text("after 5 matching calls")
         expect(page.locator(".sides")).to_contain_text("opencode 00")
         expect(page.locator(".sides")).to_be_in_viewport(ratio=1)
-        page.get_by_role("button", name="Go to where they part").press("Enter")
+        page.get_by_role("button", name="Go to the first difference").press("Enter")
         expect(page.locator(".parting")).to_be_in_viewport()
         assert fits(page)
         go(page, "trials")
@@ -151,7 +151,7 @@ def test_a_comparison_keeps_like_calls_level_after_an_extra_one(show, make):
     passed = PASS | working(read, call("Skill", skill="sql"), test)
     with show(make({"a": each([passed]), "b": each([FAIL | working(read, test)])}), "#trial=b/t0/00") as page:
         page.get_by_text("Compare side by side").click()
-        expect(page.locator(".parting")).to_have_text("They part here, after 1 matching call: only B calls Skill")
+        expect(page.locator(".parting")).to_have_text("They first differ here, after 1 matching call: only B calls Skill")
         expect(page.locator(".pair.differs")).to_have_count(1)
         left, right = (one.bounding_box() for one in page.locator(".call:has-text('pytest')").all())
         assert left["y"] == right["y"]

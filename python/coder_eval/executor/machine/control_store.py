@@ -85,7 +85,8 @@ def _read(path: Path) -> dict[str, Verdict]:
 
 def copy_controls(source: Path, target: Path) -> None:
     """Adds the controls in one folder to another, where trials may be reading them meanwhile."""
-    for path in source.rglob("*.json"):
+    # A variant may be called `controls` too, and its trials lie deeper in the same folder.
+    for path in source.glob("*/*.json"):
         copy = target / path.relative_to(source)
         if not copy.exists():
             copy.parent.mkdir(parents=True, exist_ok=True)

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
+from coder_eval.reports.analysis.suites import ROUNDING_ERROR
 from coder_eval.reports.formats.exports import to_compact_json
 from coder_eval.reports.formats.page.details import Cuts, pack_criterion, pack_record
 from coder_eval.reports.report import Report
@@ -120,9 +121,12 @@ class Packer:
             return None
         letters = "".join([_OUTCOME_LETTERS[trial.outcome] for trial in trials])
         score = self._report.tallies[variant][task].score
-        if score is not None:
-            score = round(score, 2)
-        return letters, score
+        if score is None:
+            return letters, None
+        if score < 1 - ROUNDING_ERROR:
+            # Rounding must not make a score look perfect.
+            score = min(score, 0.99)
+        return letters, round(score, 2)
 
 
 def pack_trial(trial: TrialSummary, *, whole: bool = False) -> dict[str, Any]:

@@ -17,6 +17,8 @@ function addressOf(section, pairs) {
   return `#${parts.join("&")}`;
 }
 
+const trialLink = (...names) => addressOf("", names.map((name) => ["trial", name]));
+
 /** Writes the values into the address, with no new entry in the history and no `hashchange`. */
 function keepInAddress(section, values) {
   const pairs = new Map([...currentAddress(), ...Object.entries(values)]);

@@ -105,7 +105,7 @@ function alignedRow(sides, differs = false) {
   return html("div", { class: differs ? "pair differs" : "pair" }, cells);
 }
 
-/** The rows of the two transcripts, and the mark of where they part if they do. */
+/** The rows of the two transcripts, and the mark of their first difference if they have one. */
 function alignedTranscripts(records) {
   const [left, right] = records.map(piecesOf);
   // The prompts stand side by side, even if the first calls do not.
@@ -116,7 +116,7 @@ function alignedTranscripts(records) {
     rows.push(alignedRow(pair.map((piece) => piece?.lead)));
     if (how && !parting) {
       const when = index === 0 ? "at the first call" : `after ${counted(index, "matching call")}`;
-      parting = html("p", { class: "divider parting", tabindex: -1 }, `They part here, ${when}: ${how}`);
+      parting = html("p", { class: "divider parting", tabindex: -1 }, `They first differ here, ${when}: ${how}`);
       rows.push(parting);
     }
     rows.push(alignedRow(pair.map((piece) => piece?.nodes), Boolean(how)));
@@ -130,7 +130,7 @@ function partingButton(parting) {
     parting.scrollIntoView({ block: "center" });
     parting.focus();
   }
-  return html("button", { type: "button", onclick: jump }, "Go to where they part");
+  return html("button", { type: "button", onclick: jump }, "Go to the first difference");
 }
 
 function sideName({ variant, repeat, summary }, index) {

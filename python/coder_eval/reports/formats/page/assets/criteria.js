@@ -26,7 +26,7 @@ function criterionBadge({ status, passed, gating, weight }, summary) {
   const state = passed ? "met" : "not met";
   if (status === "not_evaluated") return badge("neutral", "not evaluated");
   if (status === "evaluated_post_failure") return badge("undecided", `${state}, checked after the failure`);
-  if (!gating || weight <= 0) return badge("neutral", `${state}, only informs`);
+  if (!gating || weight <= 0) return badge("neutral", `${state}, for information only`);
   if (!passed && summary.earlyStop && summary.outcome === "passed") return badge("neutral", "not met when stopped");
   const outcome = passed ? "passed" : "failed";
   return badge(outcome, outcome);

@@ -56,16 +56,9 @@ function shorten(text, limit) {
   return `${text.slice(0, limit - 1)}…`;
 }
 
+const naturalOrder = new Intl.Collator("en", { numeric: true }).compare;
 const repeatName = (repeat) => String(repeat).padStart(2, "0");
 const trialName = (variant, task, repeat) => `${variant}/${task}/${repeatName(repeat)}`;
-
-function trialLink(...names) {
-  const parameters = names.map((name) => {
-    const encoded = encodeURIComponent(name).replaceAll("%2F", "/");
-    return `trial=${encoded}`;
-  });
-  return `#${parameters.join("&")}`;
-}
 
 /** The first repeat that failed, or else the first with no score, or else the first. */
 function repeatToOpen(cell) {

@@ -3,7 +3,6 @@
 const LIST_PAGE_SIZE = 100;
 const SEARCH_BATCH = 50;
 const FILTER_NAMES = ["task", "variant", "status", "ending", "criterion", "skill", "tool", "text"];
-const naturalOrder = new Intl.Collator("en", { numeric: true }).compare;
 
 /** What has been worked out from the current `data`: its trials, and the matches of the latest filters. */
 const listCaches = new WeakMap();
@@ -230,7 +229,7 @@ async function matchesView() {
   const share = `${wholeNumber(matches.length)} of ${counted(total, "trial")}`;
   const count = html("span", { class: "muted", role: "status" }, share);
   const clear = currentFilters().length > 0 && html("a", { href: "#trials" }, "Clear the filters");
-  const unread = `${counted(unsearched, "transcript")} could not be searched, being left out of this page.`;
+  const unread = `${counted(unsearched, "transcript")} could not be searched, because this page leaves out some transcripts.`;
   const hasBound = shown.some((trial) => costText(trial.summary).startsWith("≥"));
   return [
     headingRow(count, clear),

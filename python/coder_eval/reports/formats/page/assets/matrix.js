@@ -4,7 +4,6 @@ const MOST_DOTS = 12;
 const ARROW_STEPS = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] };
 const pageSize = () => Math.min(50, Math.ceil(1000 / variantNames.length));
 const hasSeveralVariants = () => variantNames.length > 1;
-const compareNames = new Intl.Collator("en", { numeric: true }).compare;
 
 /** Each control's name in the address, by its id, and its value when the address has none. */
 const MATRIX_CONTROLS = {
@@ -104,8 +103,8 @@ function sortedTasks(unsorted) {
   const direction = matrixState.descending ? -1 : 1;
   const keyed = unsorted.map((task) => ({ key: sortKey(task), task }));
   keyed.sort((a, b) => {
-    if (matrixState.sortColumn === "id") return direction * compareNames(a.key, b.key);
-    if (a.key === b.key) return compareNames(a.task.id, b.task.id);
+    if (matrixState.sortColumn === "id") return direction * naturalOrder(a.key, b.key);
+    if (a.key === b.key) return naturalOrder(a.task.id, b.task.id);
     return a.key > b.key ? direction : -direction;
   });
   return keyed.map((entry) => entry.task);
@@ -217,7 +216,7 @@ function showRows(number) {
 
 function startMatrix() {
   const tags = new Set(tasks.flatMap((task) => task.tags));
-  const options = [...tags].sort(compareNames).map((tag) => html("option", { value: tag }, tag));
+  const options = [...tags].sort(naturalOrder).map((tag) => html("option", { value: tag }, tag));
   fill(byId("tag"), { hidden: !tags.size }, options);
   readMatrixChoices(new URLSearchParams());
 

@@ -128,7 +128,7 @@ function factList(summary) {
   return list;
 }
 
-/** What a reader needs to be told to read the facts rightly. The record's texts are preferred, as they are longer. */
+/** The notices that explain a trial's facts. The record's texts are preferred, as they are longer. */
 function explanations({ summary, record }) {
   const notices = [];
   const error = [summary.errorCategory, record?.error ?? summary.error].filter(Boolean).join(": ");
