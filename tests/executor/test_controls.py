@@ -97,8 +97,10 @@ def test_an_outage_in_a_control_is_not_kept(project, tmp_path):
 
 
 def test_reuse_does_not_take_the_trials_of_a_variant_called_controls_for_controls(project):
-    project.task("t", agent=scripted("touch out.txt"))
+    project.task("t", agent=scripted("touch old.json"))
     project.write("experiment.yaml", {"experiment_id": "e", "variants": [{"variant_id": "controls"}]})
     first = project.run("-e", "experiment.yaml")
+    assert list(first.run_dir.rglob("old.json"))
+    project.task("t", agent=scripted("touch out.txt"))
     second = project.run("-e", "experiment.yaml", "--reuse", first.run_dir)
-    assert second.trial("t", "controls")["reused_from"] == first.run_dir.name
+    assert (second.code, list(second.run_dir.rglob("old.json"))) == (0, [])

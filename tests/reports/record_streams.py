@@ -64,8 +64,8 @@ def script(name):
         ]
         if name != "pi":
             steps.append(subagent("Count the rows."))
-        if name == "antigravity":
-            # Its sub-agents work in the background, so the model is asked once more before the result arrives.
+        if name in ("claude-code", "antigravity"):
+            # Their sub-agents work in the background, so the model is asked once more before the result arrives.
             steps.append("I am waiting for the count.")
         steps.append(REPLY)
         if request.replies() == 2 and errors:

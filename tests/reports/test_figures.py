@@ -6,9 +6,9 @@ import random
 
 from coder_eval import reports
 from coder_eval.records import Iteration, Timing
+from coder_eval.reports.formats.page.packing import Packer
 from coder_eval.text import rounded_against
 from tests.project import scripted
-from coder_eval.reports.formats.page.packing import Packer
 from tests.reports.synthetic import FAIL, PASS, criterion, each
 
 

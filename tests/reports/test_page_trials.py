@@ -151,7 +151,9 @@ def test_a_comparison_keeps_like_calls_level_after_an_extra_one(show, make):
     passed = PASS | working(read, call("Skill", skill="sql"), test)
     with show(make({"a": each([passed]), "b": each([FAIL | working(read, test)])}), "#trial=b/t0/00") as page:
         page.get_by_text("Compare side by side").click()
-        expect(page.locator(".parting")).to_have_text("They first differ here, after 1 matching call: only B calls Skill")
+        expect(page.locator(".parting")).to_have_text(
+            "They first differ here, after 1 matching call: only B calls Skill"
+        )
         expect(page.locator(".pair.differs")).to_have_count(1)
         left, right = (one.bounding_box() for one in page.locator(".call:has-text('pytest')").all())
         assert left["y"] == right["y"]

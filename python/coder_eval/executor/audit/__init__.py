@@ -3,8 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from attrs import Factory, define, evolve, frozen
 
@@ -19,6 +17,7 @@ from coder_eval.executor.run import execute
 from coder_eval.plan import Plan, Trial
 from coder_eval.records import Status, TrialResult
 from coder_eval.rundir import CONTROLS, DIFF, RunDir
+from coder_eval.sandboxes.scratch import scratch_folder
 
 _CHEATS = "cheats"
 """The folder of the second run, inside the first."""
@@ -59,8 +58,8 @@ def audit(plan: Plan, options: Options, observer: Observer) -> tuple[list[TaskAu
     try:
         run = _finished_run(honest_plan, evolve(options, keeps_starting_files=True), observer)
         trials = _trials_by_task(honest_plan)
-        with TemporaryDirectory() as scratch:
-            histories = Histories(Path(scratch))
+        with scratch_folder() as scratch:
+            histories = Histories(scratch)
             for audited, report in zip(tasks, reports, strict=True):
                 if audited.is_auditable:
                     _add_findings(report, audited, run, trials[report.task_id], histories)
