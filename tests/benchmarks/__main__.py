@@ -1,6 +1,7 @@
 """Times coder-eval beside its peers and the floors: `make bench`, or `make bench ARGS="plan stream"`."""
 
 import argparse
+import os
 
 from tests.benchmarks.cases import CASES
 from tests.benchmarks.measuring import BENCH, Bench
@@ -8,6 +9,7 @@ from tests.benchmarks.measuring import BENCH, Bench
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
 parser.add_argument("--runs", type=int, default=3, help="runs of each quick command; the best counts")
+parser.add_argument("--release", type=os.path.abspath, help="the command of an earlier release, to time beside ours")
 arguments = parser.parse_args()
 if unknown := set(arguments.cases) - set(CASES):
     parser.error(f"no such case: {', '.join(unknown)}")
@@ -16,4 +18,4 @@ if not BENCH.is_dir():
 
 print("| Case | coder-eval | Beside | Ratio | Goal |\n|---|---|---|---|---|", flush=True)
 for name in arguments.cases or CASES:
-    CASES[name](Bench(arguments.runs))
+    CASES[name](Bench(arguments.runs, arguments.release))

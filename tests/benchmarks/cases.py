@@ -17,6 +17,7 @@ from playwright.sync_api import sync_playwright
 
 from coder_eval.testing import Call, ModelServer, Reply
 from tests.benchmarks.containers import containers, harbor_trials
+from tests.benchmarks.goals import audit, real_tasks, reuse
 from tests.benchmarks.measuring import BENCH, RUN, Timing, peer, row
 from tests.benchmarks.prepare import prepare
 from tests.benchmarks.shapes import commands, shapes
@@ -301,6 +302,9 @@ EVERY = (
     harbor_trials,
     prepare,
     cluster,
+    real_tasks,
+    reuse,
+    audit,
     commands,
     shapes,
     core,

@@ -51,8 +51,9 @@ def peer(name, program=None):
 class Bench:
     """A scratch folder, with a throw-away home and no key."""
 
-    def __init__(self, runs):
+    def __init__(self, runs, release=None):
         self.runs = runs
+        self.release = release
         self._folder = tempfile.TemporaryDirectory(prefix="coder-eval-bench-")
         self.root = Path(self._folder.name)
         (self.root / "home").mkdir()
@@ -93,6 +94,10 @@ class Bench:
 
     def ours(self, *arguments, **options):
         return self.time(CODER_EVAL, *arguments, **options)
+
+    def released(self, *arguments, **options):
+        """The time of an earlier release, or None if none was named."""
+        return self.time(self.release, *arguments, **options) if self.release else None
 
     def upstream(self, *arguments, **options):
         return self.time(peer("coder-eval"), *arguments, **options)

@@ -131,8 +131,7 @@ def readable_outcome(run: RunDir, trial: Trial) -> TrialResult | None:
 
 
 def prior_trial(run: RunDir, trial: Trial, result: TrialResult, *, run_id: str | None = None) -> PriorTrial:
-    logs, _ = trial.folders(run.path)
-    return PriorTrial(run_id=run_id, logs=logs, workspace=run.workspace(trial, result))
+    return PriorTrial(run_id=run_id, logs=Path(run.logs(trial)), workspace=run.workspace(trial, result))
 
 
 class _ReusableRun:

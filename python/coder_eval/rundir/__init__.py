@@ -98,8 +98,7 @@ class RunDir:
 
     def workspace(self, trial: Trial, result: TrialResult) -> Path | None:
         """Where the kept workspace is now, even if the run directory has moved."""
-        _, artifacts = trial.folders(self.path)
-        folder = artifacts / result.artifacts_subfolder
+        folder = Path(trial.artifacts_dir.replace("${run_dir}", str(self.path)), result.artifacts_subfolder)
         if result.sandbox_path and folder.is_dir():
             return folder
         return None

@@ -69,7 +69,8 @@ def _tuple(kind: Any, converter: cattrs.Converter) -> Callable[[Any, Any], Any]:
     def structure(items: Any, _: Any) -> tuple[Any, ...]:
         if items == []:
             return ()
-        return tuple([converter.structure(item, inner) for item in items])
+        hook = converter.get_structure_hook(inner)
+        return tuple([hook(item, inner) for item in items])
 
     return structure
 

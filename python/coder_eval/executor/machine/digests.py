@@ -6,7 +6,7 @@ import re
 import shutil
 import stat
 from collections.abc import Collection, Iterable, Iterator
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 from coder_eval._core import TreeFilter, digest_tree
@@ -55,6 +55,7 @@ class Digests:
             digests[name] = self._path(os.path.realpath(path), left_out, for_agent)
         return digests
 
+    @cached_property
     def project_folders_on_path(self) -> list[str]:
         """Every folder on PATH is readable in a sandbox."""
         folders = self._host.env.get("PATH", "").split(":")

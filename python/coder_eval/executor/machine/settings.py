@@ -130,7 +130,7 @@ class SettingFinder:
         if not for_agent:
             paths += sandbox.grading.readable
         if sandbox.driver == "tempdir":
-            paths += self._digests.project_folders_on_path()
+            paths += self._digests.project_folders_on_path
         else:
             paths += self._read_only_mounts(sandbox)
         writable = sandbox.writable + sandbox.grading.writable

@@ -43,7 +43,8 @@ class Cuts:
 
 
 def pack_record(trial: TrialSummary, result: TrialResult, cuts: Cuts) -> dict[str, Any]:
-    was_read_whole = cuts == Cuts() or os.path.getsize(trial.folder / RESULT) <= MOST_BYTES_OF_A_LIST
+    result_file = f"{trial.run.logs(trial.planned)}/{RESULT}"
+    was_read_whole = cuts == Cuts() or os.path.getsize(result_file) <= MOST_BYTES_OF_A_LIST
     return _RecordPacker(result, cuts, was_read_whole=was_read_whole).record(trial)
 
 
