@@ -173,7 +173,7 @@ def test_the_first_comparison_runs_as_written(project):
     with ModelServer(model) as server:
         first = shell(project, compare + resume, path, **server.env)
         assert (first.returncode, "undecided whether with differs from without" in first.stdout) == (0, True)
-        assert "add more tasks" in first.stdout
+        assert "Add more tasks" in first.stdout
         assert len(server.requests()) == 3
 
         project.write("plugins/house/skills/slugs/SKILL.md", "---\nname: slugs\ndescription: Vague.\n---\n")
