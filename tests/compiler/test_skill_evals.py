@@ -168,3 +168,12 @@ def test_plan_forecasts_the_spend_and_audit_needs_no_key(project):
     write_skill(project, "tidy", [CASE])
     assert "Forecast: about $" in project.cli("plan", "tidy").stderr
     assert project.cli("audit", "tidy").code == 0
+
+
+def test_a_skill_can_be_named_by_its_file_and_one_without_evals_is_told_what_to_write(project):
+    write_skill(project, "skills/tested", {"evals": [{"prompt": "Go.", "assertions": ["It went"]}]})
+    write_skill(project, "skills/bare")
+
+    assert "1 task × 2 variants" in project.cli("plan", "skills/tested/SKILL.md").stdout
+    refused = project.cli("plan", "skills/bare/SKILL.md")
+    assert (refused.code, "the skill `skills/bare` has no evals" in refused.stderr) == (2, True)

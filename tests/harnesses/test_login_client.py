@@ -49,3 +49,13 @@ def test_a_judge_and_a_simulated_user_need_only_a_login_and_their_replay_needs_n
 
     login.unlink()
     assert project.run("--replay", run.run_dir, env=env).code == 0
+
+
+def test_an_agent_on_a_login_cannot_be_recorded(project):
+    project.task("t", agent={"type": "claude-code"})
+    log_in(project, "claude-code", "made-up-token")
+
+    with ModelServer(["Done."]) as server:
+        run = project.run("--record", env={"PATH": agent_path("claude-code"), "ANTHROPIC_BASE_URL": server.url})
+
+    assert (run.code, "give it an API key" in run.stderr, server.requests()) == (2, True, [])

@@ -11,6 +11,7 @@ from coder_eval.records import Iteration, Part, ToolCall
 from coder_eval.sandboxes.scratch import locked
 from tests.project import exists, scripted
 from tests.reports.synthetic import FAIL, PASS, criterion, each
+from tests.skill_evals import write_skill
 
 USES_SKILL = {"type": "skill_triggered", "description": "uses it", "skill_name": "ship", "expected_skill": "ship"}
 
@@ -36,6 +37,18 @@ def experiment(project, variants, **keys):
 
 def rows(count):
     return {"rows": [{"id": f"r{number}"} for number in range(count)]}
+
+
+def test_the_idle_skills_of_a_collection_do_not_hide_the_one_that_was_used(project):
+    for name in [*"abcdefghi", "ship"]:
+        write_skill(project, f"many/skills/{name}")
+    agent = scripted(f'ls "$CODER_EVAL_SKILLS"; {calls("Skill", skill="ship")}')
+    project.task("t", agent=agent | {"plugins": [{"path": "../many"}]})
+
+    summary = project.run().stdout
+
+    assert (summary.count("Used the skill"), "Used the skill “ship”" in summary) == (1, True)
+    assert "No trial used a, b, c, d, e and 4 more." in summary
 
 
 def test_every_report_says_that_a_skill_is_no_longer_used_and_what_was_changed(project):

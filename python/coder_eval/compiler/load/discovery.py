@@ -84,6 +84,8 @@ def _split_off_evals(
     sources = []
     others = []
     for pattern, place in wanted:
+        if os.path.basename(pattern) == "SKILL.md":
+            pattern = os.path.dirname(pattern) or "."
         found = []
         if not is_yaml(pattern):
             for path in [pattern] if os.path.lexists(pattern) else glob.glob(pattern):
@@ -115,7 +117,10 @@ def _candidates(
     search_roots: dict[str, str | None] = {}
     for pattern, place in wanted:
         matches = dict(_matches(pattern, resolve))
-        if not matches:
+        if not matches and os.path.isfile(f"{pattern}/SKILL.md"):
+            way_out = 'write `evals/evals.json` in it, such as {"evals": [{"prompt": "...", "assertions": ["..."]}]}'
+            diagnostics.error("no-tasks", f"the skill `{display_path(pattern)}` has no evals", place, way_out)
+        elif not matches:
             message = f"no task file matches `{display_path(pattern)}`"
             way_out = "name task files (`.yaml` or `.yml`), a glob, a folder that holds some, or a skill with `evals/`"
             diagnostics.error("no-tasks", message, place, way_out)

@@ -55,6 +55,9 @@ async def _check_agent(context: RunContext, settings: SettingFinder, cell: Cell,
     _check_price(context, agent)
     check_limits(agent, task.run_limits, router, gateway=providers.gateway is not None)
     through_gateway = providers.gateway and agent.route(router)
+    if context.options.record and agent.provider() and not through_gateway:
+        problem = f"--record cannot record `{agent.type}`, which uses its own credentials and not the gateway"
+        raise BadInput(f"{problem}; give it an API key in place of a login, or remove --record")
     reaches_only_its_model = task.sandbox.allowed_hosts("agent") == ()
     if reaches_only_its_model and agent.provider() and not through_gateway and not model_hosts(agent, router):
         problem = f"the agent may reach only its model, and the hosts of `{agent.provider()}` are not known"

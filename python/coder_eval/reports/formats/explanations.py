@@ -17,6 +17,7 @@ from coder_eval.reports.report import Report
 from coder_eval.reports.wording import UNKNOWN, few
 from coder_eval.text import counted, listed
 
+_MOST_SKILLS = 8
 _MOST_DIFFERENCES = 16
 _MOST_DIFF_LINES = 20
 _MOST_OF_A_KIND = 4
@@ -63,17 +64,25 @@ def differences(report: Report) -> Section:
 
 
 def why(report: Report) -> Section:
-    """Every skill, and the criteria, tests, tools and commands on which the variants differ most."""
+    """The skills, and the criteria, tests, tools and commands on which the variants differ most."""
     found = report.why
+    skills = found.skills
+    unused = []
+    if len(skills) > _MOST_SKILLS:
+        # Most skills of a large collection are idle, and would take the rows of those that fired.
+        unused = [skill.name for skill in skills if not any(skill.shares)]
+        skills = tuple(skill for skill in skills if any(skill.shares))
     rows = [
-        *_rows("Used the skill", found.skills[: 2 * _MOST_OF_A_KIND], found.variants, "not given"),
+        *_rows("Used the skill", skills[:_MOST_SKILLS], found.variants, "not given"),
         *_rows("Met", _notable(found.criteria, _NOTABLE_SPREAD), found.variants),
         *_rows("Passed", _notable(found.tests, _NOTABLE_SPREAD), found.variants),
         *_rows("Met", _notable(found.statements, _NOTABLE_SPREAD), found.variants),
         *_rows("Called", _notable(found.tools, _NOTABLE_SPREAD_OF_USE), found.variants),
         *_rows("Ran", _notable(found.commands, _NOTABLE_SPREAD_OF_USE), found.variants),
     ]
-    lines = and_more(len(found.skills), 2 * _MOST_OF_A_KIND, "skill")
+    lines = and_more(len(skills), _MOST_SKILLS, "skill")
+    if unused:
+        lines.append(f"No trial used {few(unused)}.")
     comparisons = report.statistics.concluded_comparisons
     left_out = dict.fromkeys(each for comparison in comparisons for each in comparison.criteria_left_out)
     for each in list(left_out)[:_MOST_OF_A_KIND]:

@@ -35,9 +35,10 @@ def _rates(by_variant: Mapping[str, Triggers]) -> Section:
         if len(triggers.skills) > 1:
             totals.append(_rates_row(variant, "all skills", triggers.overall))
         rows += [_rates_row(variant, skill, rates) for skill, rates in triggers.skills.items()]
-        if triggers.undescribed:
-            tested_first = sorted(triggers.undescribed, key=lambda skill: skill not in triggers.skills)
-            names = listed(tested_first, most=_MOST_ROWS)
+        # The notes name the rest of the collection.
+        undescribed = [skill for skill in triggers.undescribed if skill in triggers.skills]
+        if undescribed:
+            names = listed(undescribed, most=_MOST_ROWS)
             lines.append(f"In {variant}, the model was not shown the whole description of {names}.")
     rows.sort(key=lambda row: row[1])
     return _table("Triggers", ("Skill", "Recall", "False triggers"), totals + rows, lines)
