@@ -1,6 +1,7 @@
 """The GitHub Action, and the workflows in the manual."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import yaml
 from tests.agents import TOOLS
 from tests.compiler.test_against import commit, git, skill, with_plugin
 from tests.project import CODER_EVAL, REPO, require
-from tests.test_manual import FENCE, PAGES
+from tests.test_manual import PAGES
 
 ACTION = yaml.safe_load((REPO / "action.yml").read_text())
 LINTERS = TOOLS / "actionlint/bin"
@@ -20,8 +21,9 @@ def test_actionlint_and_shellcheck_find_nothing(project):
     require((TOOLS / "actionlint/installed").exists(), "actionlint is not installed: run .ci/install-actionlint")
     git(project, "init")
     project.write("action.yml", (REPO / "action.yml").read_text())
-    workflows = [text for page in PAGES for _, text in FENCE.findall(PAGES[page]) if "\njobs:\n" in text]
-    assert len(workflows) >= 2
+    # A workflow is a whole block of YAML, or a file that a shell block writes.
+    workflows = re.findall(r"^(name: .*\non:(?s:.*?))^(?:```|EOF)$", "".join(PAGES.values()), re.M)
+    assert len(workflows) >= 3
     for number, text in enumerate(workflows):
         project.write(f".github/workflows/{number}.yml", text.replace("OWNER/coder-eval@COMMIT", "./"))
     # actionlint reads only the inputs of an action, so its steps are checked as those of a workflow.

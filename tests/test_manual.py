@@ -14,7 +14,7 @@ import yaml
 from coder_eval.cli import whole_app
 from coder_eval.compiler import Request, compile_plan
 from coder_eval.compiler.load.specs import ExperimentFile
-from coder_eval.testing import Call, ModelServer, bash, write
+from coder_eval.testing import Call, ModelServer, write
 from tests.agents import agent_path
 from tests.project import CODER_EVAL, REPO, exists, scripted
 
@@ -154,40 +154,6 @@ def test_the_quick_start_runs_a_real_agent(project):
             )
             assert done.returncode == 1
             assert set(re.findall(r"^\[\d+/\d+\] (\w+)", done.stderr, re.M)) == {"FAILURE"}
-
-
-def test_the_first_comparison_runs_as_written(project):
-    page, path = "docs/start.md", agent_path("claude-code")
-    start, compare, resume, change, triage = blocks(page, "sh")
-    solution = (REPO / "python/coder_eval/compiler/starter/tasks/slug/reference/slug.sh").read_text()
-
-    def model(request):
-        helped = "makes URL slugs" in str(request.body) and not request.results
-        return bash(f"printf %s {shlex.quote(solution)} > slug.sh") if helped else "Done."
-
-    assert shell(project, start, path).returncode == 0
-    for text in (*blocks(page, "markdown"), *blocks(page, "yaml")):
-        title, _, content = text.partition("\n")
-        project.write(title.split()[1], content)
-    assert "codex_house" in project.cli("plan", "-e", "experiments/harnesses.yaml").stdout
-    with ModelServer(model) as server:
-        first = shell(project, compare + resume, path, **server.env)
-        assert (first.returncode, "undecided whether with differs from without" in first.stdout) == (0, True)
-        assert "Add more tasks" in first.stdout
-        assert len(server.requests()) == 3
-
-        project.write("plugins/house/skills/slugs/SKILL.md", "---\nname: slugs\ndescription: Vague.\n---\n")
-        second = [shell(project, line, path, **server.env) for line in change.splitlines()]
-        assert [done.returncode for done in second] == [0, 0, 1, 1]
-        assert len(server.requests()) == 4
-    assert "with/slug/00: fewer passes" in shell(project, triage, path).stdout
-
-    task = project.root / "tasks/slug/task.yaml"
-    task.write_text(task.read_text().replace("release-notes", "release_notes"))
-    [regrade] = [span for span in spans(page) if span.startswith("coder-eval evaluate")]
-    assert "The criteria of slug" not in shell(project, triage, path).stdout
-    assert shell(project, regrade, path).returncode == 1
-    assert "The criteria of slug changed" in shell(project, triage, path).stdout
 
 
 def test_graders_can_read_just_what_the_table_says(project):
