@@ -78,7 +78,7 @@ def _reply_check(entry: Any) -> dict[str, Any] | None:
     keys: dict[str, Any]
     if "pattern" in entry:
         keys = {"patterns": [{"pattern": entry["pattern"], "must_match": is_wanted}]}
-        sought = entry["pattern"]
+        sought = f"a match for {entry['pattern']}"
     elif "phrase" in entry:
         keys = {"includes" if is_wanted else "excludes": [entry["phrase"]]}
         sought = entry["phrase"]
