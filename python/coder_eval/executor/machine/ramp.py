@@ -20,6 +20,7 @@ class Ramp:
     def __init__(self) -> None:
         self._waiting = anyio.Lock(fast_acquire=True)
         self._running = 0
+        self._most_runnable = 2 * (os.cpu_count() or 1)
 
     @asynccontextmanager
     async def admit(self) -> AsyncIterator[None]:
@@ -35,7 +36,7 @@ class Ramp:
         async with self._waiting:
             for _ in range(_MOST_CHECKS):
                 await anyio.sleep(_SECONDS_BETWEEN_CHECKS)
-                if _runnable_threads() <= 2 * (os.cpu_count() or 1):
+                if _runnable_threads() <= self._most_runnable:
                     return
 
 

@@ -13,7 +13,10 @@ _FIELDS = ("iterations", "changes", "added_afterwards", "network_refusals")
 
 
 def redact_result(result: TrialResult, secrets: Sequence[str]) -> TrialResult:
-    values, marks = redact_record(_values(result), secrets)
+    values = _values(result)
+    if not any(values):
+        return result
+    values, marks = redact_record(values, secrets)
     if not marks:
         return result
     redactions = evolve(result.redactions or Redactions(), transcript=marks)
