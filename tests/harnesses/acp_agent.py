@@ -1,6 +1,7 @@
 """An agent that speaks the Agent Client Protocol, for what a real one cannot be made to do on demand.
 
-Its prompt is Python, which it runs with this module's functions. Its arguments name the ways in which it is odd.
+Its prompt is Python, which it runs with this module's functions. If its home has `on_prompt.py`, it runs that instead.
+Its arguments name the ways in which it is odd.
 """
 
 import json
@@ -12,6 +13,7 @@ from pathlib import Path
 ODDITIES = sys.argv[1:]
 session = {}
 messages = [{"role": "user", "content": "Go."}]
+tool_names = ["shell"]
 
 
 def send(**message):
@@ -55,7 +57,7 @@ def ask_client(method, **params):
 
 
 def ask_model():
-    tools = [{"type": "function", "function": {"name": "shell"}}]
+    tools = [{"type": "function", "function": {"name": name}} for name in tool_names]
     body = json.dumps({"model": os.environ["OPENAI_MODEL"], "messages": messages, "tools": tools})
     headers = {"Authorization": f"Bearer {os.environ['OPENAI_API_KEY']}"}
     request = urllib.request.Request(f"{os.environ['OPENAI_BASE_URL']}/chat/completions", body.encode(), headers)
@@ -79,7 +81,9 @@ def answer(method, params):
         agent = {"name": "fake", "version": "7.1"}
         return {"result": {"protocolVersion": version, "agentCapabilities": capabilities, "agentInfo": agent}}
     if method == "session/prompt":
-        exec(params["prompt"][0]["text"])
+        prompt = params["prompt"][0]["text"]
+        program = Path.home() / "on_prompt.py"
+        exec(program.read_text() if program.exists() else prompt)
         if "error" in session:
             return {"error": session["error"]}
         return {"result": {"stopReason": session.get("stop", "end_turn"), "usage": {"inputTokens": 10**6}}}

@@ -1,46 +1,19 @@
-"""Random small projects, and rounds of edits to them.
-
-The agent writes down all that it can see, and the grader's score is a checksum of all that it can read. So whatever
-reaches either of them shows in the result.
-
-To cover a new feature, add a function with `@feature`. It changes one task, and registers the edits that the feature
-allows, each with how far it may reach. A new kind of variant goes in `VARIANTS`.
-"""
+"""Random small projects, and rounds of edits to them. What their tasks can have is in `features.py`."""
 
 import copy
 import os
 import random
 from functools import partial
 
-from tests.project import exists, scripted, succeeds
-from tests.properties.model import Edit, Reach, Suite, Task
+from tests.project import exists, scripted
+from tests.properties.features import FEATURES, KIT, SKILL, SLOW_FEATURES, add_file, assign, checksum, extend
+from tests.properties.model import Edit, Reach, SkillSuite, Suite, Task
+from tests.properties.programs import AGENT, GRADER
 
 SEEDS = "CODER_EVAL_PROPERTY_SEEDS"
 """The variable that chooses the seeds: a count such as `50`, or a range such as `17-17`."""
 
-AGENT = """\
-{
-  sed "s|$PWD|.|"; echo
-  echo "$CODER_EVAL_MODEL $CODER_EVAL_SYSTEM_PROMPT"
-  env | grep -E '^(APP_|TZ=)' | sort
-  grep -R --exclude=seen.txt '' . | sort
-  [ -z "$CODER_EVAL_SKILLS" ] || (cd "$CODER_EVAL_SKILLS" && grep -R '' . | sort)
-  (cd "$PROJECT" && grep -R '' . | sort)
-} >> seen.txt 2> /dev/null || true"""
-
-GRADER = """\
-{
-  env | grep -E '^(APP_|TZ=)' | sort
-  grep -R '' . | sort
-  (cd "$TASK_DIR/../.." && grep -R '' . | sort)
-  for argument; do
-    if [ -d "$argument" ]; then (cd "$argument" && grep -R '' . | sort); else echo "$argument"; fi
-  done
-} 2> /dev/null | cksum | awk '{ printf "0.%06d\\n", $1 % 1000000 }'
-"""
-
-KIT = "kits/deploy"
-"""A folder that serves as a template, as a plugin, or as both."""
+NAMES = ("alpha", "bravo", "charlie", "delta", "echo")
 
 VARIANTS = {
     "plugin": {"agent": {"plugins": [{"path": f"../{KIT}"}]}},
@@ -53,8 +26,6 @@ VARIANTS = {
     "briefed": {"agent": {"system_prompt": "Work with care."}},
 }
 
-FEATURES = []
-
 
 def seeds(default):
     first, _, last = os.environ.get(SEEDS, str(default)).partition("-")
@@ -63,16 +34,30 @@ def seeds(default):
     return range(int(first))
 
 
-def random_suite(rng: random.Random, *, tasks, variants):
+def slow_feature_of(seed):
+    """Each seed has one of the slow features, in turn."""
+    return SLOW_FEATURES[seed % len(SLOW_FEATURES)]
+
+
+def random_suite(rng: random.Random, *, tasks, variants, slow_feature=None, most_users=2):
+    """Each feature goes to at least one task, and to at most `most_users`."""
     suite = Suite()
-    for name in ("alpha", "bravo", "charlie", "delta", "echo")[:tasks]:
+    for name in NAMES[:tasks]:
         suite.tasks.append(_plain_task(suite, name))
+
+    def deal(add_feature, task):
+        task.features.append(add_feature.__name__)
+        add_feature(suite, task, rng)
 
     # Features are dealt out like cards, so that every suite has each of them, in other company.
     for add_feature in FEATURES:
-        for task in rng.sample(suite.tasks, rng.randint(1, 2)):
-            task.features.append(add_feature.__name__)
-            add_feature(suite, task, rng)
+        for task in rng.sample(suite.tasks, rng.randint(1, most_users)):
+            deal(add_feature, task)
+    for task in suite.tasks:
+        rng.shuffle(task.edits)
+    if slow_feature:
+        # Its edits are the task's last, so they are made first.
+        deal(slow_feature, rng.choice(suite.tasks))
 
     suite.variants.append({"variant_id": "control"})
     for name in rng.sample(sorted(VARIANTS), variants - 1):
@@ -82,61 +67,46 @@ def random_suite(rng: random.Random, *, tasks, variants):
     return suite
 
 
+def random_skills(rng: random.Random, *, skills):
+    """Skills with `evals.json` files of their own, and no task file."""
+    suite = SkillSuite()
+    suite.variants.append({"variant_id": "control"})
+    for name in NAMES[:skills]:
+        folder = f"skills/{name}"
+        case = {"id": 1, "prompt": f"Do {name}.", "files": ["evals/files/input.txt"], "description": "A case."}
+        case |= {"expected_output": "All of it.", "assertions": ["It is short", "It is clear"]}
+        task = Task(name, case)
+        suite.tasks.append(task)
+        suite.files[f"{folder}/SKILL.md"] = SKILL.format(name) + "See ../../guides/style.md.\n"
+        suite.files[f"{folder}/evals/files/input.txt"] = "Input.\n"
+        add_file(suite, task, f"{folder}/references/table.txt", Reach.AGENT)
+        task.can_edit("the skill", extend(suite.files, f"{folder}/SKILL.md"), Reach.AGENT, is_under_test=True)
+        task.can_edit("an input", extend(suite.files, f"{folder}/evals/files/input.txt"), Reach.AGENT)
+        task.can_edit("prompt", extend(case, "prompt"), Reach.AGENT)
+        task.can_edit("an assertion", extend(case["assertions"], 0), Reach.GRADING)
+        task.can_edit("the good answer", extend(case, "expected_output"), Reach.GRADING)
+        task.can_edit("description", extend(case, "description"), Reach.NOTHING)
+        rng.shuffle(task.edits)
+
+    suite.files |= {".git/HEAD": "ref: refs/heads/main\n", "README.md": "Skills.\n", "guides/style.md": "Style.\n"}
+    suite.shared_edits += [
+        Edit("edit README.md", extend(suite.files, "README.md"), Reach.NOTHING, []),
+        Edit("move the project", partial(setattr, suite, "folder_name", "moved here"), Reach.NOTHING, []),
+        Edit("edit a linked file", extend(suite.files, "guides/style.md"), Reach.AGENT, suite.tasks, is_visible=False),
+    ]
+    return suite
+
+
 def random_edits(rng: random.Random, suite):
     """One round: an edit to something shared, and one to each task that it leaves alone. No edit is used twice."""
-    shared = _take(rng, suite.shared_edits)
+    shared = suite.shared_edits.pop(rng.randrange(len(suite.shared_edits)))
     edits = [shared]
     untouched = [task for task in suite.tasks if task not in shared.tasks]
     # One task is spared, to show that edits to other tasks cost it nothing.
     for task in rng.sample(untouched, max(len(untouched) - 1, 0)):
         if task.edits:
-            edits.append(_take(rng, task.edits))
+            edits.append(task.edits.pop())
     return edits
-
-
-def _take(rng, items):
-    return items.pop(rng.randrange(len(items)))
-
-
-def feature(function):
-    FEATURES.append(function)
-    return function
-
-
-def checksum(*arguments, **keys):
-    command = " ".join(['sh "$TASK_DIR/check.sh"', *arguments])
-    return succeeds(command, **{"score_from_stdout": True, "pass_threshold": 0.1, **keys})
-
-
-def extend(mapping, key, text="x"):
-    """An edit that adds to a file, a variable or a key."""
-
-    def apply():
-        mapping[key] += text
-
-    return apply
-
-
-def assign(mapping, key, value):
-    return partial(mapping.__setitem__, key, value)
-
-
-def add_file(suite, task, path, reach):
-    """Adds a file that can be edited, and beside which another can appear or vanish."""
-    stem = path.removesuffix(".txt")
-    suite.files[path] = f"{os.path.basename(stem)} of {task.name}\n"
-    suite.files[f"{stem}-old.txt"] = "old\n"
-    task.can_edit(f"edit {path}", extend(suite.files, path), reach)
-    task.can_edit(f"add a file beside {path}", assign(suite.files, f"{stem}-new.txt", "new\n"), reach)
-    task.can_edit(f"remove a file beside {path}", partial(suite.files.pop, f"{stem}-old.txt"), reach)
-
-
-def add_variable(suite, task, rng, purpose, reach):
-    name = f"APP_{task.name}_{purpose}".upper()
-    place = rng.choice([suite.variables, suite.dotenv])
-    place[name] = purpose
-    task.can_edit(f"change ${name}", extend(place, name), reach)
-    return name
 
 
 def _plain_task(suite, name):
@@ -168,13 +138,12 @@ def _plain_task(suite, name):
 
 
 def _add_shared_files(suite, rng):
-    skill = "---\nname: {0}\ndescription: How to {0}.\n---\nSteps.\n"
     suite.files |= {
         "README.md": "About the project.\n",
         "docs/notes.txt": "Notes.\n",
         "tasks/_shared/helper.txt": "A helper.\n",
-        "skills/unused/SKILL.md": skill.format("unused"),
-        f"{KIT}/skills/deploy/SKILL.md": skill.format("deploy"),
+        "skills/unused/SKILL.md": SKILL.format("unused"),
+        f"{KIT}/skills/deploy/SKILL.md": SKILL.format("deploy"),
         f"{KIT}/src/app.txt": "Not one of the usual parts of a plugin.\n",
     }
     if rng.random() < 0.5:
@@ -205,165 +174,3 @@ def _add_shared_files(suite, rng):
     with_kit = users({"shared_template", "shared_plugin"}, {"template", "plugin", "both"})
     can_edit("edit the kit's source", extend(suite.files, f"{KIT}/src/app.txt"), Reach.AGENT, with_kit)
     can_edit("edit the kit's skill", extend(suite.files, f"{KIT}/skills/deploy/SKILL.md"), Reach.AGENT, with_kit)
-
-
-@feature
-def shared_template(suite, task, rng):
-    task.add_to_sandbox("template_sources", {"type": "template_dir", "path": f"../../{KIT}"})
-
-
-@feature
-def shared_plugin(suite, task, rng):
-    task.keys["agent"]["plugins"] = [{"path": f"../../{KIT}"}]
-
-
-@feature
-def own_template(suite, task, rng):
-    task.add_to_sandbox("template_sources", {"type": "template_dir", "path": "workspace"})
-    add_file(suite, task, f"{task.folder}/workspace/start.txt", Reach.AGENT)
-
-
-@feature
-def prepare(suite, task, rng):
-    name = add_variable(suite, task, rng, "prepared", Reach.AGENT)
-    install = {"command": f'mkdir node_modules; echo "${name}" > node_modules/installed.txt', "inputs": ["*.lock"]}
-    build = {"command": "grep -R --exclude=built.txt '' . | sort | cksum > built.txt"}
-    task.add_to_sandbox("prepare", install)
-    task.add_to_sandbox("prepare", build)
-    task.can_edit("a command of prepare", extend(build, "command", "; echo more >> built.txt"), Reach.AGENT)
-
-
-@feature
-def dataset(suite, task, rng):
-    rows = [{"id": "one", "ask": "Add.", "answer": "sum"}, {"id": "two", "ask": "Halve.", "answer": "half"}]
-    task.keys["dataset"] = {"rows": rows}
-    task.keys["initial_prompt"] += " ${row.ask}"
-    task.append("success_criteria", checksum("${row.answer}"))
-    if rng.random() < 0.5:
-        files = [{"path": "row.txt", "content": "${row.id}\n"}]
-        task.add_to_sandbox("template_sources", {"type": "starter_files", "files": files})
-    task.can_edit("a row's question", extend(rows[0], "ask"), Reach.AGENT)
-    task.can_edit("a row's answer", extend(rows[1], "answer"), Reach.GRADING)
-
-
-@feature
-def steps(suite, task, rng):
-    step = {"prompt": "Go on."}
-    task.keys["steps"] = [step, {"prompt": "Finish."}]
-    task.can_edit("a step's prompt", extend(step, "prompt"), Reach.AGENT)
-    if rng.random() < 0.5:
-        criterion = checksum()
-        step["success_criteria"] = [criterion]
-        task.grades_steps = True
-        task.can_edit("a step's criterion", extend(criterion, "command", " step"), Reach.AGENT)
-
-
-@feature
-def agent_variables(suite, task, rng):
-    task.add_to_sandbox("env_passthrough", add_variable(suite, task, rng, "passed", Reach.AGENT))
-    task.make_agent_run(f'echo "${add_variable(suite, task, rng, "named", Reach.AGENT)}"')
-
-
-@feature
-def grading_variables(suite, task, rng):
-    task.add_to_grading("env_passthrough", add_variable(suite, task, rng, "granted", Reach.GRADING))
-    name = add_variable(suite, task, rng, "expected", Reach.GRADING)
-    task.append("success_criteria", checksum(f'"${name}"'))
-
-
-@feature
-def agent_grant(suite, task, rng):
-    folder = f"corpus/{task.name}"
-    task.add_to_sandbox("readable", f"../../{folder}")
-    task.make_agent_run(f'cat "$PROJECT/{folder}"/*')
-    add_file(suite, task, f"{folder}/text.txt", Reach.AGENT)
-
-
-@feature
-def grading_grant(suite, task, rng):
-    folder = f"answers/{task.name}"
-    task.add_to_grading("readable", f"../../{folder}")
-    add_file(suite, task, f"{folder}/answer.txt", Reach.GRADING)
-
-    withdrawn = f"answers/{task.name}-draft"
-    suite.files[f"{withdrawn}/answer.txt"] = "A draft.\n"
-    task.add_to_grading("readable", f"../../{withdrawn}")
-    task.can_edit("withdraw a grant", task.keys["sandbox"]["grading"]["readable"].pop, Reach.GRADING)
-
-
-@feature
-def named_helper(suite, task, rng):
-    folder = f"tools/{task.name}"
-    suite.files[f"{folder}/check.sh"] = GRADER
-    command = f'sh "$TASK_DIR/../../{folder}/check.sh"'
-    task.append("success_criteria", checksum() | {"command": command})
-    add_file(suite, task, f"{folder}/table.txt", Reach.GRADING)
-
-
-@feature
-def reference(suite, task, rng):
-    folder = f"solutions/{task.name}"
-    task.keys["reference"] = {"directory": f"../../{folder}"}
-    task.append("success_criteria", checksum('"$REFERENCE_DIR"'))
-    add_file(suite, task, f"{folder}/solution.txt", Reach.GRADING)
-
-
-@feature
-def pre_run(suite, task, rng):
-    suite.files[f"{task.folder}/setup/seed.sh"] = 'cat "$(dirname "$0")"/*.txt > seeded.txt; echo "$@" >> seeded.txt\n'
-    name = add_variable(suite, task, rng, "seed", Reach.AGENT)
-    item = {"command": f'sh "$TASK_DIR/setup/seed.sh" "${name}"'}
-    task.append("pre_run", item)
-    task.can_edit("pre_run's command", extend(item, "command", " more"), Reach.AGENT)
-    add_file(suite, task, f"{task.folder}/setup/seed.txt", Reach.AGENT)
-
-
-@feature
-def post_run(suite, task, rng):
-    item = {"command": rng.choice(["echo tidied >> seen.txt", "mv seen.txt archived.txt", "cp seen.txt copy.txt"])}
-    task.append("post_run", item)
-    task.can_edit("post_run's command", extend(item, "command", "; echo more > post.txt"), Reach.GRADING)
-
-
-@feature
-def ordinary_secret(suite, task, rng):
-    """The agent writes the password, which is also a word, in a file and in a file's name."""
-    word = f"postgres{task.name}"
-    name = f"{task.name.upper()}_PASSWORD"
-    suite.dotenv[name] = word
-    task.make_agent_run(f'echo "${name}" | tee "${name}.conf"')
-    task.can_edit(f"change ${name}", extend(suite.dotenv, name), Reach.AGENT)
-
-
-@feature
-def writing_grader(suite, task, rng):
-    """Later criteria read what this one wrote, and a second grading would find it there already."""
-    command = rng.choice(["echo graded >> seen.txt", "mkdir cache && echo cached > cache/run", "mv seen.txt moved.txt"])
-    criterion = succeeds(command)
-    task.keys["success_criteria"].insert(0, criterion)
-    task.can_edit("what a grader writes", extend(criterion, "command", "; echo more > more.txt"), Reach.GRADING)
-
-
-@feature
-def instructions(suite, task, rng):
-    files = [{"path": "docs/CLAUDE.md", "content": "The repository's own.\n"}]
-    task.add_to_sandbox("template_sources", {"type": "starter_files", "files": files})
-    path = f"drafts/{task.name}.md"
-    suite.files[path] = "A draft.\n"
-    task.keys["agent"]["instructions"] = f"../../{path}"
-    if rng.random() < 0.5:
-        task.can_edit("the instructions' text", extend(suite.files, path), Reach.AGENT)
-    else:
-        value = rng.choice(["none", "repository"])
-        task.can_edit("which instructions", assign(task.keys["agent"], "instructions", value), Reach.AGENT)
-
-
-@feature
-def allowed_hosts(suite, task, rng):
-    """The hosts are never asked for, so an edit shows only in what is run again."""
-    sandbox = task.keys["sandbox"]
-    sandbox["network"] = {"allow": ["registry.invalid"]}
-    sandbox.setdefault("grading", {})["network"] = {"allow": []}
-    for keys, reach in ((sandbox, Reach.AGENT), (sandbox["grading"], Reach.GRADING)):
-        add_host = partial(keys["network"]["allow"].append, "*.mirror.invalid")
-        task.can_edit(f"allow a host for {reach.name}", add_host, reach, is_visible=False)
