@@ -87,6 +87,39 @@ def test_work_is_regraded_as_it_was_before_post_run_and_the_built_in_clean_up(pr
     assert [path.name for path in run.workspace("tidied").iterdir()] == ["tidied"]
 
 
+def test_a_regrade_runs_the_post_run_commands_that_have_not_succeeded_yet(project, tmp_path):
+    def noting(word):
+        return {"command": f"test -e out.txt && echo {word} >> {tmp_path}/log", "host": True}
+
+    def errors(run):
+        return [each["error"] for each in run.trial("tidied")["post_run_results"]]
+
+    project.task("tidied", agent=WORKS, post_run=[noting("first"), {"command": "exit 3"}])
+    run = project.run(command="execute")
+
+    project.cli("evaluate", run.run_dir)
+    assert "--allow-recorded-commands" in errors(run)[0]
+    assert errors(run)[1] == "exited with 3"
+    assert not (tmp_path / "log").exists()
+
+    project.cli("evaluate", run.run_dir, "--allow-recorded-commands")
+    assert errors(run) == [None, "exited with 3"]
+
+    project.task("tidied", agent=WORKS, post_run=[noting("first"), noting("mended")])
+    resumed = project.run("--resume", into=run.run_dir)
+    assert (resumed.trial("tidied")["regraded"], errors(resumed)) == (True, [None, None])
+    assert (tmp_path / "log").read_text().split() == ["first", "mended"]
+
+
+def test_a_recorded_prepare_that_can_write_outside_the_sandbox_needs_trust(project):
+    project.task("prepared", agent=WORKS, sandbox={"isolation": "none", "prepare": [{"command": "true"}]})
+    run = project.run()
+
+    refused = project.cli("evaluate", run.run_dir)
+
+    assert (refused.code, "--allow-recorded-commands" in refused.stderr) == (2, True)
+
+
 def test_work_that_a_server_was_part_of_is_not_regraded_unless_forced(project):
     project.task("served", agent=WORKS, pre_run=[{"command": "sleep 600 >/dev/null 2>&1 &"}])
     run = project.run()

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from unittest import mock
 
 from coder_eval import api
+from coder_eval.task import CLEAN_UP
 from tests.properties.model import EXPERIMENT
 
 
@@ -20,6 +21,8 @@ class Result:
     files: dict[str, str]
     work: dict[str, str]
     """The kept files as they were before `post_run`."""
+    post_run: list
+    """Each command of `post_run`, with its exit code."""
     fingerprints: tuple[str, str]
     record: dict = field(repr=False)
 
@@ -54,6 +57,11 @@ def results_in(run_dir):
             scores=[_score_of(criterion) for criterion in record["success_criteria_results"]],
             files=files,
             work=work | _files_in(path.parent / "before-post-run"),
+            post_run=[
+                (each["command"], each["exit_code"])
+                for each in record["post_run_results"]
+                if each["command"] != CLEAN_UP
+            ],
             fingerprints=(record["agent_fingerprint"], record["grading_fingerprint"]),
             record=record,
         )

@@ -193,7 +193,8 @@ def assert_same(results, expected, how):
 
 def assert_alike(result, expected, message):
     assert_same_files(result.work, expected.work, message)
-    # A regrade does not run `post_run` again, so what that wrote is from the time of the agent's run.
+    assert result.post_run == expected.post_run, message
+    # A regrade never changes the artifacts, so what `post_run` wrote there is from the time of the agent's run.
     if not (result.record["regraded"] and result.record["post_run_results"]):
         assert_same_files(result.files, expected.files, message)
     assert result.scores == expected.scores, message

@@ -58,8 +58,10 @@ class Executor(Protocol):
 
 
 class LocalExecutor:
-    def __init__(self, context: RunContext, run_dir: Path, *, may_run_pre_run: bool = True) -> None:
-        self.controls = ControlStore(run_dir, context.snapshot, may_run_pre_run=may_run_pre_run)
+    def __init__(self, context: RunContext, run_dir: Path, *, is_trusted: bool = True) -> None:
+        """Without `is_trusted`, the plan's `pre_run` and `post_run` may not act outside the sandbox."""
+        self.controls = ControlStore(run_dir, context.snapshot, may_run_pre_run=is_trusted)
+        self._is_trusted = is_trusted
         self._context = context
         self._run_dir = run_dir
         self._settings = SettingFinder(context)
@@ -187,7 +189,9 @@ class LocalExecutor:
             result = await self._regrade_other_work(setup, before, job.prior.workspace)
         else:
             originals = job.prior.logs / BEFORE_POST_RUN
-            result = await regrade_trial(setup, before, job.prior.workspace, originals, self._context)
+            result = await regrade_trial(
+                setup, before, job.prior.workspace, originals, self._context, is_trusted=self._is_trusted
+            )
         return evolve(result, evaluated_alone=job.by_other_criteria)
 
     async def _regrade_other_work(self, setup: TrialSetup, before: TrialResult, folder: Path) -> TrialResult:
@@ -195,7 +199,7 @@ class LocalExecutor:
         transcript_marks = (before.redactions or Redactions()).transcript
         as_given = evolve(before, added_afterwards=(), redactions=Redactions(transcript=transcript_marks))
         as_given = evolve(as_given, deleted_from_prepared=None)
-        result = await regrade_trial(setup, as_given, folder, None, self._context)
+        result = await regrade_trial(setup, as_given, folder, None, self._context, is_trusted=self._is_trusted)
         return evolve(
             result,
             harness_version=NO_AGENT,

@@ -169,6 +169,12 @@ class Sandbox(Grants):
         return hosts_of(network)
 
     @property
+    def can_write_outside(self) -> bool:
+        """Whether a command in the sandbox can change files of the host, apart from its own folders."""
+        has_grants = bool(self.writable or self.grading.writable or self.docker.extra_mounts)
+        return has_grants or self.isolation == "none"
+
+    @property
     def limits_network(self) -> bool:
         return self.allowed_hosts("agent") is not None or self.allowed_hosts("grader") is not None
 

@@ -110,14 +110,14 @@ async def _grade(
     make_jobs: Callable[[RunContext], list[Job]],
     options: Options,
     observer: Observer,
-    may_run_pre_run: bool,
+    is_trusted: bool,
 ) -> RunDir:
     """`plan` says how to grade, and `run` is what the run directory is to hold."""
     env = load_environment()
     async with open_context(plan, options, env, hidden_paths(run.path, env), observer) as context:
         jobs = make_jobs(context)
         cells = cells_of(job.trial for job in jobs)
-        executor = LocalExecutor(context, run.path, may_run_pre_run=may_run_pre_run)
+        executor = LocalExecutor(context, run.path, is_trusted=is_trusted)
         await executor.find_settings(cells, runs_agents=False)
         _note_outdated_work(run, jobs, executor, observer)
         await executor.preflight(running=(), grading=cells)
@@ -142,7 +142,7 @@ def _note_outdated_work(run: RunDir, jobs: Sequence[Job], executor: LocalExecuto
         names = listed(dict.fromkeys(outdated), most=_MOST_NAMED)
         observer.note(
             f"a variable or file that the agent is given has changed too in {names}; "
-            "its earlier work is graded, and `run` does it anew"
+            "the agent's earlier work is graded. Use `run` to have the agent do it again"
         )
 
 
@@ -241,12 +241,11 @@ def _refuse_unconfined_commands(plan: Plan, trials: Sequence[Trial]) -> None:
     for cell in distinct.values():
         task = plan.task(cell)
         sandbox = task.sandbox
-        can_write_outside = (
-            sandbox.isolation == "none" or sandbox.docker.extra_mounts or sandbox.writable or sandbox.grading.writable
-        )
-        for criterion in task.success_criteria:
-            if vars(criterion).get("host") or (can_write_outside and criterion.scripts()):
-                raise BadInput(
-                    f"the recorded criteria of `{cell.task_id}` run commands that can write outside the sandbox; "
-                    "if you trust this run directory, add --allow-recorded-commands"
-                )
+        criteria = task.success_criteria
+        runs_on_host = any(vars(criterion).get("host") for criterion in criteria)
+        runs_commands = sandbox.prepare or any(criterion.scripts() for criterion in criteria)
+        if runs_on_host or (runs_commands and sandbox.can_write_outside):
+            raise BadInput(
+                f"grading `{cell.task_id}` runs recorded commands that can write outside the sandbox; "
+                "if you trust this run directory, add --allow-recorded-commands"
+            )

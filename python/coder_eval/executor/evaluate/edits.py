@@ -37,7 +37,10 @@ def with_grading_of(edited: Plan, recorded: Plan, note: Callable[[str], None]) -
 
     if changed_for_the_agent:
         names = listed(dict.fromkeys(changed_for_the_agent), most=5)
-        note(f"what the agent is given has changed too in {names}; its earlier work is graded, and `run` does it anew")
+        note(
+            f"what the agent is given has changed too in {names}; "
+            "the agent's earlier work is graded. Use `run` to have the agent do it again"
+        )
     recorded = evolve(recorded, providers={**recorded.providers, **edited.providers})
     return _with_cells(recorded, cells, tables.values, tables.inputs)
 

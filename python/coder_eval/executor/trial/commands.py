@@ -1,6 +1,7 @@
 """A task's `pre_run` and `post_run` commands."""
 
 import os
+from collections.abc import Sequence
 
 from coder_eval.errors import Fault
 from coder_eval.executor.trial.values import TrialSetup
@@ -28,8 +29,29 @@ async def run_post_run(setup: TrialSetup, box: Box) -> tuple[CommandResult, ...]
     results = []
     for item in setup.task.post_run:
         if _has_work(item, setup, box):
-            command = shell(item.command, "host" if item.host else "grader")
-            results.append(await _run(setup, box, command, item.timeout))
+            results.append(await _run_item(item, setup, box))
+    return tuple(results)
+
+
+async def finish_post_run(
+    setup: TrialSetup, box: Box, earlier: Sequence[CommandResult], *, is_trusted: bool
+) -> tuple[CommandResult, ...]:
+    """In a regrade, runs the commands that are new, have failed or have never run.
+
+    One that has succeeded keeps its result, since it may have removed something that cannot be removed twice.
+    """
+    succeeded = {result.command: result for result in earlier if not result.error}
+    results = []
+    for item in setup.task.post_run:
+        if item.command in succeeded:
+            results.append(succeeded[item.command])
+        elif item.is_clean_up:
+            continue  # The copy that a regrade works on is thrown away.
+        elif not is_trusted and (item.host or setup.task.sandbox.can_write_outside):
+            error = "was not run, since it can write outside the sandbox; add --allow-recorded-commands"
+            results.append(CommandResult(command=item.command, exit_code=None, error=error))
+        else:
+            results.append(await _run_item(item, setup, box))
     return tuple(results)
 
 
@@ -46,6 +68,11 @@ def _has_work(item: PostRun, setup: TrialSetup, box: Box) -> bool:
         # A sandbox is dear to start for nothing.
         return any(os.path.lexists(f"{box.workspace}/{name}") for name in CLEANED_UP)
     return True
+
+
+async def _run_item(item: PostRun, setup: TrialSetup, box: Box) -> CommandResult:
+    command = shell(item.command, "host" if item.host else "grader")
+    return await _run(setup, box, command, item.timeout)
 
 
 async def _run(setup: TrialSetup, box: Box, command: Command, timeout: int) -> CommandResult:

@@ -10,6 +10,7 @@ from attrs import evolve
 
 from coder_eval.criteria.base import CannotGrade
 from coder_eval.executor.machine.context import RunContext
+from coder_eval.executor.trial.commands import finish_post_run
 from coder_eval.executor.trial.folder import clear_for
 from coder_eval.executor.trial.grading import grade
 from coder_eval.executor.trial.redacting import reveal_result
@@ -24,13 +25,17 @@ from coder_eval.sandboxes.workspace.prepared.paths import is_reached_directly, l
 
 
 async def regrade_trial(
-    setup: TrialSetup, before: TrialResult, kept: Path, originals: Path | None, context: RunContext
+    setup: TrialSetup, before: TrialResult, kept: Path, originals: Path | None, context: RunContext, *, is_trusted: bool
 ) -> TrialResult:
-    """Works on a copy of the `kept` workspace, so the artifacts never change. The grades of steps stand."""
+    """Works on a copy of the `kept` workspace, so the artifacts never change. The grades of steps stand.
+
+    `is_trusted` says that the task's `post_run` may act outside the sandbox.
+    """
     refusals = RefusalLog(each for each in before.network_refusals if each.role == "agent")
     setup = evolve(setup, earlier_verdicts=_judges_results(before), refusals=refusals)
     work = AgentWork()
     grades = Grades()
+    post_run = before.post_run_results
     try:
         revealed = reveal_result(before, context.secrets.all)
         work = _recorded_work(revealed)
@@ -42,9 +47,10 @@ async def regrade_trial(
         site = evolve(setup.site, populate=False, restore=restore, workspace=None, prepared_key=prepared_key)
         async with open_sandbox(setup, context, site) as box:
             grades = await grade(setup, work, box, context)
+            post_run = await finish_post_run(setup, box, post_run, is_trusted=is_trusted)
     except Exception as error:
         work = evolve(work, fault=as_fault(error))
-    return _with_new_grading(before, result_of(setup, work, grades))
+    return _with_new_grading(before, result_of(setup, work, grades, post_run=post_run))
 
 
 async def _key_if_templates_changed(setup: TrialSetup, before: TrialResult) -> str | None:
@@ -132,7 +138,9 @@ def _with_new_grading(before: TrialResult, after: TrialResult) -> TrialResult:
         format_version=after.format_version,
         final_status=after.final_status,
         weighted_score=after.weighted_score,
+        rewards=after.rewards,
         success_criteria_results=after.success_criteria_results,
+        post_run_results=after.post_run_results,
         error_message=after.error_message,
         error_details=after.error_details,
         task_description=after.task_description,
