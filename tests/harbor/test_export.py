@@ -1,11 +1,13 @@
 import json
 import shutil
 from importlib.metadata import distribution
+from pathlib import Path
 
 import pytest
 
 from coder_eval.harbor.runtime import PACKAGE
 from tests.containers import FULL, container_sandbox
+from tests.executor.support import wait_for
 from tests.harbor.harbor_files import harbor
 from tests.project import REPO, exists, scripted, succeeds
 
@@ -83,6 +85,35 @@ def test_what_harbor_cannot_express_is_refused_and_nothing_is_written(project):
     assert "dialog: `steps`" in outcome.stderr
     assert "stubs: `record_cli`" in outcome.stderr
     assert not (project.root / "out").exists()
+
+
+def test_a_file_is_refused_as_the_output_folder(project):
+    project.task("plain")
+    project.write("out", "Mine.")
+
+    outcome = project.cli("export", "tasks", "-o", "out")
+
+    assert (outcome.code, "out is a file" in outcome.stderr) == (2, True)
+
+
+def test_the_next_command_clears_what_a_killed_export_left(project):
+    # The checkout waits, so that the export is killed while it holds its folders.
+    stalled = project.root / "stalled"
+    git = f'#!/bin/sh\n[ "$1" = init ] && touch {stalled} && exec sleep 60\nexec {shutil.which("git")} "$@"\n'
+    project.write("bin/git", git).chmod(0o755)
+    source = {"type": "repo", "url": str(project.root), "commit": "a" * 40}
+    project.task("slow", sandbox={"template_sources": [source]})
+    temporary = Path(project.env["TMPDIR"])
+
+    path = f"{project.root}/bin:{project.env['PATH']}"
+    with project.start("export", "tasks", "-o", "out", env={"PATH": path}) as export:
+        wait_for(lambda: stalled.exists() or export.poll() is not None)
+        export.kill()
+    assert any(temporary.iterdir())
+
+    project.task("slow")
+    assert project.cli("export", "tasks", "-o", "out").code == 0
+    assert not any(temporary.iterdir())
 
 
 @pytest.fixture

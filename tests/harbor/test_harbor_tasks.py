@@ -151,6 +151,13 @@ def test_what_cannot_be_honoured_is_a_compile_error(project):
     harbor_task(project, "untested", {"tests/test.sh": None})
     harbor_task(project, "escape", task={"name": "acme/.."})
     harbor_task(project, "broken", {"task.toml": "environment = 3"})
+    harbor_task(project, "size", environment={"memory": "2GB"})
+    harbor_task(project, "nameless", environment={"mcp_servers": [{"url": "http://tools"}]})
+    compose = "environment/docker-compose.yaml"
+    harbor_task(project, "quote", {compose: "services: {main: {command: echo 'a}}"})
+    harbor_task(project, "secret", {compose: "services: {main: {secrets: [token]}}"})
+    misnamed = {"environment/docker-compose.yml": "services: {db: {image: db}}"}
+    harbor_task(project, "misnamed", misnamed, artifacts=[{"source": "/data", "service": "db"}])
 
     for command in (("compile", "tasks", "-o", "plan.json"), ("import", "tasks", "-o", "out")):
         outcome = project.cli(*command)
@@ -163,6 +170,11 @@ def test_what_cannot_be_honoured_is_a_compile_error(project):
             "test.sh",
             "broken/task.toml",
             "the name `..`",
+            "`memory` is `2GB`",
+            "lacks the key `name`",
+            "a quote that is not closed",
+            "`token` must be declared",
+            "has no `environment/docker-compose.yaml`",
         ):
             assert cause in outcome.stderr
     assert not (project.root / "out").exists()

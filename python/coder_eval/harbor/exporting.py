@@ -6,8 +6,8 @@ import shlex
 import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AsyncExitStack
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import tomli_w
@@ -22,6 +22,7 @@ from coder_eval.harbor.output import check_distinct, new_folder, write_yaml
 from coder_eval.plan import Cell, Plan
 from coder_eval.sandboxes.base import Host
 from coder_eval.sandboxes.process.launcher import Launcher
+from coder_eval.sandboxes.scratch import scratch_folder
 from coder_eval.sandboxes.workspace.sources import Sources
 from coder_eval.task import CLEAN_UP, Task
 
@@ -56,11 +57,14 @@ async def export_plan(plan: Plan, output: Path, warn: Callable[[str], None]) -> 
     names = [_folder_name(plan, cell) for cell in plan.cells]
     check_distinct(names)
 
-    with new_folder(output) as draft, TemporaryDirectory() as scratch:
-        host = Host(scratch=Path(scratch), env=load_environment(), project=plan.root, snapshot=plan.root, hidden=())
+    async with AsyncExitStack() as stack:
+        draft = stack.enter_context(new_folder(output))
+        scratch = stack.enter_context(scratch_folder())
+        host = Host(scratch=scratch, env=load_environment(), project=plan.root, snapshot=plan.root, hidden=())
         launcher = Launcher()
+        stack.push_async_callback(launcher.close)
         sources = Sources(host, launcher)
-        package = Path(scratch, "coder_eval.zip")
+        package = scratch / "coder_eval.zip"
         runtime.archive(package)
         for cell, task, name in zip(plan.cells, tasks, names, strict=True):
             folder = draft / name
@@ -73,7 +77,6 @@ async def export_plan(plan: Plan, output: Path, warn: Callable[[str], None]) -> 
             write_environment(plan, cell, task, workspace, folder / "environment")
             _write_tests(plan, cell, task, folder / "tests")
             _write_solution(task, folder / "solution")
-        await launcher.close()
     return [output / name for name in names]
 
 

@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import yaml
 
 from coder_eval.errors import BadInput
+from coder_eval.sandboxes.scratch import scratch_folder
 
 
 def check_distinct(names: Sequence[str]) -> None:
@@ -25,6 +25,8 @@ def check_distinct(names: Sequence[str]) -> None:
 @contextmanager
 def new_folder(output: Path) -> Iterator[Path]:
     """Yields a draft folder, whose contents move to `output` only once they are whole."""
+    if output.is_file():
+        raise BadInput(f"{output} is a file; name a new folder")
     if output.exists() and any(output.iterdir()):
         raise BadInput(f"{output} is not empty; name a new folder")
     output.mkdir(parents=True, exist_ok=True)
@@ -38,9 +40,9 @@ def new_folder(output: Path) -> Iterator[Path]:
         except (KeyError, OSError):
             copy_of_inode[inode] = shutil.copy2(source, target)
 
-    with TemporaryDirectory() as draft:
-        yield Path(draft)
-        for entry in Path(draft).iterdir():
+    with scratch_folder() as draft:
+        yield draft
+        for entry in draft.iterdir():
             shutil.move(entry, output, copy_function=copy_keeping_links)
 
 

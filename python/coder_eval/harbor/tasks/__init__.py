@@ -29,8 +29,13 @@ def to_task(folder: Path) -> Table:
         return dict(_without_empty_values(_translate(folder, config)))
     except FileNotFoundError as error:
         raise BadInput(f"{error.filename} is missing, and a Harbor task needs it") from None
-    except (ValueError, TypeError, AttributeError, KeyError, OverflowError) as error:
-        raise BadInput(f"{path} is not a valid Harbor task: {type(error).__name__}: {error}") from None
+    except KeyError as error:
+        problem = f"one of its tables lacks the key `{error.args[0]}`"
+    except (TypeError, AttributeError) as error:
+        problem = f"one of its values has the wrong type ({error})"
+    except (ValueError, OverflowError) as error:
+        problem = str(error)
+    raise BadInput(f"{path} is not a valid Harbor task: {problem}")
 
 
 def _unsupported(folder: Path, config: Table) -> Iterator[str]:

@@ -70,8 +70,10 @@ def _memory_mb(environment: Table) -> Any:
     size = environment.get("memory", "").strip()
     if not size:
         return stated
-    number = float(size[:-1])
     unit = size[-1].upper()
+    if unit not in _MEGABYTES_PER_UNIT:
+        raise ValueError(f"`memory` is `{size}`, and must be a number with `G`, `M` or `K`")
+    number = float(size[:-1])
     megabytes = int(number * _MEGABYTES_PER_UNIT[unit])
     if stated not in (None, megabytes):
         raise ValueError("`memory` and `memory_mb` disagree")

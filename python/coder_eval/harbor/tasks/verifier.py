@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
+from coder_eval.harbor.tasks.compose import COMPOSE_FILE
 from coder_eval.harbor.tasks.config import Table, user_of
 from coder_eval.harbor.tasks.environment import to_sandbox
 from coder_eval.harbor.tasks.network import step_verifier_network
 
-_IMAGE_FILES = ("Dockerfile", "docker-compose.yaml")
+_IMAGE_FILES = ("Dockerfile", COMPOSE_FILE)
 
 
 def to_verifier(folder: Path, config: Table, step: Table) -> Table:
@@ -33,9 +34,10 @@ def to_verifier(folder: Path, config: Table, step: Table) -> Table:
 
     commands = [*task_settings.get("collect", ()), *step_settings.get("collect", ())]
     artifacts = [*config.get("artifacts", ()), *step.get("artifacts", ())]
+    compose_file = f"environment/{COMPOSE_FILE}"
     for entry in [*commands, *map(_artifact, artifacts)]:
-        if entry.get("service") not in (None, "main") and not any(folder.glob("environment/docker-compose.y*ml")):
-            raise ValueError(f"it collects from the service `{entry['service']}`, and has no Compose file")
+        if entry.get("service") not in (None, "main") and not (folder / compose_file).is_file():
+            raise ValueError(f"it collects from the service `{entry['service']}`, and has no `{compose_file}`")
     return {
         "type": "harbor_verifier",
         "description": description,

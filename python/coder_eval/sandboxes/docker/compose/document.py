@@ -8,6 +8,7 @@ from pathlib import Path
 from attrs import frozen
 
 from coder_eval.sandboxes.access.network import PROXY_PORT, NetworkPolicy
+from coder_eval.sandboxes.base import VERIFIER_LOGS
 from coder_eval.sandboxes.docker.compose.model import MAIN, Service, Table, Volume
 from coder_eval.sandboxes.docker.compose.stack import Stack
 from coder_eval.sandboxes.docker.container import PRIVATE_VIEW_CAPABILITIES, InitLaunch
@@ -19,7 +20,6 @@ OUTSIDE = "coder-eval-outside"
 """The network through which the agent's container reaches the outside, in a trial whose network is ever limited."""
 
 _OUTSIDE_FOR_SERVICES = "coder-eval-outside-for-services"
-_REWARDS = "/logs/verifier"
 _NOT_FOR_MAIN = ("deploy", "mem_reservation", "restart", "stdin_open", "stop_signal", "tty")
 _NOT_IN_A_JOINED_NETWORK = ("dns", "dns_opt", "dns_search", "domainname", "expose", "extra_hosts", "hostname")
 _NEEDED_BY_INIT = ("CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETUID", *PRIVATE_VIEW_CAPABILITIES)
@@ -89,7 +89,7 @@ class Document:
         }
         volumes = service.volumes
         if name == MAIN:
-            taken = {_REWARDS, *(mount.target for mount in self._init.mounts)}
+            taken = {VERIFIER_LOGS, *(mount.target for mount in self._init.mounts)}
             volumes = tuple(volume for volume in volumes if volume.target not in taken)
         keys["volumes"] = [self._volume(volume) for volume in volumes]
         if name == MAIN:

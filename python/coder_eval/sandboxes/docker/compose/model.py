@@ -136,8 +136,10 @@ def read_compose(path: Path, values: Mapping[str, str], root: str = ".") -> Comp
         raise BadInput(f"{path.name} cannot be used: {error.filename}: {error.strerror}") from None
     except ValueError as error:
         raise BadInput(f"{path.name} cannot be used: {error.args[0]}") from None
-    except (TypeError, AttributeError, KeyError) as error:
-        raise BadInput(f"{path.name} is not a valid Compose file: {type(error).__name__}: {error}") from None
+    except KeyError as error:
+        raise BadInput(f"{path.name} is not a valid Compose file: it lacks the key `{error.args[0]}`") from None
+    except (TypeError, AttributeError) as error:
+        raise BadInput(f"{path.name} is not a valid Compose file: a value has the wrong type ({error})") from None
     return compose
 
 
@@ -156,8 +158,8 @@ def _read(path: Path, values: Mapping[str, str], folder: _Folder) -> ComposeFile
     services = {}
     for name, keys in {MAIN: {}, **(document.get("services") or {})}.items():
         keys = keys or {}
-        # Compose starts a service that has profiles only when one of them is asked for.
-        if not keys.pop("profiles", None):
+        # Compose starts a service that has profiles only when one of them is asked for. The agent's always runs.
+        if not keys.pop("profiles", None) or name == MAIN:
             services[_checked(name)] = _service(keys, document, folder, variables)
     return ComposeFile(
         path=path,
@@ -181,6 +183,11 @@ def _check_references(compose: ComposeFile) -> None:
                 raise ValueError(f"the service `{name}` is on the network `{network}`, which is not declared")
     if (compose.services[MAIN].network_mode or "").startswith("service:"):
         raise ValueError("`main` cannot join another service's network; give that one `network_mode: service:main`")
+    for key in ("entrypoint", "command"):
+        try:
+            compose.services[MAIN].words(key)
+        except ValueError:
+            raise ValueError(f"the `{key}` of `main` has a quote that is not closed") from None
     list(compose.start_order())
 
 
@@ -269,9 +276,9 @@ def _files(entries: list[Any], declared: Table | None, default_folder: str, fold
     """Secrets and configs are files that are mounted read-only."""
     for entry in entries:
         keys = {"source": entry} if isinstance(entry, str) else entry
-        file = (declared or {})[keys["source"]].get("file")
+        file = (declared or {}).get(keys["source"], {}).get("file")
         if file is None:
-            raise ValueError(f"the secret or config `{keys['source']}` must come from a `file`")
+            raise ValueError(f"the secret or config `{keys['source']}` must be declared with a `file`")
         target = posixpath.join(default_folder, keys.get("target", keys["source"]))
         yield Volume("bind", folder.real_path(file), _target(target), read_only=True)
 

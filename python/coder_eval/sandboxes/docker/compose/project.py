@@ -30,7 +30,6 @@ _DEFAULT_CHECK_NANOSECONDS = 30e9
 _DEFAULT_RETRIES = 3
 _FIRST_PAUSE_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 2
-_SHORT_CALL_SECONDS = 300
 
 
 class Project:
@@ -103,7 +102,7 @@ class Project:
         The copy may hold links that the service made, so a reader must not follow them.
         """
         in_container = f"{self._container(service)}:{source}"
-        output = await self._engine.run("cp", in_container, str(target), timeout=_SHORT_CALL_SECONDS)
+        output = await self._engine.run("cp", in_container, str(target))
         return output.exit_code == 0
 
     async def close(self) -> None:
@@ -161,6 +160,6 @@ class Project:
         return json.loads(await self._engine.call("container", "inspect", *map(self._container, services)))
 
     async def _failure(self, service: str, ending: str) -> Fault:
-        output = await self._engine.run("logs", "--tail=30", self._container(service), timeout=_SHORT_CALL_SECONDS)
+        output = await self._engine.run("logs", "--tail=30", self._container(service))
         log = (output.stdout + output.stderr).strip()[-2000:]
         return Fault("sandbox_setup_error", f"the service `{service}` {ending}: {log}")
