@@ -15,11 +15,11 @@ from coder_eval.harnesses.base import (
 )
 from coder_eval.providers.routes import Route
 from coder_eval.records import FileChange, Iteration, Message, ToolCall, Usage
-from coder_eval.sandboxes.base import Box, Command, Driver, Host, Output, Process, Site
+from coder_eval.sandboxes.base import Box, Command, Driver, Host, Output, Process, Role, Site, StartingState
 from coder_eval.spec.base import InputPath, Regex, Spec, WorkspacePath
 from coder_eval.spec.sandbox import Sandbox
 
-SPI_VERSION = 1
+SPI_VERSION = 2
 """Rises when a change here can break a plugin."""
 
 __all__ = [
@@ -47,11 +47,13 @@ __all__ = [
     "Process",
     "Regex",
     "RemoteMcpServer",
+    "Role",
     "Route",
     "Sandbox",
     "Site",
     "Skill",
     "Spec",
+    "StartingState",
     "ToolCall",
     "Turn",
     "Usage",

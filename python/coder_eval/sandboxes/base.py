@@ -15,6 +15,9 @@ Role = Literal["agent", "grader", "host"]
 
 PROBE_SECONDS = 60
 
+CLOCK_TICK_NS = 10_000_000
+"""A file's times can lag the system's clock by this much."""
+
 TESTS = "/tests"
 VERIFIER_LOGS = "/logs/verifier"
 """Where a Harbor verifier has its tests, and where it writes its reward."""
@@ -71,7 +74,7 @@ class Output:
 class Process(Protocol):
     @property
     def stderr(self) -> str:
-        """The last part of stderr, once the program has ended."""
+        """The last part of stderr. It is read after the context of `Box.spawn` has ended."""
 
     async def read(self) -> bytes:
         """The next chunk of stdout. It is empty once the program has exited and its output has been read."""
@@ -111,8 +114,6 @@ class Site:
     """Without `populate`, this fills the workspace. Its arguments are `Box.workspace` and `Box.cwd`."""
     on_refusal: Callable[[Role, str, int], None] = lambda *_: None
     """Is told the host and port of each request that the network's policy refuses."""
-    originals: bool = False
-    """Without `populate`, whether to fetch the task's repositories anyway, for `Box.origins`."""
     granted_files: Mapping[str, str] = Factory(dict)
     """The digests of the host's files that the task may read, on which what `prepare` makes depends."""
     prepared_key: str | None = None

@@ -15,7 +15,7 @@ from anyio.to_thread import run_sync
 
 from coder_eval import _core
 from coder_eval.errors import Fault, is_disk_full
-from coder_eval.sandboxes.base import Box, Command, Output, Site, StartingState
+from coder_eval.sandboxes.base import CLOCK_TICK_NS, Box, Command, Output, Site, StartingState
 from coder_eval.sandboxes.process.launcher import ProcessSpec
 from coder_eval.sandboxes.process.supervisor import Supervisor
 from coder_eval.sandboxes.process.variables import (
@@ -36,9 +36,6 @@ from coder_eval.sandboxes.workspace.stubs import Stubs, kept_log, serving_stubs
 from coder_eval.spec.sandbox import Sandbox
 from coder_eval.variables import SET_BY_THE_SANDBOX, names_in_code
 
-_CLOCK_TICK_NS = 10_000_000
-"""A file's times can lag the system's clock by this much."""
-
 _box_numbers = itertools.count()
 
 
@@ -51,7 +48,7 @@ class BaseBox(ABC):
         self._is_prepared = bool(spec.prepare) or base is not None
         self.origins: list[tuple[str, str]] = []
         self.start: StartingState | None = None
-        self.opened_ns = time.time_ns() - _CLOCK_TICK_NS
+        self.opened_ns = time.time_ns() - CLOCK_TICK_NS
         self._sources = sources
         self._host = sources.host
         self._spec = spec
@@ -131,8 +128,6 @@ class BaseBox(ABC):
             await self._open_views(installer)
         elif site.populate:
             self.origins += await self._sources.copy_templates(spec, self.workspace)
-        elif site.originals:
-            self.origins += await self._sources.checkouts(spec)
         if site.restore:
             await run_sync(site.restore, self.workspace, self.cwd)
         if spec.record_cli:

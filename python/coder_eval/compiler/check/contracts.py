@@ -136,7 +136,7 @@ def check_sandbox(agent: Agent, sandbox: Sandbox, project: Project) -> Iterator[
         message = "`none` blocks the hosts that `sandbox.network` allows"
         yield Problem("invalid-value", ("sandbox", "docker", "network"), message, "remove one of the two")
     for key in ("setup", "compose_file", "skills_dir"):
-        if getattr(sandbox.docker, key) and sandbox.driver == "tempdir":
+        if getattr(sandbox.docker, key) and sandbox.driver != "docker":
             yield needs_docker(("sandbox", "docker", key), key)
     if sandbox.docker.skills_dir:
         yield from check_feature(agent, ("sandbox", "docker", "skills_dir"), Feature.SKILLS)

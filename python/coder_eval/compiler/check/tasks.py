@@ -93,16 +93,16 @@ def check_cell(
         message = "`oracle` applies the reference, and the task has none"
         yield Problem("missing-key", (), message, "add `reference`")
 
-    on_host = specs["sandbox"].driver == "tempdir"
+    has_no_container = specs["sandbox"].driver != "docker"
     for path, criterion in criteria:
         if criterion.armed and limits.stop_early is not False:
             yield from _check_early_stop(path, limits, simulated)
             break
     for path, criterion in criteria:
-        if on_host and criterion.type == "harbor_verifier":
+        if has_no_container and criterion.type == "harbor_verifier":
             yield needs_docker(path, "harbor_verifier")
     if steps:
-        yield from _check_step_setups(steps, agent, on_host)
+        yield from _check_step_setups(steps, agent, has_no_container)
 
 
 def _check_simulation(agent: Agent, steps: Sequence[Any]) -> Iterator[Problem]:
@@ -123,16 +123,16 @@ def _check_early_stop(criterion_path: KeyPath, limits: RunLimits, simulated: boo
         yield Problem("invalid-value", ("run_limits", "stop_early_gate_threshold"), message, "raise it")
 
 
-def _check_step_setups(steps: Sequence[Any], agent: Agent, on_host: bool) -> Iterator[Problem]:
+def _check_step_setups(steps: Sequence[Any], agent: Agent, has_no_container: bool) -> Iterator[Problem]:
     for index, step in enumerate(steps):
-        if on_host and step.get("network"):
+        if has_no_container and step.get("network"):
             yield needs_docker(("steps", index, "network"), "network")
-        if on_host and step.get("user"):
+        if has_no_container and step.get("user"):
             yield needs_docker(("steps", index, "user"), "user")
         if not step.get("setup"):
             continue
         path = ("steps", index, "setup")
-        if on_host:
+        if has_no_container:
             yield needs_docker(path, "setup")
         elif agent.permission_mode == "plan":
             yield needs_writing(path)

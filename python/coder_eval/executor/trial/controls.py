@@ -1,11 +1,9 @@
 """A trial's controls: its criteria's verdicts on the starting workspace, and on the reference solution."""
 
-import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import anyio
 from anyio.to_thread import run_sync
 from attrs import evolve
 
@@ -24,6 +22,7 @@ from coder_eval.harnesses.adapters.builtin import NoAgent, Oracle
 from coder_eval.records import CriterionResult
 from coder_eval.redaction import redact
 from coder_eval.sandboxes.base import Box, StartingState
+from coder_eval.sandboxes.temporary import temporary_folder
 from coder_eval.sandboxes.workspace.checkpoint import restore_work
 from coder_eval.sandboxes.workspace.prepared.views import views_of
 from coder_eval.task import Task
@@ -122,8 +121,23 @@ class TrialControls:
             task = task.model_copy(update={"pre_run": ()})
         await self.take_inputs()
 
-        logs = Path(tempfile.mkdtemp(prefix="control-", dir=context.host.scratch))
-        setup = evolve(
+        async with temporary_folder(context.host.scratch, "control-") as logs:
+            setup = self._setup_of_control(task, logs)
+            async with open_sandbox(setup, context) as box:
+                if self._start:
+                    await run_sync(self._restore_start, self._start, box)
+                work = await run_agent(setup, box, context)
+                grades = Grades()
+                if not work.fault:
+                    grades = await grade(setup, work, box, context)
+                if task.pre_run:
+                    await run_post_run(setup, box)
+        if work.fault:
+            raise work.fault
+        return grades
+
+    def _setup_of_control(self, task: Task, logs: Path) -> TrialSetup:
+        return evolve(
             self._setup,
             task=task,
             site=evolve(self._setup.site, workspace=None),
@@ -134,22 +148,6 @@ class TrialControls:
             refusals=RefusalLog(),
             started=time.monotonic(),
         )
-        try:
-            async with open_sandbox(setup, context) as box:
-                if self._start:
-                    await run_sync(self._restore_start, self._start, box)
-                work = await run_agent(setup, box, context)
-                grades = Grades()
-                if not work.fault:
-                    grades = await grade(setup, work, box, context)
-                if task.pre_run:
-                    await run_post_run(setup, box)
-        finally:
-            with anyio.CancelScope(shield=True):
-                await run_sync(remove_tree, logs)
-        if work.fault:
-            raise work.fault
-        return grades
 
     def _restore_start(self, start: StartingState, box: Box) -> None:
         if start.differences:

@@ -34,7 +34,7 @@ async def grade_folder(
             changes = await baseline.compare(setup.logs / DIFF, setup.providers.secrets)
             work = evolve(work, changes=changes.counted, ignored_changes=changes.ignored)
             if in_place:
-                site = evolve(setup.site, workspace=folder, populate=False, originals=True)
+                site = evolve(setup.site, workspace=folder, populate=False)
                 async with open_sandbox(setup, context, site) as real:
                     work = await _grade_every_stage(setup, work, real, context)
             else:

@@ -18,13 +18,11 @@ from coder_eval.executor.trial.grading import needs_checkpoint
 from coder_eval.executor.trial.values import AgentWork, KeptWork, TrialSetup
 from coder_eval.records import Redactions
 from coder_eval.redaction import Marks, redact_tree
-from coder_eval.sandboxes.base import Box
+from coder_eval.sandboxes.base import CLOCK_TICK_NS, Box
 from coder_eval.sandboxes.workspace.checkpoint import Checkpoint, checkpoint, encode_path
 from coder_eval.sandboxes.workspace.keep import move_folder, move_workspace, scrub_workspace
 from coder_eval.sandboxes.workspace.prepared.view import View
 from coder_eval.sandboxes.workspace.prepared.views import views_of, workspace_view
-
-_CLOCK_TICK_NS = 10_000_000
 
 
 class WorkKeeper:
@@ -53,7 +51,7 @@ class WorkKeeper:
         self._box = box
         views = views_of(box)
         self.kept = KeptWork(prepared_key=views.state.key if views else None)
-        self._populated_ns = time.time_ns() - _CLOCK_TICK_NS
+        self._populated_ns = time.time_ns() - CLOCK_TICK_NS
         if not self._keeps or self._prepared_view():
             yield
             return

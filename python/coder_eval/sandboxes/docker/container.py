@@ -20,7 +20,7 @@ from attrs import asdict, evolve, frozen
 
 from coder_eval.errors import Fault
 from coder_eval.sandboxes.base import Output
-from coder_eval.sandboxes.docker.engine import Engine, Image, wait_for_exit
+from coder_eval.sandboxes.docker.engine import Engine, Image, end_of, wait_for_exit
 from coder_eval.sandboxes.docker.mounts import HOST_ROOT, Mount
 from coder_eval.sandboxes.docker.process import CONTAINER_GONE, CommandStatus, ContainerProcess
 from coder_eval.sandboxes.process.launcher import ProcessSpec
@@ -151,9 +151,7 @@ class Container:
             client = await launch(init_launch, log)
             control = await _accept(listener, client)
             if control is None:
-                log.seek(0)
-                cause = log.read()[-2000:].decode(errors="replace").strip()
-                cause = cause or f"exit code {client.poll()}"
+                cause = end_of(log) or f"exit code {client.poll()}"
                 raise Fault("sandbox_setup_error", f"the container did not start: {cause}")
         (exchange / "socket").unlink()
         return Container(control, exchange, mounts, client)
@@ -271,8 +269,7 @@ async def descriptors_from(
         client = engine.launch(command, log)
         connection = await _accept(listener, client)
         if connection is None:
-            log.seek(0)
-            raise Fault("sandbox_setup_error", log.read()[-2000:].decode(errors="replace").strip())
+            raise Fault("sandbox_setup_error", end_of(log))
     with connection:
         await anyio.wait_readable(connection)
         _, descriptors, _, _ = socket.recv_fds(connection, _MAX_REPLY_BYTES, _MOST_DESCRIPTORS)

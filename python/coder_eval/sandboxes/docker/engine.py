@@ -99,6 +99,12 @@ def cpu_limit(cpus: float) -> float:
     return round(min(cpus, os.cpu_count() or 1), 3)
 
 
+def end_of(log: IO[bytes]) -> str:
+    """The last words of an engine's client, which tell why it failed."""
+    log.seek(0)
+    return log.read()[-2000:].decode(errors="replace").strip()
+
+
 async def wait_for_exit(client: "subprocess.Popen[bytes]") -> int | None:
     """Gives None if the client is still running after some minutes."""
     with anyio.move_on_after(_CALL_SECONDS):
@@ -237,8 +243,7 @@ class Engine:
         """For a command that under Podman leaves helpers running, which `call` would end."""
         with tempfile.TemporaryFile(dir=self._host.scratch) as log:
             if await wait_for_exit(self.launch(arguments, log)) != 0:
-                log.seek(0)
-                cause = log.read()[-2000:].decode(errors="replace").strip()
+                cause = end_of(log)
                 raise Fault("sandbox_setup_error", f"`{Path(self._program).name} {arguments[0]}` failed: {cause}")
 
     async def call(

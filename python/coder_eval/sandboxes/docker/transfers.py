@@ -2,12 +2,10 @@
 
 import posixpath
 import shutil
-import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-import anyio
 from anyio.to_thread import run_sync
 
 from coder_eval import _core
@@ -15,6 +13,7 @@ from coder_eval.sandboxes.base import TESTS, VERIFIER_LOGS
 from coder_eval.sandboxes.docker.container import EXCHANGE, Container
 from coder_eval.sandboxes.docker.private_view import open_private_view
 from coder_eval.sandboxes.docker.state import DockerState
+from coder_eval.sandboxes.temporary import temporary_folder
 from coder_eval.sandboxes.workspace.sources import EVERYTHING
 
 
@@ -49,7 +48,7 @@ class Transfers:
     @asynccontextmanager
     async def temporary_folder(self) -> AsyncIterator[Path]:
         """A folder of the host that no container has."""
-        async with _temporary_folder(self._state.scratch) as folder:
+        async with temporary_folder(self._state.scratch) as folder:
             yield folder
 
     async def lay_out(self, folder: Path, layers: Sequence[str], executable: str | None = None) -> None:
@@ -101,18 +100,8 @@ class Transfers:
         The folder exists only while no process of the agent runs, so the agent cannot tamper with it.
         """
         container = await self._container()
-        async with _temporary_folder(container.exchange) as folder:
+        async with temporary_folder(container.exchange) as folder:
             yield container, folder, f"{EXCHANGE}/{folder.name}"
-
-
-@asynccontextmanager
-async def _temporary_folder(parent: Path) -> AsyncIterator[Path]:
-    folder = Path(tempfile.mkdtemp(dir=parent))
-    try:
-        yield folder
-    finally:
-        with anyio.CancelScope(shield=True):
-            await run_sync(_core.remove_tree, folder)
 
 
 def _copy_exactly(source: Path, target: Path) -> None:

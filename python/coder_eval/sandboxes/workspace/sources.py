@@ -122,15 +122,6 @@ class Sources:
             await run_sync(_make_mocks_executable, spec, workspace)
         return origins
 
-    async def checkouts(self, spec: Sandbox) -> list[tuple[str, str]]:
-        """What `lay` would return for the task's repositories."""
-        origins = []
-        for source in spec.template_sources or ():
-            if isinstance(source, Repo):
-                checkout = await self._check_out(source)
-                origins.append((checkout, source.subfolder))
-        return origins
-
     async def build_once(self, key: Hashable, build: Callable[[Path], Awaitable[None]]) -> Path:
         """A folder that `build` has filled. Later calls with the same key get the same folder."""
         if key not in self._built:

@@ -1,16 +1,14 @@
 """Undoes what a step's graders do to the workspace, before the agent goes on."""
 
-import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-import anyio
 from anyio.to_thread import run_sync
 
-from coder_eval import _core
 from coder_eval.errors import is_disk_full
 from coder_eval.sandboxes.base import Box
+from coder_eval.sandboxes.temporary import temporary_folder
 from coder_eval.sandboxes.workspace.checkpoint import checkpoint
 from coder_eval.sandboxes.workspace.prepared.view import View
 from coder_eval.sandboxes.workspace.prepared.views import workspace_view
@@ -21,16 +19,12 @@ async def undone_afterwards(box: Box, scratch: Path) -> AsyncIterator[None]:
     """A checkpoint looks at every file. Of a prepared workspace it is enough to save what has changed."""
     view = workspace_view(box)
     if view and not box.servers_running():
-        saved = Path(tempfile.mkdtemp(prefix="checkpoint-", dir=scratch))
-        try:
+        async with temporary_folder(scratch, "checkpoint-") as saved:
             paths = await run_sync(_save, view, saved)
             if paths is not None:
                 yield
                 await run_sync(view.roll_back, saved, paths)
                 return
-        finally:
-            with anyio.CancelScope(shield=True):
-                await run_sync(_core.remove_tree, saved)
     async with checkpoint(box, scratch) as whole:
         yield
         await whole.roll_back()

@@ -1,20 +1,18 @@
 """Finds a task's prepared state in the cache, or runs its commands to make it."""
 
 import re
-import tempfile
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
 from typing import Protocol
 
-import anyio
 from anyio.to_thread import run_sync
 from attrs import frozen
 
-from coder_eval import _core
 from coder_eval.errors import Fault
 from coder_eval.sandboxes.base import Command, Output, Site, shell
+from coder_eval.sandboxes.temporary import temporary_folder
 from coder_eval.sandboxes.workspace.cache import key_of
 from coder_eval.sandboxes.workspace.prepared.stages import Stage, command_inputs, source_inputs, stages_of
 from coder_eval.sandboxes.workspace.prepared.state import HOME, WORKSPACE, PreparedState, store_state
@@ -64,7 +62,7 @@ class Builder:
 
     async def _build_all(self, stages: Sequence[Stage], folder: Path) -> Path | None:
         async with AsyncExitStack() as stack:
-            starting_files = await stack.enter_async_context(self._temporary_folder())
+            starting_files = await stack.enter_async_context(temporary_folder(self.sources.host.scratch))
             await self.sources.copy_templates(self.spec, starting_files)
             base = None
             digests = []
@@ -77,7 +75,7 @@ class Builder:
 
     async def _build(self, stage: Stage, starting_files: Path, base: Path | None, folder: Path) -> Path | None:
         site = Site(populate=base is None, restore=lambda workspace, _: stage.add_files(starting_files, workspace))
-        async with self._temporary_folder() as blank:
+        async with temporary_folder(self.sources.host.scratch) as blank:
             state = PreparedState.load(base) if base else PreparedState.empty(blank)
             async with self.open_box(_for_building(self.spec), site, state) as box:
                 for item in stage.commands:
@@ -85,15 +83,6 @@ class Builder:
                     await _run(item, box)
                 await run_sync(_store, box, folder, starting_files)
         return base
-
-    @asynccontextmanager
-    async def _temporary_folder(self) -> AsyncIterator[Path]:
-        folder = Path(tempfile.mkdtemp(dir=self.sources.host.scratch))
-        try:
-            yield folder
-        finally:
-            with anyio.CancelScope(shield=True):
-                await run_sync(_core.remove_tree, folder)
 
 
 async def _refuse_to_build(folder: Path) -> None:
