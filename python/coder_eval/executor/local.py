@@ -239,10 +239,9 @@ def _is_small(result: TrialResult) -> bool:
 
 async def _redacted(result: TrialResult, secrets: Sequence[str]) -> TrialResult:
     """The graders saw the transcript as it was. What is stored has no secret in it."""
-    if not secrets:
-        return result
-    if _is_small(result):
-        return redact_result(result, secrets)
-    with anyio.CancelScope(shield=True):
-        result = await run_sync(redact_result, result, secrets)
+    if secrets and _is_small(result):
+        result = redact_result(result, secrets)
+    elif secrets:
+        with anyio.CancelScope(shield=True):
+            result = await run_sync(redact_result, result, secrets)
     return result
