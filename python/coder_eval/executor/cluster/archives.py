@@ -3,9 +3,9 @@
 import io
 import shutil
 import tarfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from coder_eval._core import remove_tree
 from coder_eval.executor.machine.control_store import copy_controls
@@ -30,12 +30,26 @@ def _unless_device(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
 
 def unpack(data: bytes, folder: Path) -> None:
     with tarfile.open(fileobj=io.BytesIO(data), mode="r:") as archive:
-        archive.extractall(folder, filter=_inside_the_folder)
+        # Python has extraction filters only from 3.11.4, and Debian 12 ships 3.11.2, so the entries are checked here.
+        archive.extraction_filter = lambda entry, _: entry
+        archive.extractall(folder, members=_checked_entries(archive, folder))
 
 
-def _inside_the_folder(entry: tarfile.TarInfo, folder: str) -> tarfile.TarInfo:
-    """Keeps the permissions, which a criterion may check."""
-    return tarfile.tar_filter(entry, folder).replace(mode=entry.mode & 0o777, deep=False)
+def _checked_entries(archive: tarfile.TarFile, folder: Path) -> Iterator[tarfile.TarInfo]:
+    """Checks each entry once the earlier ones are in place. It keeps the permissions, which a criterion may check."""
+    for entry in archive:
+        _refuse_way_out(entry.name, folder)
+        if entry.islnk():
+            _refuse_way_out(entry.linkname, folder)
+        entry.mode &= 0o777
+        yield entry
+
+
+def _refuse_way_out(name: str, folder: Path) -> None:
+    path = PurePath(name)
+    steps = (path, *path.parents[:-1])
+    if path.is_absolute() or ".." in path.parts or any((folder / step).is_symlink() for step in steps):
+        raise tarfile.TarError(f"`{name}` could lead out of the folder that the archive is unpacked in")
 
 
 def unpack_trial(data: bytes, logs: Path, artifacts: Path, controls: Path) -> TrialResult:
