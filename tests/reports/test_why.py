@@ -71,6 +71,16 @@ def test_every_report_says_that_a_skill_is_no_longer_used_and_what_was_changed(p
         assert "-description: For a release." in text
 
 
+def test_the_one_used_skill_of_many_is_listed(project):
+    for name in "abcdefghijkl":
+        project.write(f"kit/skills/{name}/SKILL.md", f"---\nname: {name}\ndescription: Unused.\n---\n")
+    project.task("t", agent=scripted(f'test -d "$CODER_EVAL_SKILLS" && {calls("Skill", skill="ship")}'))
+
+    run = project.run(*experiment(project, {"with": plugin(project, "kit", "For a release.")}))
+
+    assert "Used the skill “ship”" in run.stdout
+
+
 @pytest.mark.parametrize(
     ("needs", "call"),
     [
@@ -182,3 +192,13 @@ def test_a_gate_on_the_variant_with_the_skill_alone_requires_its_use(project):
     variants = {"without": {}, "with": plugin(project, "kit", "For a release.")}
     run = project.run(*experiment(project, variants, gate={"min_pass_rate": 1, "variants": ["with"]}))
     assert run.code == 1
+
+
+def test_an_instruction_file_is_shown_as_its_lines(project):
+    project.write("AGENTS.md", "Run the tests.\n\nKeep every change as small as you can, and say what you left out.\n")
+    project.task("t")
+    variants = {"none": {"agent": {"instructions": "none"}}, "ours": {"agent": {"instructions": "AGENTS.md"}}}
+
+    run = project.run(*experiment(project, variants))
+
+    assert "+Run the tests.\n" in run.stdout

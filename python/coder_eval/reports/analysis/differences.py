@@ -58,7 +58,14 @@ def differences_between(pairs: PairedTallies) -> tuple[Difference, ...]:
     planned = finder.differences()
     if any(difference.key == MODEL for difference in resolved):
         planned.pop("agent.model", None)
+    if "agent.type" in planned:
+        # Each harness has its own program, which says no more than that the harness changed.
+        resolved = [difference for difference in resolved if not _is_file_of_one_side(difference)]
     return (*planned.values(), *resolved)
+
+
+def _is_file_of_one_side(difference: Difference) -> bool:
+    return difference.key.startswith("file ") and None in (difference.baseline, difference.variant)
 
 
 class _PlanDifferences:
@@ -183,6 +190,8 @@ def _item_as_line(item: Any) -> str:
 def _as_text(value: Any) -> str:
     if value is None:
         return ""
+    if isinstance(value, dict) and value.keys() == {"text"}:
+        value = value["text"]  # The plan holds an instruction file in this form.
     if isinstance(value, str):
         return value
     return orjson.dumps(value, option=orjson.OPT_INDENT_2).decode()

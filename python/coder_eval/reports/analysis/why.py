@@ -110,13 +110,18 @@ def explain(tallies: Mapping[str, Tallies]) -> Why:
     tools, commands = _tools_and_commands(tallies)
     return Why(
         variants=tuple(tallies),
-        skills=_skills(tallies).frequencies(),
+        skills=tuple(sorted(_skills(tallies).frequencies(), key=_was_never_used)),
         criteria=criteria.frequencies(),
         tests=tests.frequencies(),
         statements=statements.frequencies(),
         tools=tools.frequencies(),
         commands=commands.frequencies(),
     )
+
+
+def _was_never_used(skill: Frequency) -> bool:
+    """Reports list only the first few skills, and a collection may have dozens that no task needs."""
+    return not any(skill.shares)
 
 
 def _skills(tallies: Mapping[str, Tallies]) -> _Counts:
