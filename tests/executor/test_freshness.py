@@ -70,6 +70,9 @@ def test_a_change_outside_the_task_file_reruns_or_regrades_just_the_trials_that_
     rerun = {name for name, count in starts(project).items() if count == 2}
     regraded = {name for name in second.statuses if second.trial(name)["regraded"]}
     assert rerun == {"endpoint", "program", "variable", "grant", "set-up"}
+    for change in ("the model changed from", "the contents of house-agent changed", "the value of AGENT_MODE changed"):
+        assert f"1 finished trial will run again, because {change}" in second.stderr
+    assert second.stderr.count("will run again") == 4
     assert regraded == {"golden", "argument", "graders-variable", "graders-grant"}
     assert {second.statuses[name] for name in regraded} == {"FAILURE"}
 

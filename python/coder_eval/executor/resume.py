@@ -1,7 +1,7 @@
 """Decides what earlier work a run can keep, regrade or take from another run."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,8 +15,9 @@ from coder_eval.executor.trial.replay import RecordedRun
 from coder_eval.memory import gc_paused
 from coder_eval.outcomes import is_excluded, stays_in_lower_bound
 from coder_eval.plan import Cell, ReuseDecision, Trial, reuse_decision
-from coder_eval.records import Setting, Status, TrialResult, dollars
+from coder_eval.records import HalfSetting, Setting, Status, TrialResult, dollars
 from coder_eval.rundir import Damaged, RunDir, read_outcome
+from coder_eval.text import listed
 
 
 @define
@@ -26,6 +27,8 @@ class PendingWork:
     """How many trials need no job."""
     costs: dict[str, list[float]] = Factory(lambda: defaultdict(list))
     """What the finished trials of each queue cost, which tells the scheduler what to expect."""
+    machine_changes: Counter[str] = Factory(Counter)
+    """How many finished trials run again for each change that no plan shows, such as a new version of a CLI."""
 
 
 @gc_paused()
@@ -56,6 +59,8 @@ def pending_work(run: RunDir, options: Options, executor: Executor) -> PendingWo
             earlier_tries += _tries_at(other_run.run, match)
         recording = recorded_run.recording_of(trial, run.plan) if recorded_run else None
         settings = executor.settings(trial.cell)
+        if earlier_tries and (change := _machine_change(earlier_tries[0], trial.cell, settings)):
+            pending.machine_changes[change] += 1
         crashed = any(_is_crash_of(trial.cell, settings, each) for each in earlier_tries)
         return RunJob(trial, recording, crashed_earlier=crashed)
 
@@ -93,6 +98,34 @@ def _decision(result: TrialResult, cell: Cell, settings: Sequence[Setting], *, g
     if result.setting and not any(setting.grading == result.setting.grading for setting in alike):
         return "regrade"
     return "keep"
+
+
+def _machine_change(result: TrialResult, cell: Cell, settings: Sequence[Setting]) -> str | None:
+    """What has changed on this machine, if nothing else keeps the result from being used."""
+    if not result.setting or result.final_status.category == "error" or reuse_decision(result, cell) == "rerun":
+        return None
+    if any(_same_agent_setting(result, setting) for setting in settings):
+        return None
+    return _first_difference(result.setting.agent, settings[0].agent)
+
+
+def _first_difference(old: HalfSetting, new: HalfSetting) -> str:
+    for name, version in new.versions.items():
+        if old.versions.get(name, version) != version:
+            return f"{name} changed from version {old.versions[name]} to {version}"
+    if old.models != new.models:
+        return f"the model changed from {listed(old.models)} to {listed(new.models)}"
+    if old.isolation != new.isolation:
+        return f"the isolation changed from {old.isolation} to {new.isolation}"
+    if old.variables != new.variables:
+        return f"the value of {_changed_keys(old.variables, new.variables)} changed"
+    if old.files != new.files:
+        return f"the contents of {_changed_keys(old.files, new.files)} changed"
+    return "the sandbox or its image changed"
+
+
+def _changed_keys(old: Mapping[str, str], new: Mapping[str, str]) -> str:
+    return listed([key for key in sorted({*old, *new}) if old.get(key) != new.get(key)], most=3)
 
 
 def _tries_at(run: RunDir, trial: Trial) -> list[TrialResult]:

@@ -28,8 +28,10 @@ from coder_eval.executor.trial.files import set_aside
 from coder_eval.plan import Cell, Plan
 from coder_eval.records import FORMAT_VERSION
 from coder_eval.rundir import CONTROLS, EXECUTION, PLAN, RunDir, write_record
+from coder_eval.text import counted
 
 INTERRUPTED = "interrupted"
+_MOST_MACHINE_CHANGES = 5
 _MOST_STOP_REASONS = 5
 _FOR_TRIALS_ALONE = ("template", "reference", "helper")
 """The kinds of input that finding the settings does not read."""
@@ -67,6 +69,7 @@ async def _execute(
             grading = [job.trial.cell for job in pending.jobs if options.graded and not isinstance(job, ReuseJob)]
             await executor.preflight(running, grading)
             _note_unenforced_network(executor, [*running, *grading], observer)
+            _note_machine_changes(pending, observer)
 
             run, spent_usd = begin(run, context, options.max_parallel or executor.default_parallel(cells))
             context.providers.spending.total_usd = spent_usd
@@ -98,6 +101,11 @@ def _open_executor(context: RunContext, run_dir: Path) -> AbstractAsyncContextMa
     from coder_eval.executor.cluster import join_cluster
 
     return join_cluster(context, run_dir)
+
+
+def _note_machine_changes(pending: PendingWork, observer: Observer) -> None:
+    for change, count in pending.machine_changes.most_common(_MOST_MACHINE_CHANGES):
+        observer.note(f"{counted(count, 'finished trial')} will run again, because {change}")
 
 
 def _replaces_the_attempt(job: Job) -> bool:
