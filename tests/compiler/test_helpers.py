@@ -6,7 +6,8 @@ from coder_eval.plan import reuse_decision
 from tests.project import exists, scripted, succeeds
 
 OWN = {"tasks/group/t/check.py", "tasks/group/t/two words.txt", "tasks/group/t/cases/1.txt"}
-SUITE = {"tasks/group/_shared/lib.py", "tasks/group/common.sh", "tasks/_shared/deep/lib.py", "tasks/limits.json"}
+SHARED = {"tasks/group/_shared/lib.py", "tasks/_shared/deep/lib.py"}
+SUITE = {*SHARED, "tasks/group/common.sh", "tasks/limits.json"}
 TOOLS = {"tools/check.sh", "tools/lib/util.sh"}
 DATA = {"data/golden.csv", "data/other.csv"}
 NEVER_READ = {
@@ -88,6 +89,26 @@ def test_pre_run_depends_on_the_folders_of_the_files_that_it_names(project, comp
     assert effects_of_edits(project, compiler) == dict.fromkeys(TOOLS, "rerun")
 
 
+@pytest.mark.parametrize(
+    ("script", "also_used"),
+    [
+        ("print('seeded')", set()),
+        ("sys.path.insert(0, HERE.parents[1] / '_shared'); import lib", {*SHARED, "tasks/_shared/README.md"}),
+        ("run('sh ../../common.sh')", {"tasks/group/common.sh", "tools/lib/util.sh"}),
+        ("copy('../cases', '../../../limits.json')", {"tasks/group/t/cases/1.txt", "tasks/limits.json"}),
+        ("# See the docs, the data and the skills, and task.yaml.", set()),
+    ],
+)
+def test_pre_run_depends_on_what_its_script_uses_from_other_folders(project, compiler, script, also_used):
+    write_project(project, succeeds("python $TASK_DIR/check.py"), pre_run=[{"command": "python $TASK_DIR/seed/go.py"}])
+    project.write("tasks/group/t/seed/go.py", script)
+    project.write("tasks/group/common.sh", ". ../../tools/lib/util.sh")
+
+    effects = effects_of_edits(project, compiler)
+
+    assert effects == dict.fromkeys(OWN | SUITE, "regrade") | dict.fromkeys(also_used, "rerun")
+
+
 @pytest.mark.parametrize("code", ["os.environ['REPO']", r"os.getenv(\"TASK_DIR\")", "process.env.TASK_DIR"])
 def test_pre_run_code_that_builds_its_own_path_depends_on_the_tasks_folder(project, compiler, code):
     write_project(project, pre_run=[{"command": f'seed -c "run({code})"'}])
@@ -163,3 +184,21 @@ def test_a_helper_counts_whatever_characters_its_name_has(project, compiler):
     project.write(name, "new")
     [after] = compiler.plan().cells
     assert reuse_decision(before, after) == "regrade"
+
+
+def test_a_checker_is_found_through_a_variable_for_a_folder_above_the_suite(project):
+    """A downloaded repository has no `.git` to mark its top. A variable above a real repository gets advice."""
+    code = "import os, runpy; runpy.run_path(os.path.join(os.environ['TOP'], 'suite', 'tasks', 'verify.py'))"
+    task = project.task("t", succeeds(f'python3 -c "{code}"'))
+    project.write("suite/tasks/t.yaml", task.read_text())
+    project.write("suite/tasks/verify.py", "")
+    env = {"TOP": str(project.root)}
+
+    downloaded = project.cli("run", "suite/tasks", "-v", env=env)
+    (project.root / "suite/.git").mkdir()
+    cloned = project.cli("run", "suite/tasks", env=env)
+
+    assert downloaded.code == 0
+    assert ": None" not in downloaded.stderr
+    assert "ERROR default/t/00" in cloned.stderr
+    assert "graders cannot read the project's tasks/verify.py" in cloned.stderr

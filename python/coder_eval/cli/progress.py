@@ -109,7 +109,9 @@ class Progress(Observer):
         lines = [self._describe_result(trial, result)]
         if self._verbose:
             for criterion in result.success_criteria_results:
-                reason = f"{criterion.description}: {criterion.error or criterion.details}"
+                reason = criterion.description
+                if criterion.error or criterion.details:
+                    reason += f": {criterion.error or criterion.details}"
                 lines.append(f"    {criterion.score} {_excerpt(reason, _MESSAGE_WIDTH)}")
         # The bar already counts a trial that passed.
         on_screen = self._bar is None or self._verbose or category != "succeeded"

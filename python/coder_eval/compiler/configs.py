@@ -193,9 +193,9 @@ def _agent_scripts(specs: Mapping[str, Any]) -> list[Script]:
     scripts = []
     command = vars(specs["agent"]).get("command")
     if isinstance(command, str):
-        scripts.append(Script(("agent", "command"), command, "host"))
+        scripts.append(Script(("agent", "command"), command, "agent"))
     for index, item in enumerate(specs.get("pre_run", ())):
-        scripts.append(Script(("pre_run", index, "command"), item.command, "host"))
+        scripts.append(Script(("pre_run", index, "command"), item.command, "pre_run"))
     return scripts
 
 

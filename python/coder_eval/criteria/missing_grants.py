@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+from collections.abc import Iterator
 from pathlib import Path
 
 from coder_eval.criteria.base import Criterion, Evidence, Trouble
@@ -33,18 +34,35 @@ def missing_grant(criterion: Criterion, failure: Failure) -> Trouble | None:
     settings = json.dumps(criterion.model_dump(mode="json", exclude={"description"}), ensure_ascii=False)
     authored = files.project_paths_in(settings)
     for path in files.project_paths_in(failure.printed):
-        if any(path.is_relative_to(written) for written in authored):
+        if any(path.is_relative_to(written) for written in authored) or _is_built_from_a_variable(path, failure):
             return Trouble(key="", message=files.advice(path), probe=_cannot_read(path))
     return None
+
+
+def _is_built_from_a_variable(path: Path, failure: Failure) -> bool:
+    """Whether the checker spells the whole way to this path from a variable that names a folder above the project."""
+    evidence = failure.evidence
+    for name, folder in _folders_in_variables(failure):
+        if folder in evidence.project.parents:
+            way = r"\W{1,8}".join(map(re.escape, (name, *path.relative_to(folder).parts)))
+            if re.search(way, failure.checker_text):
+                return True
+    return False
+
+
+def _folders_in_variables(failure: Failure) -> Iterator[tuple[str, Path]]:
+    names = {*names_in(failure.checker_text), *names_in_code(failure.checker_text)} - SET_BY_THE_SANDBOX
+    for name in sorted(names):
+        folder = Path(failure.evidence.providers.env.get(name, ""))
+        if folder.is_absolute():
+            yield name, folder
 
 
 def unreadable_folder(failure: Failure) -> Trouble | None:
     """A path in the output, below a folder outside the project that the checker finds through a variable."""
     evidence = failure.evidence
-    names = {*names_in(failure.checker_text), *names_in_code(failure.checker_text)} - SET_BY_THE_SANDBOX
-    for name in sorted(names):
-        folder = Path(evidence.providers.env.get(name, ""))
-        if not folder.is_absolute() or folder.is_relative_to(evidence.project) or folder in evidence.project.parents:
+    for name, folder in _folders_in_variables(failure):
+        if folder.is_relative_to(evidence.project) or folder in evidence.project.parents:
             continue
         for path in existing_paths_in(folder, failure.printed):
             advice = f"graders cannot read {path}; add `${name}` to `sandbox.grading.readable`"

@@ -1,7 +1,7 @@
 """Pins the files of the project that a task's commands can read.
 
-Nothing is guessed from the text of a script. Graders get a copy of exactly these files, so they cannot depend on
-anything that their fingerprint does not cover.
+Graders get a copy of exactly these files, so they cannot depend on anything that their fingerprint does not cover.
+`pre_run` is not confined, so the files that its scripts name are pinned as well.
 """
 
 import glob
@@ -17,6 +17,7 @@ from coder_eval.compiler.diagnostics.places import KeyPath
 from coder_eval.compiler.freeze.fingerprints import digest_of
 from coder_eval.compiler.freeze.folders import NEVER_PINNED, Folders
 from coder_eval.compiler.freeze.pins import Pins
+from coder_eval.compiler.freeze.script_helpers import ScriptHelpers
 from coder_eval.compiler.load.project import within
 from coder_eval.criteria import CRITERIA
 from coder_eval.criteria.base import Criterion
@@ -31,8 +32,9 @@ _JOINED_IN_CODE = re.compile(
 _ENDS_WITH_A_WRITE = re.compile(r"""(>|\b(touch|mkdir|tee|rm)\s(\s*-\w+\s)*)\s*"?\Z""")
 
 
-Reader = Literal["grader", "host", "coder-eval"]
-"""Who reads the paths in a text: a confined grading command, a command before the agent, or a criterion's own code."""
+Reader = Literal["grader", "pre_run", "agent", "coder-eval"]
+"""Who reads the paths in a text: a grading command, `pre_run`, a `command` agent, or a criterion's own code."""
+_AGENT_HALF = ("pre_run", "agent")
 
 
 class Script(NamedTuple):
@@ -90,6 +92,7 @@ class TaskFiles:
         self._pins = pins
         self._project = pins.project
         self._folders = folders
+        self._helpers = ScriptHelpers(pins.project.root, folders)
         self._places = self._variables_inside_the_project()
         names = "|".join(map(re.escape, ["TASK_DIR", *self._places]))
         self._variable_name = re.compile(rf"\b({names})\b")
@@ -133,13 +136,16 @@ class TaskFiles:
         inputs: list[int] = []
         if reader == "grader":
             inputs += self._around(task_folder)
-        elif reader == "host" and self._quoted_variable_name.search(text):
+        elif reader in _AGENT_HALF and self._quoted_variable_name.search(text):
             # Code such as `os.environ["TASK_DIR"]` builds its own path, most likely to a file of the task.
             inputs += self._pin_shared(task_folder)
         for path in paths:
             inputs += self._pin_named(path)
             if reader != "coder-eval" and not os.path.isdir(path):
                 inputs += self._pin_shared(os.path.dirname(path))
+            if reader == "pre_run":
+                for helper in self._helpers.of(path):
+                    inputs += self._pin_named(helper)
         return PinnedFiles(tuple(inputs), tuple(missing))
 
     def _digest(self, inputs: tuple[int, ...], task_folder: str) -> bytes:
@@ -156,7 +162,7 @@ class TaskFiles:
         missing = []
         for mention in self._mentions(text, task_folder):
             is_bare = mention.variable != "TASK_DIR" and not re.match(r"[^\s$*]", mention.rest)
-            if is_bare and reader == "host":
+            if is_bare and reader in _AGENT_HALF:
                 continue  # On the host, a variable by itself is as likely to name an output as an input.
             found = self._paths_of(mention)
             if not found and mention.variable == "TASK_DIR":

@@ -82,9 +82,11 @@ def find_root(tasks: Iterable[Document], experiment: Document | None, env: Mappi
     def is_too_wide(folder: str) -> bool:
         return within(home, folder) or within(temp, folder)
 
+    documents = [experiment] if experiment else []
     task_folders = set()
     to_include: set[str] = set()
     for task in tasks:
+        documents.append(task)
         task_folders.add(os.path.dirname(task.path))
         to_include.update(_folders_climbed_to(task))
         if isinstance(task, EvalCase):
@@ -97,7 +99,12 @@ def find_root(tasks: Iterable[Document], experiment: Document | None, env: Mappi
 
     ancestors = [common, *map(str, PurePath(common).parents)]
     ancestors = [folder for folder in ancestors if not is_too_wide(folder)]
-    to_include.update(_project_markers(ancestors, experiment))
+    repository = next((folder for folder in ancestors if os.path.exists(f"{folder}/.git")), None)
+    if repository:
+        to_include.add(repository)
+    else:
+        to_include.update(_project_markers(ancestors, experiment))
+        to_include.update(_ancestors_named_by_variables(ancestors, documents, env))
 
     root = common
     for folder in to_include:
@@ -117,10 +124,7 @@ def _folders_climbed_to(task: Document) -> Iterator[str]:
 
 
 def _project_markers(ancestors: list[str], experiment: Document | None) -> list[str]:
-    """The nearest repository, or else the parent of the nearest `tasks` and the experiment's folder."""
-    for folder in ancestors:
-        if os.path.exists(f"{folder}/.git"):
-            return [folder]
+    """The parent of the nearest `tasks`, and the experiment's folder."""
     markers = []
     for folder in ancestors:
         if folder.endswith("/tasks"):
@@ -129,6 +133,20 @@ def _project_markers(ancestors: list[str], experiment: Document | None) -> list[
     if experiment:
         markers.append(os.path.dirname(experiment.path))
     return markers
+
+
+def _ancestors_named_by_variables(
+    ancestors: list[str], documents: list[Document], env: Mapping[str, str]
+) -> Iterator[str]:
+    """A suite may find its own files through a variable for its repository, also in a copy that has no `.git`."""
+    for name, value in env.items():
+        if name in variables.SET_BY_THE_SANDBOX or not os.path.isabs(value):
+            continue
+        folder = os.path.realpath(value)
+        if folder in ancestors:
+            word = re.compile(rf"\b{re.escape(name)}\b")
+            if any(word.search(document.text) for document in documents):
+                yield folder
 
 
 class Project:
