@@ -5,7 +5,7 @@ import random
 import pytest
 
 from coder_eval.criteria.commands.tests.reported import ReportedTest
-from coder_eval.criteria.commands.tests.scoring import Knowledge, score
+from coder_eval.criteria.commands.tests.scoring import KnownTests, score
 
 NAMES = [f"test_{letter}" for letter in "abcdef"]
 
@@ -21,7 +21,7 @@ def test_dodging_a_failing_test_or_changing_nothing_gains_nothing(has_reference)
     for _ in range(300):
         start = {name: chance.choice(["passed", "failed", "skipped"]) for name in NAMES} | {"test_a": "failed"}
         solved = {name: "passed" if outcome == "failed" else outcome for name, outcome in start.items()}
-        known = Knowledge(start=start, reference=solved if has_reference else {}, may_skip=True)
+        known = KnownTests(start=start, reference=solved if has_reference else {}, may_skip=True)
         work = {name: chance.choice([outcome, solved[name]]) for name, outcome in start.items()}
         dodged = dict(work)
         for name, outcome in work.items():

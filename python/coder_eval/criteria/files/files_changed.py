@@ -53,10 +53,7 @@ class FilesChanged(Inspection):
         return ["this criterion can never fail; list `must_change`, `may_change` or `must_not_change`"]
 
     def inspect(self, evidence: Evidence) -> Verdict:
-        if self.source == "diff":
-            changed = self._paths_in_diff(evidence)
-        else:
-            changed = self._paths_written(evidence)
+        changed = self._changed_paths(evidence)
         parts: list[str | None] = []
         for wanted in self.must_change:
             hits = _matching([wanted], changed)
@@ -69,6 +66,11 @@ class FilesChanged(Inspection):
             strays = sorted(set(changed) - set(allowed))
             parts.append(f"{listed(strays)} may not change" if strays else None)
         return Verdict.of_parts(f"changed files ({len(changed)})", parts)
+
+    def _changed_paths(self, evidence: Evidence) -> list[str]:
+        if self.source == "diff":
+            return self._paths_in_diff(evidence)
+        return self._paths_written(evidence)
 
     def _paths_in_diff(self, evidence: Evidence) -> list[str]:
         """An ignored path counts if a pattern names it. Naming a folder does not ask for the caches in it."""

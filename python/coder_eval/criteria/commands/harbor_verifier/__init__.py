@@ -177,7 +177,7 @@ class HarborVerifier(Criterion):
         return Verdict(score=score, details=f"rewards: {json.dumps(rewards)}\n{log}", rewards=rewards)
 
     async def _rewards_the_reference(self, evidence: Evidence) -> bool:
-        """If so, the tests work, and it is the agent's doing that they gave it nothing."""
+        """Whether the reference gets a reward. If so, the tests work, and a missing reward is the agent's doing."""
         if evidence.controls is None:
             return False
         try:
@@ -196,7 +196,7 @@ def _container(box: Box) -> "ContainerBox":
 
 
 def _open_to_all(folder: Path) -> None:
-    """The tests become root's, and any user may be the verifier."""
+    """Makes the tests readable by all, since root owns them and any user may run them."""
     for path in folder.rglob("*"):
         if not path.is_symlink():
             path.chmod(path.stat().st_mode | (0o555 if path.is_dir() else 0o444))
@@ -214,7 +214,7 @@ def _keep(folder: Path, evidence: Evidence) -> None:
     if evidence.step is not None:
         kept /= f"step-{evidence.step + 1}"
     _core.remove_tree(kept)
-    # What the agent wrote in its own folder of that name must not pass for the verifier's.
+    # What the agent wrote in its own folder of that name must not be mistaken for the verifier's logs.
     _core.remove_tree(folder / "logs/verifier")
     _core.scrub_tree(folder, evidence.providers.secrets, 0)
     for name, place in (("logs", "logs"), ("collected", ""), ("verifier", "logs/verifier")):

@@ -35,7 +35,7 @@ def _is_finite_number(value: object) -> bool:
 
 
 def score_of(rewards: Mapping[str, float], key: str, out_of: float) -> float:
-    """Rewards that have no main one count equally."""
+    """Without a reward named `reward`, the score is the mean of them all."""
     if key in rewards:
         chosen = [rewards[key]]
     elif key == MAIN_KEY or len(rewards) == 1:

@@ -17,7 +17,7 @@ from coder_eval.criteria.commands.tests.reported import ReportedTest
 from coder_eval.criteria.commands.tests.restoring import Allowance, Planner, Restoration, survey
 from coder_eval.criteria.commands.tests.runners import RUNNERS, runners_for
 from coder_eval.criteria.commands.tests.runners.base import Runner, Situation
-from coder_eval.criteria.commands.tests.running import HiddenFiles, Ran, Run
+from coder_eval.criteria.commands.tests.running import HiddenFiles, RunResult, TestRun
 from coder_eval.criteria.commands.tests.start import Comparison
 from coder_eval.criteria.commands.tests.suspicion import suspect_code
 from coder_eval.criteria.workspace import Glob
@@ -113,7 +113,7 @@ class Tests(Criterion):
         situation = await to_thread.run_sync(self._situation, evidence, hidden, runners)
         restoration = await self._plan(evidence, situation, runners)
         suspect = await to_thread.run_sync(suspect_code, situation, runners, set(restoration.as_given))
-        run = Run(
+        run = TestRun(
             evidence=evidence,
             situation=situation,
             runners=runners,
@@ -122,8 +122,8 @@ class Tests(Criterion):
             report=self.report,
             timeout=self.timeout,
         )
-        ran = await run.perform()
-        verdict = await self._verdict(evidence, situation, runners, ran)
+        result = await run.perform()
+        verdict = await self._verdict(evidence, situation, runners, result)
         details = verdict.details
         if restoration.undone:
             details = f"{details}\nThe agent's changes to {listed(restoration.undone)} were left out of the test run."
@@ -142,7 +142,14 @@ class Tests(Criterion):
                 recorded |= {change.path for change in evidence.ignored_changes}
             given = survey(box.start.folder, runners, prepared)
             changed = differences.changed() if differences else []
-            files = Comparison(given, work, recorded, box.start.is_whole, differences, changed)
+            files = Comparison(
+                given=given,
+                work=work,
+                recorded=recorded,
+                is_whole=box.start.is_whole,
+                differences=differences,
+                changed=changed,
+            )
         python = evidence.sandbox.python
         return Situation(
             command=self.command or "",
@@ -174,24 +181,27 @@ class Tests(Criterion):
             return None
         return await evidence.controls.verdict(self, control)
 
-    async def _verdict(self, evidence: Evidence, situation: Situation, runners: Sequence[Runner], ran: Ran) -> Verdict:
-        output = ran.output
+    async def _verdict(
+        self, evidence: Evidence, situation: Situation, runners: Sequence[Runner], result: RunResult
+    ) -> Verdict:
+        output = result.output
         ending = describe(output, evidence)
-        tests = await to_thread.run_sync(_tests_of_task, ran.tests, situation, runners)
+        tests = await to_thread.run_sync(_tests_of_task, result.tests, situation, runners)
         if not tests:
-            return _without_tests(evidence, runners, ran)
-        if output.exit_code != 0 and not any(test.outcome in ("failed", "broken") for test in (*ran.tests, *tests)):
+            return _without_tests(evidence, runners, result)
+        if output.exit_code != 0 and not any(test.outcome in ("failed", "broken") for test in (*result.tests, *tests)):
             tests.append(ReportedTest("the command", "broken", ending))
 
         start = scoring.outcomes_of(await self._control(evidence, "start"))
         reference = scoring.outcomes_of(await self._control(evidence, "reference"))
-        known = scoring.Knowledge(
+        known = scoring.KnownTests(
             start=with_known_names(start, reference),
             reference=reference,
             declared=await to_thread.run_sync(_declared, situation, runners),
             may_skip=await to_thread.run_sync(_may_skip, situation, runners),
         )
-        verdict = await to_thread.run_sync(scoring.score, tests, known, self.required, not self.hidden)
+        counts_own_tests = not self.hidden
+        verdict = await to_thread.run_sync(scoring.score, tests, known, self.required, counts_own_tests)
         if situation.is_control:
             return evolve(verdict, parts=scoring.control_parts(tests))
 
@@ -200,24 +210,24 @@ class Tests(Criterion):
         if any(not part.passed and part.name not in reported for part in verdict.parts):
             lines.append(ending)  # Only the runner's output can tell why a test did not run.
         excused = scoring.failed_by_reference(known)
-        if excused and scoring.teaches(known) and not self.required:
+        if excused and scoring.has_usable_reference(known) and not self.required:
             finding = f"These fail with the reference too, and do not count: {listed(excused)}."
             verdict = evolve(verdict, findings=(finding,))
         return evolve(verdict, details="\n".join(lines))
 
 
-def _without_tests(evidence: Evidence, runners: Sequence[Runner], ran: Ran) -> Verdict:
-    """An inconclusive 0 stands only if a control gets a report."""
-    output = ran.output
-    verdict = Verdict(score=0.0, details=describe(output, evidence), error=ran.problem)
+def _without_tests(evidence: Evidence, runners: Sequence[Runner], result: RunResult) -> Verdict:
+    """The verdict for a run that reported no test. If it is inconclusive, a control decides whose fault that is."""
+    output = result.output
+    verdict = Verdict(score=0.0, details=describe(output, evidence), error=result.problem)
     printed = output.stdout + output.stderr
     if _BUILD_FAILURE.search(printed) or any(runner.build_failure.search(printed) for runner in runners):
         return evolve(verdict, error="the code or its tests did not build")
-    # The starting state may hang too, or lack a file, if that is what the agent had to put right.
+    # The starting state may hang too, or lack a file, if that is what the agent had to fix.
     if output.exit_code is None:
-        return evolve(verdict, trouble=evolve(HANG, message=ran.problem))
+        return evolve(verdict, trouble=evolve(HANG, message=result.problem))
     if _MISSING_FILE.search(printed):
-        return evolve(verdict, trouble=Trouble(key=ran.problem, message=ran.problem, may_be_work=True))
+        return evolve(verdict, trouble=Trouble(key=result.problem, message=result.problem, may_be_work=True))
     return evolve(verdict, inconclusive=True)
 
 
@@ -228,7 +238,7 @@ def _tests_of_task(tests: list[ReportedTest], situation: Situation, runners: Seq
 
 
 def _may_skip(situation: Situation, runners: Sequence[Runner]) -> bool:
-    """Whether the task's own tests or hooks speak of skipping."""
+    """Whether the task's own tests or hooks mention skipping."""
     if any(map(_SKIPS.search, situation.tests.values())):
         return True
     given = situation.files.given

@@ -25,7 +25,7 @@ class _Wildcard:
 
     @staticmethod
     def of(name: str) -> "_Wildcard":
-        # `[` and `?` are common in the names of tests, so they are no wildcards here.
+        # `[` and `?` are common in the names of tests, so they are not wildcards here.
         escaped = re.sub(r"[\[?]", r"[\g<0>]", name)
         return _Wildcard(name, name.split("*"), re.compile(fnmatch.translate(escaped)))
 

@@ -6,7 +6,7 @@ from typing import Literal
 from attrs import define
 
 Outcome = Literal["passed", "failed", "skipped", "expected_failure", "broken"]
-"""`broken` is no test, but a file or package whose tests could not be built, loaded or finished."""
+"""`broken` describes not a test, but a file or package whose tests could not be built, loaded or finished."""
 
 MOST_TESTS = 1_000_000
 _OUTPUT_CHARS = 4000
@@ -17,11 +17,11 @@ _COLOURS = re.compile(r"(\x1b|#x1B)?\[[0-9;]{1,12}m")
 @define
 class ReportedTest:
     name: str
-    """It includes the test's class and module."""
+    """The full name, with the test's class and module."""
     outcome: Outcome = "passed"
     output: str = ""
     in_source: bool = False
-    """It is written in a source file, so it may be the agent's own."""
+    """The test is in a source file, so it may be the agent's own."""
 
     def add_output(self, text: str) -> None:
         """Keeps the start of a long output, which has the cause, and its end."""

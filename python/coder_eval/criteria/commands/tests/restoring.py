@@ -1,4 +1,4 @@
-"""Gives the tests their runner, its settings and its dependencies as the task gave them."""
+"""Restores the runner, its settings and its dependencies to their starting state, for one run of the tests."""
 
 import posixpath
 import re
@@ -46,9 +46,9 @@ class Restoration:
     """What differs from the starting state, and what to do about it for the run."""
 
     touched: list[str] = Factory(list)
-    """The tests and runner's files that the agent changed. A test of its own is none of them."""
+    """The tests and runner files that the agent changed, apart from tests that it added."""
     undone: list[str] = Factory(list)
-    """Those of them that the run does not see."""
+    """The paths of `touched` whose changes are undone for the run."""
     as_given: list[str] = Factory(list)
     rewritten: dict[str, str] = Factory(dict)
     to_install: list[tuple[Runner, str]] = Factory(list)
@@ -232,7 +232,7 @@ class Planner:
                     self._plan.rewritten[path] = given
 
     def _given_manifest(self, runner: Runner, path: str) -> str:
-        """One that is broken at the start holds nothing to keep."""
+        """The starting manifest's text. It is empty if that manifest is broken, since nothing in it can be kept."""
         text = self._files.given.text(path)
         try:
             runner.merge(path, text, text, self._situation, False)

@@ -1,4 +1,4 @@
-"""One run of a criterion's tests: the hidden files go in, the runner is put right, and its report is read."""
+"""One run of a criterion's tests: it restores the runner, adds the hidden files, and reads the report."""
 
 import os
 import posixpath
@@ -86,15 +86,15 @@ class HiddenFiles:
 
 
 @frozen(kw_only=True)
-class Ran:
+class RunResult:
     tests: list[ReportedTest]
     output: Output
-    problem: str = "the run did not end with a report of any test"
+    problem: str = "the test command reported no tests"
     """What to say if there are no tests."""
 
 
 @frozen(kw_only=True)
-class Run:
+class TestRun:
     evidence: Evidence
     situation: Situation
     runners: Sequence[Runner]
@@ -103,20 +103,20 @@ class Run:
     report: str | None
     timeout: int
 
-    async def perform(self) -> Ran:
+    async def perform(self) -> RunResult:
         async with overlay(self.evidence.box.workspace) as temporary:
             await to_thread.run_sync(self._restore, temporary)
             failed_install = await self._install(temporary)
             if failed_install:
-                return Ran(tests=[], output=failed_install, problem="the dependencies could not be installed")
+                return RunResult(tests=[], output=failed_install, problem="the dependencies could not be installed")
             command = await to_thread.run_sync(self._prepare, temporary)
             output = await self.evidence.box.run(command, self.timeout)
             if output.exit_code is None:
-                return Ran(tests=[], output=output, problem=f"the tests did not end within {self.timeout} s")
+                return RunResult(tests=[], output=output, problem=f"the tests did not end within {self.timeout} s")
             try:
-                return Ran(tests=await to_thread.run_sync(self._read, temporary), output=output)
+                return RunResult(tests=await to_thread.run_sync(self._read, temporary), output=output)
             except Unreadable as unreadable:
-                return Ran(tests=[], output=output, problem=str(unreadable))
+                return RunResult(tests=[], output=output, problem=str(unreadable))
 
     def _restore(self, temporary: Overlay) -> None:
         self.restoration.apply(self.situation.files, temporary)

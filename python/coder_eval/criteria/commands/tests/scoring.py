@@ -21,12 +21,12 @@ _PROBLEMS = {
     "expected_failure": "was marked as expected to fail",
 }
 _MESSAGE_CHARS = 400
-"""It leaves room for an error that names a long path."""
+"""The longest message of a failure in the summary. It leaves room for an error that names a long path."""
 _MOST_OUTPUTS = 200
 
 
 @frozen(kw_only=True)
-class Knowledge:
+class KnownTests:
     """What is known of a task's tests before the agent's work is looked at."""
 
     start: Mapping[str, str] = Factory(dict)
@@ -49,19 +49,19 @@ def control_parts(tests: Sequence[ReportedTest]) -> tuple[Part, ...]:
     return tuple(Part(name=test.name, passed=test.outcome == "passed", kind=test.outcome) for test in tests)
 
 
-def teaches(known: Knowledge) -> bool:
-    """A reference that fails some tests and fixes none is no solution, and must not excuse those tests."""
+def has_usable_reference(known: KnownTests) -> bool:
+    """False for a reference that fails some tests and fixes none. It must not excuse the tests that it fails."""
     passed = [name for name, outcome in known.reference.items() if outcome == "passed"]
     if any(known.start.get(name) != "passed" for name in passed):
         return True
     return bool(passed) and not failed_by_reference(known)
 
 
-def failed_by_reference(known: Knowledge) -> list[str]:
+def failed_by_reference(known: KnownTests) -> list[str]:
     return [name for name, outcome in known.reference.items() if outcome in ("failed", "broken")]
 
 
-def score(tests: Sequence[ReportedTest], known: Knowledge, required: Sequence[str], own_tests: bool) -> Verdict:
+def score(tests: Sequence[ReportedTest], known: KnownTests, required: Sequence[str], own_tests: bool) -> Verdict:
     """The share of the failing tests that now pass, or 0 if a test that passed at the start no longer does."""
     by_name = with_known_names({test.name: test for test in tests}, known.reference or known.start)
     names = _counted(by_name, known, required, own_tests)
@@ -93,9 +93,9 @@ def score(tests: Sequence[ReportedTest], known: Knowledge, required: Sequence[st
 
 
 def _counted(
-    tests: Mapping[str, ReportedTest], known: Knowledge, required: Sequence[str], own_tests: bool
+    tests: Mapping[str, ReportedTest], known: KnownTests, required: Sequence[str], own_tests: bool
 ) -> list[str]:
-    has_reference = teaches(known)
+    has_reference = has_usable_reference(known)
     if has_reference:
         names = [name for name, outcome in known.reference.items() if outcome == "passed"]
         if own_tests or required:
@@ -109,25 +109,29 @@ def _counted(
         selected, unmatched = select(required, {*tests, *known.start, *known.reference})
         if has_reference:
             spelled_out = [name for name in required if "*" not in name]
-            names += sorted(select(spelled_out, failed_by_reference(known))[0])
+            required_anyway, _ = select(spelled_out, failed_by_reference(known))
+            names += sorted(required_anyway)
         return [name for name in names if name in selected] + unmatched
 
-    if not has_reference and not _is_whole(known.start):
-        names += _never_seen(known.declared, tests)
+    if not has_reference and not _ran_every_test(known.start):
+        names += _missing_from_report(known.declared, tests)
     # Where tests did not run, a broken file is only the cause of that. Otherwise it is a failure of its own.
     broken = [name for name, test in tests.items() if test.outcome == "broken"]
     names = [name for name in names if name not in tests or tests[name].outcome != "broken"]
     if all(name in tests for name in names):
-        names += [name for name in broken if not (has_reference and known.reference.get(name) == "broken")]
+        for name in broken:
+            is_broken_by_reference = has_reference and known.reference.get(name) == "broken"
+            if not is_broken_by_reference:
+                names.append(name)
     return names
 
 
-def _is_whole(outcomes: Mapping[str, str]) -> bool:
+def _ran_every_test(outcomes: Mapping[str, str]) -> bool:
     """Whether a run got as far as every test."""
     return bool(outcomes) and "broken" not in outcomes.values()
 
 
-def _is_excused(name: str, test: ReportedTest | None, known: Knowledge, has_reference: bool) -> bool:
+def _is_excused(name: str, test: ReportedTest | None, known: KnownTests, has_reference: bool) -> bool:
     """Whether the test's author, and not the agent's code, skipped it or expects it to fail."""
     at_start = known.start.get(name)
     if at_start == "expected_failure":
@@ -146,7 +150,7 @@ def _is_declared(name: str, declared: Iterable[str]) -> bool:
     return f" {without_parameters(name)}".endswith(endings)
 
 
-def _never_seen(declared: Iterable[str], tests: Mapping[str, ReportedTest]) -> list[str]:
+def _missing_from_report(declared: Iterable[str], tests: Mapping[str, ReportedTest]) -> list[str]:
     text = "\n".join(name for name, test in tests.items() if test.outcome != "broken")
     words = set(re.findall(r"\w+", text))
     absent = []
@@ -169,7 +173,9 @@ def _problem(name: str, test: ReportedTest | None) -> str | None:
     return problem
 
 
-def _parts(problems: Mapping[str, str | None], tests: Mapping[str, ReportedTest], known: Knowledge) -> tuple[Part, ...]:
+def _parts(
+    problems: Mapping[str, str | None], tests: Mapping[str, ReportedTest], known: KnownTests
+) -> tuple[Part, ...]:
     """One for each test that counts, and for each broken file, whose output tells why its tests did not run."""
     broken = {name: _problem(name, test) for name, test in tests.items() if test.outcome == "broken"}
     parts = []

@@ -22,7 +22,7 @@ class Tree:
 
     root: Path
     files: frozenset[str]
-    """Whatever is no folder, links included."""
+    """Every entry that is not a folder, links included."""
     generated: frozenset[str]
     """The folders of dependencies and of build output."""
 
@@ -69,7 +69,7 @@ class Comparison:
     given: Tree
     work: Tree
     recorded: frozenset[str] | None = None
-    """The paths that the agent is known to have changed, if `given` was made anew and may differ by itself."""
+    """The paths that the agent is known to have changed, if `given` was rebuilt and so may differ anyway."""
     is_whole: bool = True
     """False if `given` lacks what `pre_run` made."""
     differences: Differences | None = None
@@ -114,7 +114,7 @@ class Comparison:
         return not all(map(_is_in_cache, inside))
 
     def caches_in(self, folder: str) -> list[str]:
-        """What `differs` passes over in the agent's copy of a folder."""
+        """The caches that `differs` ignores in the agent's copy of a folder."""
         if self.differences:
             return self.parts_to_compare(folder)
         found = Tree.of(self.work.root / folder, lambda _, path: posixpath.basename(path) in _CACHES)

@@ -1,4 +1,4 @@
-"""Signs that the code under test reaches for the runner, which nothing can prevent within one process."""
+"""Signs that the code under test tampers with the runner. Nothing can prevent that, as both share a process."""
 
 import posixpath
 import re

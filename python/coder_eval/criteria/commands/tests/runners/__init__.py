@@ -13,7 +13,7 @@ RUNNERS: tuple[Runner, ...] = (Python(), JavaScript(), Go(), Cargo(), Maven())
 
 
 def runners_for(command: str, hidden: Collection[str]) -> tuple[Runner, ...]:
-    """Those that the command or the hidden files show to be in use. If neither tells, any may be."""
+    """The runners that the command or the hidden files point to. If neither points to any, all the runners."""
     found = []
     for runner in RUNNERS:
         if runner.programs.search(command) or any(path.endswith(runner.suffixes) for path in hidden):

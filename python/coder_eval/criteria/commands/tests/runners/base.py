@@ -1,6 +1,9 @@
 """What the `tests` criterion has to know about a language."""
 
+import os
+import posixpath
 import re
+import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from pathlib import Path
@@ -19,7 +22,7 @@ Keys = Sequence[tuple[str, ...]]
 
 @frozen
 class Situation:
-    """What the tests of one criterion are run in."""
+    """The command, the files and the task that one run of the tests starts from."""
 
     command: str
     files: Comparison
@@ -41,25 +44,25 @@ class Runner:
     """The runners of one language. Patterns of paths are searched for in a path relative to the workspace."""
 
     programs: ClassVar[re.Pattern[str]]
-    """Finds that a command uses them."""
+    """Matches a command that uses one of these runners."""
     suffixes: ClassVar[tuple[str, ...]]
     test_files: ClassVar[re.Pattern[str]]
     hooks: ClassVar[re.Pattern[str]]
-    """The files that they load unasked, and that serve nothing else."""
+    """The files that a runner loads by itself, and that have no other purpose, such as `conftest.py`."""
     manifests: ClassVar[re.Pattern[str]]
-    """The files that hold their settings, or the dependencies, among other things."""
+    """The files that hold a runner's settings or the dependencies, among other things."""
     lock_files: ClassVar[tuple[str, ...]] = ()
     """The names of the files beside a manifest that go with its dependencies."""
     filters: ClassVar[re.Pattern[str]]
-    """Finds that a command picks tests by their names or marks."""
+    """Matches a command that selects tests by their names or marks."""
     declarations: ClassVar[re.Pattern[str]] = NOTHING
     """Finds the name of each test that a file declares without any condition."""
     conditions: ClassVar[re.Pattern[str]] = NOTHING
-    """Finds that a condition may hold for a whole file."""
+    """Matches a file whose tests may all be skipped under some condition."""
     build_failure: ClassVar[re.Pattern[str]] = NOTHING
-    """Finds in the output that the code did not compile."""
+    """Matches output that says that the code did not compile."""
     forgery: ClassVar[re.Pattern[str]]
-    """Finds source code that reaches for the runner or its report."""
+    """Matches source code that may tamper with the runner or its report."""
 
     def is_hook(self, path: str, situation: Situation) -> bool:
         return self.hooks.search(path) is not None
@@ -114,7 +117,7 @@ class Runner:
         return {}
 
     def read_output(self, lines: Iterable[str]) -> Iterator[ReportedTest]:
-        """The tests in output of the runner's own format. Other lines are passed over."""
+        """The tests in output of the runner's own format. Other lines are ignored."""
         return iter(())
 
     def review(self, tests: list[ReportedTest], situation: Situation) -> list[ReportedTest]:
@@ -126,6 +129,20 @@ class Runner:
         if self.conditions.search(text):
             return []
         return [match["name"] for match in self.declarations.finditer(text)]
+
+
+def is_beside_manifest(root: Path, path: str, name: str, manifest: str) -> bool:
+    """Whether the path ends in `name`, and its folder also holds the file `manifest`."""
+    folder, last_name = posixpath.split(path)
+    return last_name == name and os.path.isfile(root / folder / manifest)
+
+
+def vendor_command(manifest: str, files: Comparison, command: str) -> str | None:
+    """Runs `command` beside the manifest, if the task keeps its dependencies in a `vendor` folder there."""
+    folder = posixpath.dirname(manifest)
+    if posixpath.join(folder, "vendor") not in files.given.generated:
+        return None
+    return f"cd {shlex.quote(f'./{folder}')} && {command}"
 
 
 def value_at(document: Any, keys: tuple[str, ...]) -> Any:

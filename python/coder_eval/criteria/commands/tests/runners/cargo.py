@@ -1,14 +1,19 @@
 """`cargo test`."""
 
-import os
-import posixpath
 import re
-import shlex
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from coder_eval.criteria.commands.tests.reported import MOST_TESTS, Outcome, ReportedTest
-from coder_eval.criteria.commands.tests.runners.base import Runner, Situation, add_flag, merge_toml, toml_values
+from coder_eval.criteria.commands.tests.runners.base import (
+    Runner,
+    Situation,
+    add_flag,
+    is_beside_manifest,
+    merge_toml,
+    toml_values,
+    vendor_command,
+)
 from coder_eval.criteria.commands.tests.start import Comparison
 
 _DEPENDENCIES = (
@@ -30,6 +35,7 @@ _SETTINGS = (
     ("profile", "test"),
     ("workspace", "default-members"),
 )
+_CARGO_TEST = r"cargo(?: \+\S+| --locked| --offline| --frozen)* test"
 _COLOURS = re.compile(r"\x1b(\[[0-9;]*m|\(B)")
 _TARGET = re.compile(r"\s+(?:Running (?P<unit>unittests )?(?P<path>\S+\.rs) \(|(?P<docs>Doc-tests) )")
 _COUNT = re.compile(r"running \d+ tests?$")
@@ -58,10 +64,10 @@ class Cargo(Runner):
     forgery = re.compile(r"test result: |\.\.\. ok|\.init_array|macro_rules!\s*assert(_eq|_ne)?\b")
 
     def holds_dependencies(self, root: Path, path: str) -> bool:
-        return _is_beside_manifest(root, path, "vendor")
+        return is_beside_manifest(root, path, "vendor", "Cargo.toml")
 
     def is_build_output(self, root: Path, path: str) -> bool:
-        return _is_beside_manifest(root, path, "target")
+        return is_beside_manifest(root, path, "target", "Cargo.toml")
 
     def dependencies(self, path: str, text: str) -> object:
         return toml_values(text, _DEPENDENCIES)
@@ -72,15 +78,12 @@ class Cargo(Runner):
         return merge_toml(given, work, _SETTINGS + _DEPENDENCIES)
 
     def install(self, manifest: str, files: Comparison, private: str) -> str | None:
-        folder = posixpath.dirname(manifest)
-        if posixpath.join(folder, "vendor") not in files.given.generated:
-            return None
-        return f"cd {shlex.quote(f'./{folder}')} && cargo vendor --quiet"
+        return vendor_command(manifest, files, "cargo vendor --quiet")
 
     def with_report(self, command: str) -> str:
-        """The first failure would hide the other files' tests, and a quiet run names none."""
-        command = re.sub(r"(\bcargo test\b[^;&|\n]*?) (-q|--quiet)\b", r"\1", command)
-        return add_flag(command, "cargo test", "--no-fail-fast", unless="--no-fail-fast")
+        """Without these changes, the first failure would hide the other files' tests, and `--quiet` their names."""
+        command = re.sub(rf"(\b{_CARGO_TEST}\b[^;&|\n]*?) (-q|--quiet)\b", r"\1", command)
+        return add_flag(command, _CARGO_TEST, "--no-fail-fast", unless="--no-fail-fast")
 
     def review(self, tests: list[ReportedTest], situation: Situation) -> list[ReportedTest]:
         """Leaves out the tests that the agent, or the reference, wrote into source files."""
@@ -156,8 +159,3 @@ class _Program:
             name = self._prefix.removesuffix("::") or "the test program"
             tests.append(ReportedTest(name, "broken", "It ended before its last test."))
         return tests
-
-
-def _is_beside_manifest(root: Path, path: str, wanted: str) -> bool:
-    folder, name = posixpath.split(path)
-    return name == wanted and os.path.isfile(root / folder / "Cargo.toml")

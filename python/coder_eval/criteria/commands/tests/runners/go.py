@@ -1,24 +1,29 @@
 """`go test`."""
 
 import json
-import os
-import posixpath
 import re
-import shlex
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from coder_eval.criteria.commands.tests.reported import MOST_TESTS, Outcome, ReportedTest
-from coder_eval.criteria.commands.tests.runners.base import Runner, Situation, add_flag
+from coder_eval.criteria.commands.tests.runners.base import (
+    Runner,
+    Situation,
+    add_flag,
+    is_beside_manifest,
+    vendor_command,
+)
 from coder_eval.criteria.commands.tests.start import Comparison
 
 _DEPENDENCIES = re.compile(r"^[ \t]*(require|replace|exclude)\b[ \t]*(\([^)]*\)|.*)\n?", re.MULTILINE)
 _OUTCOMES: dict[str, Outcome] = {"pass": "passed", "fail": "failed", "skip": "skipped"}
+_GO_TEST = r"go(?: -C[ =]\S+)? test(?: -C[ =]\S+)?"
+"""Go takes `-C` only as its first flag, so the report's flag goes after it."""
 _FRAMING = ("=== ", "--- ")
 
 
 class Go(Runner):
-    programs = re.compile(r"\bgo\s+test\b|\bgotestsum\b")
+    programs = re.compile(r"\bgo\s+(-C[ =]\S+\s+)?test\b|\bgotestsum\b")
     suffixes = (".go",)
     test_files = re.compile(r"_test\.go$|(^|/)testdata/")
     hooks = re.compile(r"(^|/)go\.work(\.sum)?$")
@@ -31,8 +36,7 @@ class Go(Runner):
     forgery = re.compile(r"--- PASS|=== RUN|testing\.Testing\(|-test\.|\"test\.(run|v)\"")
 
     def holds_dependencies(self, root: Path, path: str) -> bool:
-        folder, name = posixpath.split(path)
-        return name == "vendor" and os.path.isfile(root / folder / "go.mod")
+        return is_beside_manifest(root, path, "vendor", "go.mod")
 
     def dependencies(self, path: str, text: str) -> object:
         return [match[0].split() for match in _DEPENDENCIES.finditer(text)]
@@ -44,13 +48,10 @@ class Go(Runner):
         return f"{_DEPENDENCIES.sub('', work)}\n{directives}"
 
     def install(self, manifest: str, files: Comparison, private: str) -> str | None:
-        folder = posixpath.dirname(manifest)
-        if posixpath.join(folder, "vendor") not in files.given.generated:
-            return None
-        return f"cd {shlex.quote(f'./{folder}')} && go mod vendor"
+        return vendor_command(manifest, files, "go mod vendor")
 
     def with_report(self, command: str) -> str:
-        return add_flag(command, "go test", "-json", unless=r"-json\b")
+        return add_flag(command, _GO_TEST, "-json", unless=r"-json\b")
 
     def read_output(self, lines: Iterable[str]) -> Iterator[ReportedTest]:
         """Reads the events of `go test -json`."""

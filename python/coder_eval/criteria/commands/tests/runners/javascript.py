@@ -135,7 +135,7 @@ class JavaScript(Runner):
 
 @lru_cache(maxsize=4)
 def _loaded_by_settings(given: Tree) -> set[str]:
-    """The names of those files, without their folders and suffixes."""
+    """The set-up files that the runner's settings name, without their folders and suffixes."""
     stems = set()
     for path in given.files:
         if JavaScript.hooks.search(path) or JavaScript.manifests.search(path):
@@ -162,7 +162,7 @@ def _tests_of_file(file: dict[str, Any]) -> Iterator[ReportedTest]:
 def _read(text: str) -> dict[str, Any]:
     manifest = json.loads(text or "{}")
     if not isinstance(manifest, dict):
-        raise ValueError("package.json is no object")
+        raise ValueError("package.json is not a JSON object")
     return manifest
 
 

@@ -1,14 +1,12 @@
 """Maven's Surefire."""
 
-import os
-import posixpath
 import re
 from collections.abc import Callable
 from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
-from coder_eval.criteria.commands.tests.runners.base import Runner, Situation
+from coder_eval.criteria.commands.tests.runners.base import Runner, Situation, is_beside_manifest
 
 _NAMESPACE = re.compile(r"^\{.*}")
 _DEPENDENCIES = ("dependencies", "dependencyManagement", "repositories")
@@ -35,24 +33,23 @@ class Maven(Runner):
     forgery = re.compile(r"surefire|\borg\.(junit|opentest4j)\b")
 
     def is_build_output(self, root: Path, path: str) -> bool:
-        folder, name = posixpath.split(path)
-        return name == "target" and os.path.isfile(root / folder / "pom.xml")
+        return is_beside_manifest(root, path, "target", "pom.xml")
 
     def dependencies(self, path: str, text: str) -> object:
         project = _read(text)
-        return [_meaning(project.find(tag)) for tag in _DEPENDENCIES]
+        return [_canonical(project.find(tag)) for tag in _DEPENDENCIES]
 
     def merge(self, path: str, given: str, work: str, situation: Situation, own_dependencies: bool) -> str:
         original = _read(given)
         project = _read(work)
-        before = _meaning(project)
+        before = _canonical(project)
         _replace(project, original, lambda element: element.tag in _SETTINGS)
         _replace_within("properties", project, original, _is_test_property)
         if own_dependencies:
             _replace_within("dependencies", project, original, _is_runner)
         else:
             _replace(project, original, lambda element: element.tag in _DEPENDENCIES)
-        if _meaning(project) == before:
+        if _canonical(project) == before:
             return work
         return ElementTree.tostring(project, encoding="unicode")
 
@@ -74,7 +71,7 @@ def _read(text: str) -> Element:
     return project
 
 
-def _meaning(element: Element | None) -> str:
+def _canonical(element: Element | None) -> str:
     if element is None:
         return ""
     return ElementTree.canonicalize(ElementTree.tostring(element, encoding="unicode").strip(), strip_text=True)
@@ -92,7 +89,7 @@ def _replace(parent: Element, original: Element, chosen: Callable[[Element], boo
     """Gives `parent` the chosen children of `original` in place of its own, if they differ."""
     own = list(filter(chosen, parent))
     given = list(filter(chosen, original))
-    if list(map(_meaning, own)) != list(map(_meaning, given)):
+    if list(map(_canonical, own)) != list(map(_canonical, given)):
         parent[:] = [*given, *(child for child in parent if not chosen(child))]
 
 
