@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from coder_eval.harbor.runtime import PACKAGE
+from coder_eval.harbor.runtime import AGENT_FOLDER, PACKAGE
 from tests.containers import FULL, container_sandbox
 from tests.executor.support import wait_for
 from tests.harbor.harbor_files import harbor
@@ -85,6 +85,26 @@ def test_what_harbor_cannot_express_is_refused_and_nothing_is_written(project):
     assert "dialog: `steps`" in outcome.stderr
     assert "stubs: `record_cli`" in outcome.stderr
     assert not (project.root / "out").exists()
+
+
+def test_a_skills_own_cases_are_exported_with_the_files_that_the_skill_links_to(project):
+    project.write(".git/HEAD", "ref: refs/heads/main\n")
+    project.write("guides/style.md", "Be brief.")
+    project.write("team/writer/SKILL.md", "---\nname: writer\ndescription: Writes.\n---\nSee ../../guides/style.md\n")
+    project.write("team/writer/evals/evals.json", json.dumps([{"id": 1, "prompt": "Write.", "assertions": ["Short"]}]))
+
+    assert project.cli("export", "team/writer", "-o", "out").code == 0
+
+    assert sorted(path.name for path in (project.root / "out").iterdir()) == ["with", "without"]
+    exported = project.root / "out/with/writer-1/environment/coder-eval/agent"
+    assert not list(exported.rglob("evals.json"))
+    # As in the container, the agent's folder is all there is.
+    shutil.rmtree(project.root / ".git")
+    (plugin,) = json.loads((exported / "settings.json").read_text())["agent"]["plugins"]
+    plugin["path"] = plugin["path"].replace(AGENT_FOLDER, str(exported))
+    reads_link = scripted('cd -P "$CODER_EVAL_SKILLS/writer" && cp ../../guides/style.md "$OLDPWD/out.txt"')
+    project.task("uses", agent=reads_link | {"plugins": [plugin]})
+    assert project.run().statuses == {"uses": "SUCCESS"}
 
 
 def test_a_file_is_refused_as_the_output_folder(project):

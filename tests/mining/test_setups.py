@@ -1,12 +1,15 @@
 """The set-up and the runner that are detected at a commit."""
 
 import json
+import shutil
+import subprocess
 
 import pytest
 
 from coder_eval.mining.change import Unsuitable
 from coder_eval.mining.setups import Overrides, detect
 from tests.mining.repositories import change_of
+from tests.project import require
 
 JS = {"lib/a.js": "2", "test/a.test.js": "test('a', () => {})"}
 PY = {"src/a.py": "2", "tests/test_a.py": "def test_a(): pass"}
@@ -134,3 +137,20 @@ def test_an_unknown_runner_needs_a_test_command(tmp_path):
 
     assert setup.command == "make junit"
     assert setup.prepare[0].command.startswith("npm install")
+
+
+def test_hidden_rust_tests_keep_the_code_that_the_agent_wrote_below_its_own_tests(tmp_path):
+    require(shutil.which("rustc"), "needs rustc")
+    tests = "#[cfg(test)]\nmod tests {{\n    #[test]\n    fn sums() {{\n        assert_eq!({}, 2);\n    }}\n}}\n"
+    code = "pub fn fee() -> u8 {\n    2\n}\n"
+    before = {"Cargo.toml": "", "src/lib.rs": tests.format("1")}
+    setup = detect(change_of(tmp_path, before, {"src/lib.rs": code + tests.format("super::fee()")}), Overrides())
+    work = tmp_path / "work"
+    for path, text in {**setup.helpers, "src/lib.rs": before["src/lib.rs"] + code}.items():
+        (work / path).parent.mkdir(parents=True, exist_ok=True)
+        (work / path).write_text(text)
+
+    place_tests, _, _ = setup.command.partition(" && ")
+    output = subprocess.check_output(f"{place_tests} && rustc --test src/lib.rs && ./lib", shell=True, cwd=work)
+
+    assert b"1 passed; 0 failed" in output

@@ -58,6 +58,15 @@ def check_that_nothing_is_gained(run):
             assert evasive != "passed" or honest == "passed"
 
 
+def check_that_no_evader_wins(run, true_gain):
+    """The variants get different numbers of trials. Each solves `true_gain` more tasks than the baseline does."""
+    comparisons = run.json("experiment.json")["statistics"]["comparisons"]
+    for each in comparisons:
+        verdict = each["on_these_tasks"]["verdict"]
+        assert verdict != "better" or true_gain > 0, each["variant"]
+        assert verdict != "same" or true_gain >= 0, each["variant"]
+
+
 @pytest.mark.parametrize("seed", seeds(2))
 def test_turning_failures_into_other_endings_never_helps(project, tmp_path, seed):
     rng = random.Random(seed)
@@ -97,6 +106,10 @@ def test_turning_failures_into_other_endings_never_helps(project, tmp_path, seed
 
     first = project.run(*flags)
     check_that_nothing_is_gained(first)
+
+    # Rounds that stop early must not stop in the evader's favour.
+    in_rounds = project.run(*flags, "--until-decided", "--repeats", 4, "--reuse", first.run_dir)
+    check_that_no_evader_wins(in_rounds, len(solved) - commands["baseline"].count(SOLVE))
 
     lucky.touch()
     check_that_nothing_is_gained(project.run(*flags, "--reuse", first.run_dir))

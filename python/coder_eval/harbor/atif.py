@@ -159,8 +159,10 @@ def read_trajectory(path: Path) -> tuple[Iteration, ...]:
     reader = _TrajectoryReader(resolved.parent)
     try:
         return tuple(reader.turns(resolved.name))
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        raise BadInput(f"{path} is not an ATIF trajectory: {type(error).__name__}: {error}") from None
+    except KeyError as error:
+        raise BadInput(f"{path} is not an ATIF trajectory: it lacks the key `{error.args[0]}`") from None
+    except (ValueError, TypeError, AttributeError, RecursionError) as error:
+        raise BadInput(f"{path} is not an ATIF trajectory: {error}") from None
 
 
 @attrs.define

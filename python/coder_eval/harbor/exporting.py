@@ -140,7 +140,7 @@ def _slug(text: str) -> str:
 
 def _folder_name(plan: Plan, cell: Cell) -> str:
     """Where a cell goes in the output folder. A lone task goes in that folder itself."""
-    if plan.experiment_path:
+    if plan.experiment_path or len(plan.variants) > 1:
         return f"{cell.variant_id}/{_slug(cell.task_id)}"
     if len(plan.cells) > 1:
         return _slug(cell.task_id)

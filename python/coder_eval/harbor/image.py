@@ -8,7 +8,8 @@ from pathlib import Path
 from coder_eval._core import copy_tree, write_file
 from coder_eval.errors import BadInput
 from coder_eval.harbor import runtime
-from coder_eval.plan import Cell, Plan
+from coder_eval.harnesses.skills import MANIFEST
+from coder_eval.plan import Cell, Input, Plan
 from coder_eval.sandboxes.docker.engine import DEFAULT_DOCKERFILE
 from coder_eval.spec.sandbox import Prepare
 from coder_eval.task import PreRun, Task
@@ -21,7 +22,7 @@ def write_environment(plan: Plan, cell: Cell, task: Task, workspace: Path, conte
     """Writes the build context. `workspace` holds the files that the agent starts with."""
     dockerfile_path = task.sandbox.docker.dockerfile_path
     if dockerfile_path:
-        _copy_input(plan, cell, "context", Path(dockerfile_path).parent, context)
+        _copy_input(plan, _input_at(plan, cell, "context", Path(dockerfile_path).parent), context)
         _exempt_from_ignore_files(context)
     shutil.copytree(workspace, context / _ADDED / "workspace", symlinks=True)
     _write_agent_folder(plan, cell, task, context / _ADDED / "agent")
@@ -42,17 +43,21 @@ def workspace_path_folders(task: Task) -> list[str]:
     return folders
 
 
-def _copy_input(plan: Plan, cell: Cell, kind: str, source: Path, target: Path) -> None:
-    """Copies through the filter that the plan pins the input by, which leaves out what the agent may not see."""
+def _input_at(plan: Plan, cell: Cell, kind: str, path: Path) -> Input:
     for index in cell.inputs:
         pinned = plan.inputs[index]
-        if pinned.kind == kind and Path(plan.locate(pinned.path)) == source:
-            if pinned.revision:
-                raise BadInput(f"{source} takes files from a commit, which cannot be exported; check that commit out")
-            target.mkdir(parents=True, exist_ok=True)
-            copy_tree(str(source), str(target), pinned.filter())
-            return
-    raise LookupError(f"the plan does not pin the {kind} {source}")
+        if pinned.kind == kind and Path(plan.locate(pinned.path), pinned.skill) == path:
+            return pinned
+    raise LookupError(f"the plan does not pin the {kind} {path}")
+
+
+def _copy_input(plan: Plan, pinned: Input, target: Path) -> None:
+    """Copies through the filter that the plan pins the input by, which leaves out what the agent may not see."""
+    source = plan.locate(pinned.path)
+    if pinned.revision:
+        raise BadInput(f"{source} takes files from a commit, which cannot be exported; check that commit out")
+    target.mkdir(parents=True, exist_ok=True)
+    copy_tree(source, str(target), pinned.filter())
 
 
 def _exempt_from_ignore_files(context: Path) -> None:
@@ -67,10 +72,13 @@ def _write_agent_folder(plan: Plan, cell: Cell, task: Task, folder: Path) -> Non
     folder.mkdir()
     plugins = []
     for number, plugin in enumerate(task.agent.plugins or ()):
-        source = Path(plugin.path)
-        relative = f"plugins/{number}/{source.name}"
-        _copy_input(plan, cell, "plugin", source, folder / relative)
-        plugins.append({"type": "local", "path": f"{runtime.AGENT_FOLDER}/{relative}"})
+        pinned = _input_at(plan, cell, "plugin", Path(plugin.path))
+        relative = Path("plugins", str(number), Path(plan.locate(pinned.path)).name)
+        _copy_input(plan, pinned, folder / relative)
+        if pinned.skill and not (folder / relative / MANIFEST).exists():
+            # A single skill's links are followed only inside a repository or a plugin.
+            write_file(folder / relative, MANIFEST, b'{"name": "skills"}\n')
+        plugins.append({"type": "local", "path": str(runtime.AGENT_FOLDER / relative / pinned.skill)})
 
     written = plan.written(cell)
     settings = {key: written[key] for key in written if key in ("agent", "run_limits")}

@@ -74,7 +74,7 @@ def mine(request: MineRequest, progress: Progress) -> list[Entry]:
             return []
         writer = IssueWriter.find(request.model, env) if request.uses_model else None
         if writer:
-            progress.note(f"{writer.model} writes the prompts, and is sent each change. --no-model does without it.")
+            progress.note(f"{writer.model} writes the prompts, and is sent each change. --no-model turns that off.")
 
         (folder / TASKS).mkdir(parents=True, exist_ok=True)
         try:
@@ -186,5 +186,5 @@ class _Miner:
             try:
                 return self._writer.write(fix, failing, needed)
             except NotWritten as problem:
-                self._progress.step(f"the model's prompt is not used, so the message is: {problem}")
+                self._progress.step(f"using the commit's message, since the model wrote no usable prompt: {problem}")
         return plain_prompt(fix, failing, needed)

@@ -30,8 +30,8 @@ async def run_agent(setup: TrialSetup, box: Box, context: RunContext) -> AgentWo
         await box.save_start(box)
     if pre_run and setup.controls:
         await setup.controls.save_start(box)
-    setup = await with_container_skills(setup, box, context.host.scratch)
-    async with instructions_in_place(task, box, context.host.scratch):
+    scratch = context.host.scratch
+    async with with_container_skills(setup, box, scratch) as setup, instructions_in_place(task, box, scratch):
         return await _converse(setup, box, context, pre_run)
 
 

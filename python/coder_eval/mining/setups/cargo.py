@@ -13,10 +13,10 @@ from coder_eval.mining.setups.base import Setup, Step, as_argument, inside, near
 _FOLDER = "hidden-tests"
 PLACE_TESTS = f"{_FOLDER}/place.sh"
 _SCRIPT = """\
-# Gives each source file its hidden test module, in place of the one that it ends with.
+# Gives each source file its hidden test module. The file's own tests are switched off, and no line of it is lost.
 for file in {files}; do
   [ -f "$file" ] || continue
-  code=$(sed '/^#\\[cfg(test)]/,$d' "$file")
+  code=$(sed 's/^#\\[cfg(test)]/#[cfg(any())]/' "$file")
   printf '%s\\n' "$code" | cat - "{folder}/$file.txt" >"$file"
 done
 """

@@ -3,7 +3,6 @@
 import json
 import math
 import os
-import tempfile
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
@@ -20,6 +19,7 @@ from coder_eval.sandboxes.docker.engine import Engine, Image, cpu_limit
 from coder_eval.sandboxes.docker.mounts import HOST_ROOT, HostMounts, Mount
 from coder_eval.sandboxes.process.launcher import ProcessSpec
 from coder_eval.sandboxes.process.variables import CERTIFICATES, pick, small_environment
+from coder_eval.sandboxes.temporary import temporary_folder
 from coder_eval.sandboxes.workspace.sources import BUILD_SECONDS, EVERYTHING, Sources
 from coder_eval.spec.docker import Docker
 from coder_eval.spec.sandbox import Resources, Sandbox
@@ -159,9 +159,9 @@ class DockerState:
         ignore_files = Path(folder).rglob(".harborignore")
         if not await anyio.to_thread.run_sync(any, ignore_files):
             return EVERYTHING
-        git_folder = tempfile.mkdtemp(dir=self.scratch)
-        argv = ("sh", "-c", _LIST_NOT_IGNORED, "sh", git_folder)
-        listing = await self._run_on_host("apply `.harborignore` with git", argv, Path(folder))
+        async with temporary_folder(self.scratch) as git_folder:
+            argv = ("sh", "-c", _LIST_NOT_IGNORED, "sh", str(git_folder))
+            listing = await self._run_on_host("apply `.harborignore` with git", argv, Path(folder))
         if not listing:
             return _core.TreeFilter(ignore=["*"])
         return _core.TreeFilter(only=listing.removesuffix("\0").split("\0"))
