@@ -226,3 +226,12 @@ def test_rows_fill_the_sandbox(project):
     run = project.run()
 
     assert {path.read_text() for path in run.run_dir.rglob("out.txt")} == {"neara; ba; b", "far$(c)$(c)"}
+
+
+def test_rows_with_equal_criteria_keep_their_own_prompts(project, compiler):
+    rows = [{"id": f"r{number}", "ask": f"question {number}", "file": file} for number, file in enumerate("abab")]
+    project.task("t", exists("${row.file}"), initial_prompt="${row.ask}", dataset={"rows": rows})
+
+    found = {task["row_id"]: (task["initial_prompt"], task["success_criteria"][0]["path"]) for task in compiler.tasks()}
+
+    assert found == {row["id"]: (row["ask"], row["file"]) for row in rows}

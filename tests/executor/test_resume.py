@@ -132,6 +132,38 @@ def test_reused_trials_are_marked_cost_nothing_and_stand_alone(project):
     assert (second.workspace("old") / "out.txt").exists()
 
 
+def test_a_run_and_the_one_that_reuses_it_share_no_file(project):
+    counted(project, "works")
+    first = project.run()
+    second = project.run("--reuse", first.run_dir)
+
+    def files_of(run):
+        paths = [path for path in (run.run_dir / "default/works").rglob("*") if path.is_file()]
+        return {path.relative_to(run.run_dir): path.stat().st_ino for path in paths}
+
+    assert second.trial("works")["reused_from"]
+    assert files_of(first).keys() == files_of(second).keys()
+    assert set(files_of(first).values()).isdisjoint(files_of(second).values())
+
+
+def test_a_reuse_copies_the_inputs_that_it_needs_and_still_checks_the_others(project):
+    def task(name):
+        project.write(f"{name}/start.txt", name)
+        project.task(name, succeeds(f"grep {name} start.txt"), agent=scripted("true"), sandbox=template(name))
+
+    task("old")
+    first = project.run()
+    task("new")
+    second = project.run("--reuse", first.run_dir)
+    project.write("old/start.txt", "edited")
+    refused = project.cli("exec", second.run_dir / "plan.json", "--reuse", second.run_dir)
+
+    assert second.statuses == {"old": "SUCCESS", "new": "SUCCESS"}
+    assert [bool(second.trial(name)["reused_from"]) for name in ("old", "new")] == [True, False]
+    assert refused.code == 2
+    assert f"{project.root / 'old'} (template)" in refused.stderr
+
+
 def test_twin_variants_never_share_a_reused_trial(project):
     counted(project, "works")
     project.write("one.yaml", {"experiment_id": "e", "variants": [{"variant_id": "b"}]})

@@ -227,3 +227,11 @@ def test_a_terminal_gets_a_bar_with_counts_spend_and_time_left(project):
     subprocess.run([CODER_EVAL, "run", "tasks"], cwd=project.root, env=env, stderr=theirs, check=True, timeout=120)
 
     assert "1 passed, 0 failed, 0 unscored, $0.25 spent, time left" in os.read(ours, 1 << 16).decode()
+
+
+def test_a_host_command_gets_none_of_the_variables_that_the_command_sets_for_itself(project):
+    project.task(
+        "t", exists("clean"), pre_run=[{"command": "env | grep PYDANTIC || touch clean"}], agent=scripted("true")
+    )
+
+    assert project.run().trial("t")["final_status"] == "SUCCESS"

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
-from attrs import evolve, frozen
+from attrs import evolve
 
 from coder_eval.compiler.check.needs import needs_of
 from coder_eval.compiler.check.problems import Problem
@@ -41,8 +41,7 @@ _Rows = tuple[dict[str, DatasetRow], tuple[int, ...]]
 """Rows by id, and the inputs that they came from."""
 
 
-@frozen(eq=False)
-class _VariantPart:
+class _VariantPart(NamedTuple):
     """What every row of a task has under one variant."""
 
     variant: VariantConfig

@@ -1,9 +1,9 @@
 """What a task asks and checks under every variant: its own blocks, and its prompt and criteria for each row."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-from attrs import evolve, frozen
+from attrs import evolve
 
 from coder_eval.compiler.check.problems import LocatedCriteria
 from coder_eval.compiler.diagnostics.diagnostic import CompileError, compile_error
@@ -26,8 +26,7 @@ _SAME_FOR_EVERY_CELL = tuple(sorted(TASK_KEYS - {*HEADER_KEYS, *BLOCKS, *_FILLED
 _MOST_CRITERIA_KEPT = 500
 
 
-@frozen(eq=False)
-class Content:
+class Content(NamedTuple):
     """What one row, or a task without a dataset, asks and checks."""
 
     row_id: str | None
@@ -101,7 +100,7 @@ def contents(file: TaskFile, prompt: str | None, rows: Mapping[str, DatasetRow],
         values = repr([row.fields.get(name, ...) for name in fields])
         try:
             if values in by_values:
-                yield evolve(by_values[values], row_id=row_id, prompt=fill_prompt(row), is_repeat=True)
+                yield by_values[values]._replace(row_id=row_id, prompt=fill_prompt(row), is_repeat=True)
                 continue
             content = build(row_id, fill_prompt(row), fill_blocks(row))
             if len(by_values) < _MOST_CRITERIA_KEPT:

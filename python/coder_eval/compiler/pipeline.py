@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from attrs import evolve
 
-from coder_eval.compiler import against
 from coder_eval.compiler.cells import CellBuilder
 from coder_eval.compiler.check.experiments import check_effects, check_variants, with_distinct_ids
 from coder_eval.compiler.diagnostics.diagnostic import Diagnostic, Diagnostics
@@ -78,6 +77,8 @@ def _compile(request: Request, checkouts: Checkouts) -> Compiled:
     blocks = Blocks(Pins(project), folders, checkouts, diagnostics)
     base = None
     if request.against is not None:
+        from coder_eval.compiler import against
+
         with diagnostics.collecting():
             base = against.Base(request.against, project, blocks.revisions, diagnostics)
             experiment = against.with_sides(experiment, base)

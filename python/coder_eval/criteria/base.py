@@ -14,7 +14,6 @@ from coder_eval.criteria.task_files import ProjectCopy
 from coder_eval.criteria.workspace import Workspace, is_glob
 from coder_eval.errors import Fault
 from coder_eval.providers.context import Providers
-from coder_eval.records import CriterionResult, FileChange, IgnoredChange, Iteration, Part, ToolCall, Usage
 from coder_eval.redaction import redact
 from coder_eval.sandboxes.base import Box, Site
 from coder_eval.sandboxes.workspace.ignore import ignore_rules
@@ -27,6 +26,7 @@ from coder_eval.variables import names_in, split_leading
 if TYPE_CHECKING:
     from coder_eval.harnesses.base import Agent
     from coder_eval.harnesses.mcp import McpMock
+    from coder_eval.records import CriterionResult, FileChange, IgnoredChange, Iteration, Part, ToolCall, Usage
 
 _METRICS = ("count", "mean", "median", "std", "min", "max", "completion_rate")
 _LABEL_METRICS = (
@@ -76,8 +76,8 @@ class Evidence:
     agent_cwd: Path
     """The workspace's path as the agent saw it, which is how its tool calls name files."""
     sandbox: Sandbox
-    iterations: Sequence[Iteration]
-    changes: Sequence[FileChange]
+    iterations: Sequence["Iteration"]
+    changes: Sequence["FileChange"]
     project: Path
     task_dir: Path
     reference: Path | None
@@ -88,17 +88,17 @@ class Evidence:
     log_dir: Path
     open_box: Callable[[Sandbox, Site], AbstractAsyncContextManager[Box]]
     harness_version: Callable[[str], str | None]
-    spent: Callable[[Usage], None]
+    spent: Callable[["Usage"], None]
     """It is called for every request of a judge, abandoned ones too."""
     diff: Path | None = None
     """The file that holds `changes` in git's format, without credentials. It is absent if nothing changed."""
-    ignored_changes: Sequence[IgnoredChange] = ()
+    ignored_changes: Sequence["IgnoredChange"] = ()
     """What changed among the ignored files, which `changes` leaves out."""
     task_files: Path | None = None
     """A copy of the project that holds only what this task's graders may read. `task_dir` is inside it."""
     reference_places: tuple[Path, ...] = ()
     """Where the reference also lies among the files that graders may read."""
-    earlier_verdicts: Mapping[str, CriterionResult] = Factory(dict)
+    earlier_verdicts: Mapping[str, "CriterionResult"] = Factory(dict)
     """The judges' results from the last grading of this work, by `judge_fingerprint`."""
     mcp_mocks: "Mapping[str, McpMock]" = Factory(dict)
     """The mocks that the agent had, by their servers' names."""
@@ -145,7 +145,7 @@ class Evidence:
         folder, rest = self.locate(path)
         return folder.read_text(rest)
 
-    def calls(self) -> Iterator[ToolCall]:
+    def calls(self) -> Iterator["ToolCall"]:
         """Every tool call of every turn, sub-agents' too."""
         for iteration in self.iterations:
             yield from iteration.commands
@@ -190,11 +190,11 @@ class Verdict:
     observed_label: str | None = None
     expected_label: str | None = None
     findings: tuple[str, ...] = ()
-    parts: tuple[Part, ...] = ()
+    parts: tuple["Part", ...] = ()
     touched: tuple[str, ...] = ()
     suspect: tuple[str, ...] = ()
     rewards: Mapping[str, float] | None = None
-    usage: Usage | None = None
+    usage: "Usage | None" = None
     transcript: Mapping[str, Any] | None = None
 
     @staticmethod

@@ -4,7 +4,7 @@ An adapter is the keys of an `agent` block, a contract, and a function from a tu
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from attrs import evolve
 from pydantic import AliasChoices, Field, model_validator
@@ -24,11 +24,13 @@ from coder_eval.harnesses.mcp import (
 from coder_eval.harnesses.skills import Skill
 from coder_eval.providers.router import Router, Target
 from coder_eval.providers.routes import KEY_VARIABLES, Route
-from coder_eval.records import ToolCall
 from coder_eval.spec.base import InputPath, Spec
 from coder_eval.spec.limits import RunLimits
 from coder_eval.spec.providers import Api
 from coder_eval.text import nearest
+
+if TYPE_CHECKING:
+    from coder_eval.records import ToolCall
 
 __all__ = [
     "CAP_MESSAGE",
@@ -379,7 +381,7 @@ class Agent(Spec):
         """The error and HTTP status that each sub-agent ended on, for a harness that keeps them out of its stream."""
         return []
 
-    def call_timeout(self, call: ToolCall) -> float:
+    def call_timeout(self, call: "ToolCall") -> float:
         """The call's own timeout in seconds, or 0. The call does not count as stalled before then."""
         milliseconds = call.parameters.get("timeout")
         if isinstance(milliseconds, int | float):

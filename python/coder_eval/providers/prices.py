@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import Field
 
 from coder_eval import _core
-from coder_eval.records import Usage
 from coder_eval.spec.base import Spec
 
 if TYPE_CHECKING:
     from genai_prices.data_snapshot import DataSnapshot
     from genai_prices.types import ModelInfo
+
+    from coder_eval.records import Usage
 
 Tier = tuple[int, float, float, float, float, float, float]
 """The count of input tokens above which the prices apply, and then the prices in the order of `Rate`."""
@@ -90,8 +91,10 @@ class Prices:
     def knows(self, model: str) -> bool:
         return self.rates(model) is not None
 
-    def usage(self, model: str, *, uncached_input: int, output: int, cache_creation: int, cache_read: int) -> Usage:
+    def usage(self, model: str, *, uncached_input: int, output: int, cache_creation: int, cache_read: int) -> "Usage":
         """The usage of one request, with its cost."""
+        from coder_eval.records import Usage  # Compiling needs the rates, and no records.
+
         rates = self.rates(model)
         cost = None
         if rates:

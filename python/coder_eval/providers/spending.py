@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from attrs import Factory, define
 
-from coder_eval.records import Usage
+if TYPE_CHECKING:
+    from coder_eval.records import Usage
 
 
 class Metered(Protocol):
@@ -52,7 +53,7 @@ class Spending:
             self.log.append(0.0, complete=False)
         self.complete = False
 
-    def mark_if_incomplete(self, usage: Usage | None) -> None:
+    def mark_if_incomplete(self, usage: "Usage | None") -> None:
         if usage and not usage.cost_complete:
             self.mark_incomplete()
 

@@ -93,7 +93,7 @@ def _check_identical_variants(
 ) -> None:
     fingerprints: dict[str, list[str]] = defaultdict(list)
     for cell in cells:
-        fingerprints[cell.variant_id] += (cell.agent_fingerprint, cell.grading_fingerprint)
+        fingerprints[cell.variant_id] += (cell.agent.fingerprint, cell.grading.fingerprint)
 
     first_with: dict[tuple[str, ...], str] = {}
     for variant in variants:

@@ -16,6 +16,7 @@ from coder_eval.criteria.base import Criterion
 from coder_eval.plan import FORMAT_VERSION, Half
 
 _REPORTED_ONLY = {"description", "suite_thresholds"}
+_BLANKED = dict.fromkeys(_REPORTED_ONLY)
 _VERSION = b"%d" % FORMAT_VERSION
 """An older version compared less, so its results must never pass for this one's."""
 
@@ -50,8 +51,8 @@ class Share:
         return Half(
             fingerprint=digest(_VERSION + self.digests + last_digests).hex(),
             keys={**self.keys, **last_keys} if last_keys else self.keys,
-            inputs=_distinct(self.inputs),
-            variables=_sorted_distinct(self.variables),
+            inputs=self.inputs and _distinct(self.inputs),
+            variables=self.variables and _sorted_distinct(self.variables),
             has_judges=self.has_judges,
             has_sandboxes=self.has_sandboxes,
         )
@@ -121,7 +122,7 @@ def what_matters(name: str, spec: Any, data: Any) -> Any:
 
 def _normalise_criteria(criteria: Sequence[Criterion], data: list[dict[str, Any]]) -> None:
     for criterion, keys in zip(criteria, data, strict=True):
-        keys.update(dict.fromkeys(_REPORTED_ONLY), pass_threshold=criterion.threshold)
+        keys.update(_BLANKED, pass_threshold=criterion.threshold)
 
 
 def what_stops_early(criteria: Iterable[Criterion]) -> tuple[dict[str, Any], ...]:

@@ -64,8 +64,8 @@ def check_pattern(pattern: str) -> None:
 
 def check_links(folder: str, kept: TreeFilter, way_out: str | None = None) -> None:
     """Raises `Mistake` for a link that works in a template or a reference, and would lead nowhere in a workspace."""
-    real_folder = os.path.realpath(folder)
     for link in kept.links(folder):
+        real_folder = os.path.realpath(folder)
         target = os.readlink(f"{folder}/{link}")
         if any(within(target, system) for system in _SYSTEM_FOLDERS) or not os.path.exists(f"{folder}/{link}"):
             continue
@@ -94,7 +94,9 @@ class NamedFiles:
         sandbox = file.values.get("sandbox")
         if not isinstance(sandbox, dict) or not isinstance(sandbox.get("template_sources"), list):
             return file
-        named = sorted(_named_paths([file.values.get("success_criteria"), file.values.get("steps")]))
+        paths: set[str] = set()
+        _add_named_paths([file.values.get("success_criteria"), file.values.get("steps")], paths)
+        named = sorted(paths)
         sources = []
         for source in sandbox["template_sources"]:
             try:
@@ -118,21 +120,19 @@ class NamedFiles:
                 yield glob.escape(inside)
 
 
-def _named_paths(value: Any, names_files: bool = False) -> set[str]:
+def _add_named_paths(value: Any, paths: set[str], names_files: bool = False) -> None:
     """`names_files` says whether the nearest key above `value` is one that does."""
-    if isinstance(value, str):
-        return {posixpath.normpath(value)} if names_files else set()
-    paths: set[str] = set()
-    if isinstance(value, list):
-        for item in value:
-            paths |= _named_paths(item, names_files)
-    elif isinstance(value, dict):
+    if isinstance(value, dict):
         for key, item in value.items():
             if key in _KEYS_THAT_NAME_FILES:
-                paths |= _named_paths(item, names_files=True)
+                _add_named_paths(item, paths, names_files=True)
             elif key != "setup" and isinstance(item, (list, dict)):
-                paths |= _named_paths(item)
-    return paths
+                _add_named_paths(item, paths)
+    elif isinstance(value, list):
+        for item in value:
+            _add_named_paths(item, paths, names_files)
+    elif names_files and isinstance(value, str):
+        paths.add(posixpath.normpath(value))
 
 
 def _is_rescuable(path: str, folder: str, patterns: tuple[str, ...], mount: str) -> bool:

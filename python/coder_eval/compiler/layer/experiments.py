@@ -63,7 +63,7 @@ class VariantConfig:
     rewrite: Callable[[Sequence[Layer]], list[Layer]] | None = None
     """Changes all the layers of a task, as for the base side of `--against`."""
 
-    @property
+    @cached_property
     def variant_id(self) -> str:
         return self.entry.variant_id
 

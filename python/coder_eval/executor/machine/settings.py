@@ -36,18 +36,19 @@ class SettingFinder:
     def __init__(self, context: RunContext) -> None:
         self._context = context
         self._digests = Digests(context)
+        self._sandbox_keys: dict[Hashable, Hashable] = {}
         self._found: dict[Hashable, Setting] = {}
         self._sandboxes: dict[Hashable, HalfSetting] = {}
         self._criteria_images: dict[str, str | None] = {}
         self._versions: dict[tuple[str, str], str | None] = {}
 
     def of(self, cell: Cell) -> Setting:
-        return self._found[_identity(cell)]
+        return self._found[self._identity(cell)]
 
     async def find_settings(self, cells: Iterable[Cell], *, runs_agents: bool = True) -> None:
         """Proves each kind of isolation, and asks each agent CLI for its version."""
-        distinct = {_identity(cell): cell for cell in cells}
-        by_sandbox = {cell.identity_of("sandbox"): cell for cell in distinct.values()}
+        distinct = {self._identity(cell): cell for cell in cells}
+        by_sandbox = {self._sandbox_key(cell): cell for cell in distinct.values()}
         # Sandboxes are proven together, since each may build an image.
         async with task_group() as group:
             for cell in by_sandbox.values():
@@ -56,6 +57,24 @@ class SettingFinder:
                 if _has_sandboxes(cell) and self._context.options.graded:
                     group.start_soon(self._prove_criteria_sandboxes, cell)
         await all_refusals(self._find_setting(cell, runs_agents) for cell in distinct.values())
+
+    def _identity(self, cell: Cell) -> Hashable:
+        """Equal for the cells that have the same setting. A thousand tasks mostly share one."""
+        names = ["agent", "simulation"]
+        if cell.agent.has_judges or cell.grading.has_judges or _has_sandboxes(cell) or cell.agent.version == 1:
+            names += ["steps", "success_criteria", "checker_context"]
+        variables = (cell.agent.variables, cell.grading.variables)
+        return self._sandbox_key(cell), cell.identity_of(*names), variables, cell.agent.keys.get("steps")
+
+    def _sandbox_key(self, cell: Cell) -> Hashable:
+        """Equal for equal sandboxes. Under `tempdir` the templates do not count, since no setting depends on them."""
+        identity = cell.identity_of("sandbox")
+        if identity not in self._sandbox_keys:
+            sandbox = dict(self._context.snapshot.plan.written(cell).get("sandbox") or {})
+            if sandbox.get("driver", "tempdir") == "tempdir":
+                sandbox.pop("template_sources", None)
+            self._sandbox_keys[identity] = repr(sandbox)
+        return self._sandbox_keys[identity]
 
     async def _prove_sandbox(self, cell: Cell) -> None:
         sandbox = self._context.snapshot.task(cell).sandbox
@@ -67,7 +86,7 @@ class SettingFinder:
             image = await driver.image_id(sandbox)
         unenforced = sandbox.limits_network and isolation not in ENFORCING
         setting = HalfSetting(isolation=isolation, network_unenforced=unenforced, image=image)
-        self._sandboxes[cell.identity_of("sandbox")] = setting
+        self._sandboxes[self._sandbox_key(cell)] = setting
 
     async def _prove_criteria_sandboxes(self, cell: Cell) -> None:
         for sandbox in _sandboxes_of(self._context.snapshot.task(cell).all_criteria):
@@ -85,7 +104,7 @@ class SettingFinder:
 
     async def _find_setting(self, cell: Cell, runs_agents: bool) -> None:
         task = self._context.snapshot.task(cell)
-        sandbox = self._sandboxes[cell.identity_of("sandbox")]
+        sandbox = self._sandboxes[self._sandbox_key(cell)]
         grading = evolve(
             sandbox,
             variables=self._digests.of_variables(cell.grading.variables),
@@ -102,7 +121,7 @@ class SettingFinder:
             agent = self._with_images(agent, task.step_criteria)
         if runs_agents:
             agent = await self._with_harness(agent, cell, task)
-        self._found[_identity(cell)] = Setting(agent=agent, grading=grading)
+        self._found[self._identity(cell)] = Setting(agent=agent, grading=grading)
 
     def _agent_files(self, task: Task, grading: HalfSetting) -> dict[str, str]:
         files = self._readable_files(task.sandbox, for_agent=True)
@@ -228,11 +247,3 @@ def _sandboxes_of(criteria: Sequence[Criterion]) -> list[Sandbox]:
 
 def _has_sandboxes(cell: Cell) -> bool:
     return cell.agent.has_sandboxes or cell.grading.has_sandboxes
-
-
-def _identity(cell: Cell) -> Hashable:
-    """Equal for the cells that have the same setting. A thousand tasks mostly share one."""
-    names = ["sandbox", "agent", "simulation"]
-    if cell.agent.has_judges or cell.grading.has_judges or _has_sandboxes(cell) or cell.agent.version == 1:
-        names += ["steps", "success_criteria", "checker_context"]
-    return cell.identity_of(*names), cell.agent.variables, cell.grading.variables, cell.agent.keys.get("steps")

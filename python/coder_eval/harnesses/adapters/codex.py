@@ -4,7 +4,7 @@ import json
 import re
 import shlex
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import tomli_w
 from pydantic import Field
@@ -15,8 +15,10 @@ from coder_eval.harnesses.base import Agent, Refusal, RemoteMcpServer, Skill
 from coder_eval.harnesses.contract import Contract, Feature
 from coder_eval.harnesses.launch import CAP_MESSAGE, Launch, Turn
 from coder_eval.providers.routes import Route, custom_address
-from coder_eval.records import ToolCall
 from coder_eval.spec.providers import Api
+
+if TYPE_CHECKING:
+    from coder_eval.records import ToolCall
 
 Json = dict[str, Any]
 
@@ -90,7 +92,7 @@ class Codex(Agent):
         mentions = _SKILL_MENTION.findall(prompt)
         return skill.name in mentions or f"{skill.plugin}:{skill.name}" in mentions
 
-    def call_timeout(self, call: ToolCall) -> float:
+    def call_timeout(self, call: "ToolCall") -> float:
         # The number of helper processes varies with Node and the model, so it cannot show that a command runs.
         # A call therefore counts as stalled only after the longest wait that Codex allows itself.
         return _LONGEST_WAIT_SECONDS + 30

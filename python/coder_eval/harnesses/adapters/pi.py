@@ -1,7 +1,7 @@
 """Pi, both the current one and 0.73, the last under its old package name."""
 
 from collections.abc import Iterable, Mapping
-from typing import ClassVar, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 import orjson
 from pydantic import Field
@@ -12,7 +12,9 @@ from coder_eval.harnesses.base import Refusal, Skill
 from coder_eval.harnesses.contract import Contract, Feature
 from coder_eval.harnesses.launch import Launch, Turn, as_flags
 from coder_eval.harnesses.mcp import mcp_tools
-from coder_eval.records import ToolCall
+
+if TYPE_CHECKING:
+    from coder_eval.records import ToolCall
 
 _CONFIG = ".pi/agent"
 _HOOKS_FILE = f"{_CONFIG}/gate.mjs"  # For a `.js` file, Pi would load a compiler.
@@ -84,7 +86,7 @@ class Pi(AnyProvider):
         command = prompt.strip().partition(" ")[0]
         return self.permits("Skill") and command == f"/skill:{skill.name}"
 
-    def call_timeout(self, call: ToolCall) -> float:
+    def call_timeout(self, call: "ToolCall") -> float:
         # Pi's calls give their timeout in seconds, and not in milliseconds.
         return super().call_timeout(call) * 1000
 

@@ -8,7 +8,6 @@ from functools import cached_property, lru_cache
 from typing import ClassVar, Self
 
 from coder_eval.errors import BadInput, Fault
-from coder_eval.outcomes import AGENT_AUTH_ERROR
 from coder_eval.providers.routes import first_set
 from coder_eval.redaction import redact
 
@@ -68,6 +67,8 @@ class CloudSigner(ABC):
             # The libraries share no base class of errors, and let those of files and the network through.
             cause = redact(str(error), self.secrets).strip().partition("\n")[0].rstrip(".")
             message = f"there are no working credentials for {self.cloud} ({cause}); {self.way_out}"
+        from coder_eval.outcomes import AGENT_AUTH_ERROR  # Compiling has no use for the records that it imports.
+
         raise Fault(AGENT_AUTH_ERROR, message)
 
     @abstractmethod
