@@ -177,6 +177,13 @@ class Task(Spec):
         return self.simulation is not None and self.simulation.enabled
 
     @property
+    def steering_criteria(self) -> tuple[Criterion, ...]:
+        """Those that decide whether the agent gets another prompt."""
+        if self.simulation and self.is_simulated and self.simulation.stop_on_criteria_pass:
+            return self.success_criteria
+        return self.step_criteria
+
+    @property
     def grades_on_host(self) -> bool:
         """Whether a criterion or a `post_run` command is marked `host: true`."""
         commands = (*self.all_criteria, *self.post_run)

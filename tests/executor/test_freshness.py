@@ -2,7 +2,7 @@
 
 import pytest
 
-from coder_eval.testing import ModelServer
+from coder_eval.testing import Call, ModelServer
 from tests.executor.support import counted, starts, template
 from tests.harnesses.fakes import PI, PI_DONE, emit, install, skill_plugin
 from tests.project import exists, scripted, succeeds
@@ -134,3 +134,26 @@ def test_a_grader_that_reads_beyond_its_fingerprint_names_the_grant_that_then_re
     counted(project, "works", check, sandbox=graders_grant("../elsewhere/wanted.txt"))
 
     assert (again(first).statuses, starts(project)) == ({"works": "SUCCESS"}, {"works": 1})
+
+
+def test_a_dialog_is_run_again_for_its_grading_only_if_the_criteria_can_end_it(project):
+    def model(request):
+        return Call("submit_verdict", {"score": 1, "rationale": "Fine."}) if request.tools else "Go on."
+
+    answer = project.write("../granted/answer", "old")
+    judge = {"type": "llm_judge", "description": "Good.", "prompt": "Is it good?"}
+    user = {"enabled": True, "persona": "A tester.", "goal": "Talk.", "model": "gpt-5.5", "max_turns": 1}
+    ends_early = user | {"check_criteria": "every_turn", "stop_on_criteria_pass": True}
+    grant = graders_grant(answer.parent.resolve())
+    counted(project, "judged-at-end", judge, simulation=user, sandbox=grant)
+    counted(project, "ended-by-judge", judge, simulation=ends_early)
+    counted(project, "ended-by-file", simulation=ends_early, sandbox=grant)
+
+    with ModelServer(model) as server, ModelServer(model) as other:
+        first = project.run(env=server.env)
+        answer.write_text("new")
+        project.run(
+            "--reuse", first.run_dir, env=server.env | {"ANTHROPIC_BASE_URL": other.url, "ANTHROPIC_API_KEY": other.key}
+        )
+
+    assert starts(project) == {"judged-at-end": 1, "ended-by-judge": 2, "ended-by-file": 2}

@@ -118,7 +118,7 @@ class SettingFinder:
         )
         if _has_sandboxes(cell):
             grading = self._with_images(grading, task.success_criteria)
-            agent = self._with_images(agent, task.step_criteria)
+            agent = self._with_images(agent, task.steering_criteria)
         if runs_agents:
             agent = await self._with_harness(agent, cell, task)
         self._found[self._identity(cell)] = Setting(agent=agent, grading=grading)
@@ -127,8 +127,7 @@ class SettingFinder:
         files = self._readable_files(task.sandbox, for_agent=True)
         if task.sandbox.driver == "tempdir":
             files |= self._digests.of_programs(task.agent.program or vars(task.agent).get("command") or "")
-        if task.step_criteria or task.is_simulated:
-            # Criteria may run between the prompts, and so steer the agent.
+        if task.steering_criteria:
             files |= grading.files
         return files
 
@@ -142,7 +141,7 @@ class SettingFinder:
             models += await self._asked_at("the simulated user", providers.models.target(task.simulation.model))
         versions = {agent.type: await self._version(agent, task.sandbox)}
         setting = evolve(setting, models=models, versions=versions)
-        return await self._with_judges(setting, cell.agent, task, task.step_criteria)
+        return await self._with_judges(setting, cell.agent, task, task.steering_criteria)
 
     def _readable_files(self, sandbox: Sandbox, *, for_agent: bool) -> dict[str, str]:
         paths = list(sandbox.readable)
