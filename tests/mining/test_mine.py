@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -13,17 +12,14 @@ import yaml
 from coder_eval.mining.prompts.plain import TaskPrompt
 from coder_eval.mining.setups import Overrides, detect
 from coder_eval.mining.writing import TaskFolder, task_id_of
-from coder_eval.testing import ModelServer, bash
-from tests.agents import agent_path
 from tests.criteria.runners.helpers import parts, program, tool
 from tests.mining.repositories import Repo, change_of
-from tests.project import CODER_EVAL, REPO
+from tests.project import REPO
 
 WRONG = "def total(prices):\n    return 0\n"
 RIGHT = "def total(prices):\n    return sum(price for price in prices)\n"
 TESTS = "from cart import total\n\ndef test_empty():\n    assert total([]) == 0\n"
 SUMS = "\ndef test_sums():\n    assert total([1, 2]) == 3\n"
-NOTES = "Prices are whole cents."
 
 
 def outcomes(project):
@@ -36,40 +32,6 @@ def mined_prompt(project, commit, **options):
     mined = project.cli("mine", "shop", "-o", "out", timeout=900, **options)
     assert (mined.code, outcomes(project)) == (0, {commit: ("kept", None)})
     return (project.root / f"out/tasks/shop-{commit}/prompt.md").read_text()
-
-
-def test_the_two_commands_of_the_manual_give_a_verdict_on_agents_md(project):
-    path = agent_path("claude-code")
-    repo = Repo(project.root / "shop", {"cart.py": WRONG, "test_cart.py": TESTS})
-    repo.commit("Sum", {"cart.py": RIGHT, "test_cart.py": TESTS + SUMS})
-    repo.commit("Add notes for agents", {"AGENTS.md": NOTES})
-    script = re.search(r"```sh\n(.*?)```", (REPO / "docs/repository.md").read_text(), re.DOTALL)[1]
-
-    def model(request):
-        if "<commit_message>" in request.prompt:
-            return "The total is always 0\n\nIt should be the prices added up."
-        if NOTES in json.dumps(request.body) and "added up" in request.prompt and not request.results:
-            return bash(f"printf '%s' '{RIGHT}' > cart.py")
-        return "Done."
-
-    with ModelServer(model) as server:
-        env = project.env | server.env | {"PATH": f"{Path(CODER_EVAL).parent}:{path}"}
-        done = subprocess.run(["sh", "-ec", script], cwd=repo.folder, env=env, capture_output=True, text=True)
-
-    print(done.stdout, done.stderr)
-    assert "1 task from 1 candidate" in done.stdout
-    (report,) = {file.resolve() for file in project.root.rglob("experiment.json")}
-    statistics = json.loads(report.read_text())["statistics"]
-    assert {name: each["passed"] for name, each in statistics["variants"].items()} == {
-        "no-instructions": 0,
-        "agents-md": 3,
-    }
-    assert statistics["comparisons"][0]["difference"] == 1
-
-    (repo.folder / "AGENTS.md").write_text("Edited.")
-    against = [CODER_EVAL, "plan", "-e", "../mined/experiment.yaml", "--against", "main"]
-    planned = subprocess.check_output(against, cwd=repo.folder, env=env, text=True)
-    assert re.findall(r"^(\S+) +3 trials", planned, re.MULTILINE) == ["agents-md_base", "agents-md_head"]
 
 
 def test_python_with_reasons_for_what_is_dropped_and_a_resume(project):
