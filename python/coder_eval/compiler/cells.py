@@ -119,7 +119,8 @@ class CellBuilder:
         _check_size(self._trial_count)
 
         description = Share(keys={"description": self._blocks.values.add(file.header.description)})
-        for_every_row = Shares(Share(inputs=datasets), description) + shares_of(own.values())
+        from_datasets = Share(inputs=datasets) if datasets else NO_SHARE
+        for_every_row = Shares(from_datasets, description) + shares_of(own.values())
         parts = [self._variant_part(file, variant, config, for_every_row) for variant, config in configs.items()]
         reference = own["reference"].shares.grading if "reference" in own else NO_SHARE
         path_variables = self._path_variables | path_variables_in(file.place.document)

@@ -282,7 +282,9 @@ def _needed_by(criteria: Iterable[Criterion]) -> Share:
     has_judges = False
     has_sandboxes = False
     for criterion in criteria:
-        variables += _names_in([*criterion.scripts(), *vars(criterion).get("env", {}).values()])
+        variables += _names_in(criterion.scripts())
+        if env := vars(criterion).get("env"):
+            variables += _names_in(env.values())
         if criterion.judge and criterion.active:
             has_judges = True
         for sandbox in criterion.sandboxes():
