@@ -8,7 +8,14 @@ from functools import cache
 
 _SECONDS = 120
 _SUBMODULE_MODE = "160000"
-_SET_BY_GIT_HOOKS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX")
+_SET_BY_GIT_HOOKS = (
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_PREFIX",
+    "GIT_COMMON_DIR",
+    "GIT_OBJECT_DIRECTORY",
+)
 _PLAIN_INDEX = ("-c", "core.splitIndex=false", "-c", "core.sparseCheckout=false", "-c", "core.fsmonitor=false")
 
 
@@ -16,14 +23,19 @@ class GitFailed(ValueError):
     """Its text is git's own reason."""
 
 
-def run_git(*args: str, env: Mapping[str, str], stdin: str = "") -> str:
+def without_hook_variables(env: Mapping[str, str]) -> dict[str, str]:
+    """A git hook sets variables that would lead every command to the hook's own repository."""
+    return {name: value for name, value in env.items() if name not in _SET_BY_GIT_HOOKS}
+
+
+def run_git(*args: str, env: Mapping[str, str], stdin: str = "", seconds: int = _SECONDS) -> str:
     env = {**env, "GIT_TERMINAL_PROMPT": "0"}
     try:
-        done = subprocess.run(("git", *args), env=env, input=os.fsencode(stdin), capture_output=True, timeout=_SECONDS)
+        done = subprocess.run(("git", *args), env=env, input=os.fsencode(stdin), capture_output=True, timeout=seconds)
     except OSError as error:
         raise GitFailed(f"git failed: {error.strerror}") from None
     except subprocess.TimeoutExpired:
-        raise GitFailed(f"git failed: no answer in {_SECONDS} s") from None
+        raise GitFailed(f"git failed: no answer in {seconds} s") from None
     if done.returncode:
         reason = done.stderr.decode(errors="replace").strip().partition("\n")[0]
         raise GitFailed(reason.removeprefix("fatal: ").replace("; ", ", "))
@@ -45,8 +57,7 @@ class Repository:
 
     def __init__(self, top: str, env: Mapping[str, str]) -> None:
         self.top = top
-        self._env = {name: value for name, value in env.items() if name not in _SET_BY_GIT_HOOKS}
-        self._env |= {"GIT_OPTIONAL_LOCKS": "0"}
+        self._env = without_hook_variables(env) | {"GIT_OPTIONAL_LOCKS": "0"}
         self.commit_of = cache(self._commit_of)
         self.entries = cache(self._entries)
         self.changed_since = cache(self._changed_since)

@@ -74,7 +74,8 @@ def audited(tmp_path_factory):
     task("original", SUMS, sandbox={"template_sources": [repo]}, reference={"directory": "another"})
     task("no-reference", SUMS, reference=None)
     task("broken", SUMS, pre_run=[{"command": "mktemp -u >&2; false"}])
-    outcome = project.cli("audit", "tasks", "--json")
+    as_in_a_git_hook = {"GIT_DIR": str(history / ".git")}
+    outcome = project.cli("audit", "tasks", "--json", env=as_in_a_git_hook)
     assert outcome.code == 1
     return {report["task_id"]: report for report in map(json.loads, outcome.stdout.splitlines())}
 

@@ -10,13 +10,12 @@ from pathlib import Path
 from attrs import frozen
 
 from coder_eval.errors import BadInput
+from coder_eval.git import without_hook_variables
 
 LINK = "120000"
 EXECUTABLE = "100755"
 SUBMODULE = "160000"
 ABSENT = "000000"
-# A git hook sets these, and they would lead every command to another repository.
-_OTHER_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
 _PAGE = 200
 
 
@@ -47,8 +46,7 @@ class Repository:
         self.folder = folder
         self.url = url
         """None for a repository on this machine."""
-        self._env = {name: value for name, value in env.items() if name not in _OTHER_REPOSITORY}
-        self._env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_LITERAL_PATHSPECS": "1"}
+        self._env = without_hook_variables(env) | {"GIT_TERMINAL_PROMPT": "0", "GIT_LITERAL_PATHSPECS": "1"}
 
     @staticmethod
     def open(source: str, scratch: Path, env: Mapping[str, str]) -> "Repository":

@@ -1,12 +1,12 @@
 """Finds a task's solution among the later commits of its repository, where an agent with the network can fetch it."""
 
 import os
-import subprocess
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from coder_eval.git import GitFailed, run_git, without_hook_variables
 from coder_eval.spec.network import HostPattern
 from coder_eval.spec.sandbox import Repo, Sandbox
 
@@ -99,9 +99,10 @@ def _changed_lines(diff: str) -> tuple[set[str], set[str]]:
 
 
 def _git(*arguments: str) -> str:
-    env = {**os.environ, "GIT_TERMINAL_PROMPT": "0", "GIT_LITERAL_PATHSPECS": "1"}
+    env = without_hook_variables(os.environ) | {"GIT_LITERAL_PATHSPECS": "1"}
     try:
-        done = subprocess.run(["git", *arguments], env=env, capture_output=True, timeout=_GIT_SECONDS, check=True)
-    except (OSError, subprocess.SubprocessError):
+        output = run_git(*arguments, env=env, seconds=_GIT_SECONDS)
+    except GitFailed:
         raise Unreachable from None
-    return done.stdout.decode(errors="replace")
+    # The diff that it is compared with was decoded in this way.
+    return os.fsencode(output).decode(errors="replace")

@@ -1,12 +1,13 @@
 """Finds a task's solution lying in its starting workspace."""
 
 import hashlib
-import subprocess
+import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from coder_eval.criteria.workspace import Workspace
+from coder_eval.git import GitFailed, run_git, without_hook_variables
 
 _NOT_SEARCHED = (".git", ".venv", "node_modules")
 _FEWEST_TELLING_CHARS = 20
@@ -59,6 +60,9 @@ def _git_blob_id(content: bytes) -> str:
 
 
 def _blobs_in(repository: Path, blob_ids: Iterable[str]) -> list[str]:
-    command = ["git", "-C", str(repository), "cat-file", "--batch-check"]
-    listing = subprocess.run(command, input="\n".join(blob_ids), capture_output=True, text=True, check=False).stdout
+    env = without_hook_variables(os.environ)
+    try:
+        listing = run_git("-C", str(repository), "cat-file", "--batch-check", env=env, stdin="\n".join(blob_ids))
+    except GitFailed:
+        return []  # A `.git` that git cannot read gives nothing away.
     return [line.partition(" ")[0] for line in listing.splitlines() if " blob " in line]

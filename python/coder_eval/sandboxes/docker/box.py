@@ -16,14 +16,14 @@ from attrs import evolve
 from coder_eval import _core
 from coder_eval.concurrency import in_background
 from coder_eval.errors import Fault
-from coder_eval.sandboxes.access.network import PROXY_PORT, NetworkPolicy, network_policy, policy_with_model
+from coder_eval.sandboxes.access.network import PROXY_PORT
 from coder_eval.sandboxes.access.toolchains import java_options
 from coder_eval.sandboxes.base import Command, Output, Process, Role, Site, shell
 from coder_eval.sandboxes.box import BaseBox
 from coder_eval.sandboxes.docker.container import Container, RunOptions
 from coder_eval.sandboxes.docker.engine import Image, fill
 from coder_eval.sandboxes.docker.mounts import HOST_PROGRAMS, Mount
-from coder_eval.sandboxes.docker.network_switch import NetworkSwitch
+from coder_eval.sandboxes.docker.networks import Networks
 from coder_eval.sandboxes.docker.state import DockerState
 from coder_eval.sandboxes.docker.transfers import Transfers
 from coder_eval.sandboxes.process.launcher import ProcessSpec
@@ -82,8 +82,7 @@ class ContainerBox(BaseBox):
         self.files = Transfers(
             state, partial(self._container_of_agent, Command(argv=(), role="agent")), self._start_dir
         )
-        self._agent_network: Network | None = None
-        self._switches: dict[Container, NetworkSwitch] = {}
+        self._networks = Networks(spec, state.engine)
 
     @asynccontextmanager
     async def spawn(self, command: Command) -> AsyncIterator[Process]:
@@ -104,7 +103,7 @@ class ContainerBox(BaseBox):
 
     def set_agent_network(self, network: Network | None) -> None:
         """Gives the agent's later commands this network in place of the sandbox's."""
-        self._agent_network = network
+        self._networks.of_step = network
 
     def switch_user(self, user: str | None) -> None:
         """Null is the task's own user."""
@@ -201,7 +200,7 @@ class ContainerBox(BaseBox):
         if self.services:
             # Services may share the container's network, so its limit must hold before they start.
             command = Command(argv=(), role="agent", network=self._setup_network)
-            await self._apply_network(command, await self._container_of_agent(command))
+            await self._networks.apply(command, await self._container_of_agent(command))
             await self.services.start(self._start_entrypoint)
         else:
             await self._start_entrypoint()
@@ -218,6 +217,7 @@ class ContainerBox(BaseBox):
         folder = Path(self._folder("compose"))
         layout = TrialLayout(stack=stack, spec=self._spec, folder=folder, workspace=self.workspace, cwd=str(self.cwd))
         self.services = Project(self._state.engine, layout)
+        self._networks.services = self.services
         await self.services.fill_workspace()
 
     def _box_for_building(self, spec: Sandbox, site: Site, base: PreparedState) -> "ContainerBox":
@@ -277,7 +277,7 @@ class ContainerBox(BaseBox):
             await self._copy_unmounted(command.readable, container)
         variables = self._variables(command)
         handlers: dict[int, Handler] = {}
-        network = await self._apply_network(command, container)
+        network = await self._networks.apply(command, container)
         services = self.services.host_names if self.services else []
         variables |= without_proxy_for(services, variables)
         if network:
@@ -295,31 +295,9 @@ class ContainerBox(BaseBox):
             cwd = self._start_dir if command.role == "agent" else self.cwd
             yield container, ProcessSpec(command.argv, variables | {"PWD": str(cwd)}, cwd)
 
-    async def _apply_network(self, command: Command, container: Container) -> NetworkPolicy | None:
-        """Connects the container to the outside or cuts it off, and gives the policy of the command's proxy."""
-        if command.network is None and (command.network_role or command.role) == "agent":
-            command = evolve(command, network=self._agent_network)
-        policy = network_policy(self._spec, command)
-        if container in self._switches:
-            await self._switches[container].set(connected=policy is None)
-        elif self.services:
-            if policy and not self.services.can_limit_network:
-                problem = "the network of this Compose file's services cannot be limited for one command"
-                raise Fault("task_invalid", f"{problem}; remove `main`'s `network_mode`, or set `docker.setup_network`")
-        elif policy is None and container is self._agent_container and self._spec.docker.network != "none":
-            # The container was started with no network, and cannot be given one.
-            return policy_with_model(["*"], command)
-        return policy
-
     @property
     def _setup_network(self) -> Network | None:
         return self._spec.docker.setup_network
-
-    def _engine_network(self, role: Role) -> str:
-        may_change = role == "agent" and self._setup_network is not None
-        if may_change or self._spec.allowed_hosts(role) is None:
-            return self._spec.docker.network
-        return "none"
 
     async def _copy_unmounted(self, paths: Sequence[Path], container: Container) -> None:
         """The agent's container may have started before its harness said what it needs to read."""
@@ -331,16 +309,9 @@ class ContainerBox(BaseBox):
 
     async def _container_of_agent(self, command: Command) -> Container:
         if self._agent_container is None:
-            network = self._engine_network("agent")
-            container = await self._start_container(command, network, self.services)
+            container = await self._start_container(command, self._networks.for_agent(), self.services)
             self._agent_container = container
-            switch = None
-            if self.services:
-                switch = self.services.network_switch()
-            elif network != "none":
-                switch = NetworkSwitch(self._state.engine, container.name)
-            if switch:
-                self._switches[container] = switch
+            self._networks.add_agent(container)
             await self._restore_owners(container)
         if command.read_only_workspace:
             read_only = Mount(str(self.cwd), str(self.workspace))
@@ -367,17 +338,10 @@ class ContainerBox(BaseBox):
             command.writable,
         )
         if key not in self._grader_containers:
-            network = self._engine_network("grader")
-            agents = self._agent_container
-            switch = None
-            if agents and (network == self._engine_network("agent") or self._setup_network or self.services):
-                # The agent's network has the task's services, and joining it costs half as much as making one.
-                network = f"container:{agents.name}"
-                switch = self._switches.get(agents)
+            network = self._networks.for_grader()
             container = await self._start_container(command, network)
             self._grader_containers[key] = container
-            if switch:
-                self._switches[container] = switch
+            self._networks.add_grader(container, network)
         return self._grader_containers[key]
 
     async def _start_container(self, command: Command, network: str, project: "Project | None" = None) -> Container:
