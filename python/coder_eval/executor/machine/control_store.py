@@ -10,18 +10,21 @@ from pathlib import Path
 import anyio
 import orjson
 from anyio.to_thread import run_sync
-from attrs import frozen
+from attrs import frozen, resolve_types
 
 from coder_eval.criteria.base import Control, Verdict
 from coder_eval.executor.machine.snapshot import Snapshot
 from coder_eval.files import replacing
 from coder_eval.plan import Cell, Plan
-from coder_eval.records import FORMAT_VERSION, Setting
+from coder_eval.records import FORMAT_VERSION, Part, Setting, Usage
 from coder_eval.rundir import CONTROLS, Damaged, write_record
 from coder_eval.rundir.storage import read_record
 from coder_eval.sandboxes import variables_given
 from coder_eval.task import Task
 from coder_eval.variables import names_in
+
+# Storing a verdict needs these two types. Its own module only names them, so that the compiler need not import them.
+resolve_types(Verdict, localns={"Part": Part, "Usage": Usage})
 
 
 @frozen(kw_only=True)
