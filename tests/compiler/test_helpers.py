@@ -202,3 +202,15 @@ def test_a_checker_is_found_through_a_variable_for_a_folder_above_the_suite(proj
     assert ": None" not in downloaded.stderr
     assert "ERROR default/t/00" in cloned.stderr
     assert "graders cannot read the project's tasks/verify.py" in cloned.stderr
+
+
+def test_a_checker_that_is_named_through_a_variable_is_not_a_failure_when_its_program_is_missing(project):
+    project.write("tasks/_shared/validate.py", "import subprocess\nsubprocess.run(['absent-validator'])\n")
+    code = "import os, runpy; runpy.run_path(os.path.join(os.environ['REPO'], 'tasks', '_shared', 'validate.py'))"
+    project.task("shell", succeeds("python3 ${REPO}/tasks/_shared/validate.py"))
+    project.task("code", succeeds(f'python3 -c "{code}"'))
+
+    run = project.run(env={"REPO": str(project.root)})
+
+    assert run.statuses == {"shell": "ERROR", "code": "ERROR"}
+    assert "`absent-validator` is not installed" in run.trial("shell")["error_message"]

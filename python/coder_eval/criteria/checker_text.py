@@ -3,10 +3,12 @@
 import os
 import re
 from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from coder_eval.criteria.base import Criterion, Evidence
+from coder_eval.variables import SET_BY_THE_SANDBOX, names_in, names_in_code
 
 _WORD = re.compile(r"[\w-]+")
 _PATH_IN_TASK_DIR = re.compile(r"""TASK_DIR\}?"?(/[^\s"'`;|&<>()*]*)?""")
@@ -21,7 +23,40 @@ def checker_text(criterion: Criterion, evidence: Evidence) -> str:
     folder = evidence.task_files
     if folder is None or folder == evidence.project:
         folder = evidence.task_dir
-    return _followed("\n".join(criterion.scripts()), evidence.task_dir, folder, evidence.reference_places)
+    command = "\n".join(criterion.scripts())
+    named = _files_named_through_variables(command, folder, evidence)
+    return _followed(command, named, evidence.task_dir, folder, evidence.reference_places)
+
+
+def folders_in_variables(text: str, env: Mapping[str, str]) -> Iterator[tuple[str, Path]]:
+    """The host's variables that the text reads and that hold an absolute path."""
+    names = {*names_in(text), *names_in_code(text)} - SET_BY_THE_SANDBOX
+    for name in sorted(names):
+        folder = Path(env.get(name, ""))
+        if folder.is_absolute():
+            yield name, folder
+
+
+def spells_path(text: str, variable: str, path: PurePath) -> bool:
+    """Whether the text goes from the variable along this relative path, with slashes or as a function's arguments."""
+    way = r"\W{1,8}".join(map(re.escape, (variable, *path.parts)))
+    return re.search(rf"{way}(?![\w-])", text) is not None
+
+
+def _files_named_through_variables(command: str, folder: Path, evidence: Evidence) -> tuple[Path, ...]:
+    """A suite may reach its checkers through a variable of its own, as in `$REPO/checks/run.py`."""
+    files = []
+    for name, original in folders_in_variables(command, evidence.providers.env):
+        original = original.resolve()
+        if not original.is_relative_to(evidence.project):
+            continue
+        start = (evidence.task_files or evidence.project) / original.relative_to(evidence.project)
+        by_stem = _files_by_stem(folder)
+        for word in sorted(by_stem.keys() & _WORD.findall(command)):
+            for path in by_stem[word]:
+                if path.is_relative_to(start) and spells_path(command, name, path.relative_to(start)):
+                    files.append(path)
+    return tuple(files)
 
 
 def asks_for_reference(text: str, places: tuple[Path, ...]) -> bool:
@@ -32,10 +67,10 @@ def asks_for_reference(text: str, places: tuple[Path, ...]) -> bool:
 
 
 @lru_cache(maxsize=32)
-def _followed(command: str, task_dir: Path, folder: Path, skipped: tuple[Path, ...]) -> str:
+def _followed(command: str, named: tuple[Path, ...], task_dir: Path, folder: Path, skipped: tuple[Path, ...]) -> str:
     by_stem = _files_by_stem(folder)
     texts = [command]
-    pending = _named_files(command, task_dir)
+    pending = [*named, *_named_files(command, task_dir)]
     seen: set[Path] = set()
     while pending:
         path = pending.pop()

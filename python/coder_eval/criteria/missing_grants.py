@@ -4,13 +4,12 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Iterator
 from pathlib import Path
 
 from coder_eval.criteria.base import Criterion, Evidence, Trouble
+from coder_eval.criteria.checker_text import folders_in_variables, spells_path
 from coder_eval.criteria.task_files import ProjectCopy, existing_paths_in
 from coder_eval.criteria.troubles import Failure
-from coder_eval.variables import SET_BY_THE_SANDBOX, names_in, names_in_code
 
 _NAME_THE_REFERENCE = "the checker reads the reference without asking for it; read it through `$REFERENCE_DIR`"
 
@@ -42,26 +41,17 @@ def missing_grant(criterion: Criterion, failure: Failure) -> Trouble | None:
 def _is_built_from_a_variable(path: Path, failure: Failure) -> bool:
     """Whether the checker spells the whole way to this path from a variable that names a folder above the project."""
     evidence = failure.evidence
-    for name, folder in _folders_in_variables(failure):
-        if folder in evidence.project.parents:
-            way = r"\W{1,8}".join(map(re.escape, (name, *path.relative_to(folder).parts)))
-            if re.search(way, failure.checker_text):
-                return True
+    for name, folder in folders_in_variables(failure.checker_text, evidence.providers.env):
+        is_above = folder in evidence.project.parents
+        if is_above and spells_path(failure.checker_text, name, path.relative_to(folder)):
+            return True
     return False
-
-
-def _folders_in_variables(failure: Failure) -> Iterator[tuple[str, Path]]:
-    names = {*names_in(failure.checker_text), *names_in_code(failure.checker_text)} - SET_BY_THE_SANDBOX
-    for name in sorted(names):
-        folder = Path(failure.evidence.providers.env.get(name, ""))
-        if folder.is_absolute():
-            yield name, folder
 
 
 def unreadable_folder(failure: Failure) -> Trouble | None:
     """A path in the output, below a folder outside the project that the checker finds through a variable."""
     evidence = failure.evidence
-    for name, folder in _folders_in_variables(failure):
+    for name, folder in folders_in_variables(failure.checker_text, evidence.providers.env):
         if folder.is_relative_to(evidence.project) or folder in evidence.project.parents:
             continue
         for path in existing_paths_in(folder, failure.printed):
