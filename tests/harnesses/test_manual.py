@@ -6,7 +6,7 @@ from coder_eval.harnesses import HARNESSES
 from coder_eval.harnesses.base import Feature
 from tests.project import REPO
 
-MANUAL = REPO / "docs/harnesses.md"
+MANUAL = REPO / "docs/enforcement.md"
 COLUMNS = ("claude-code", "codex", "opencode", "pi", "gemini", "antigravity", "copilot", "qwen", "acp", "command")
 ROWS = {
     Feature.APPEND_SYSTEM_PROMPT: "`system_prompt`",

@@ -205,6 +205,7 @@ class Gemini(Agent):
             {"matcher": "^run_shell_command$", "hooks": [_REPORT_FAILED_COMMAND], "sequential": True},
         ]
         if turn.max_tool_calls is not None:
+            # An invalid call never reaches this hook, so a valid one runs in its place and it counts as blocked.
             before_tool.append({"hooks": [hooks.CAP_HOOK]})
         if self.permits("Agent"):
             # The CLI prints again right after these two tools, and its line could land in the middle of a report.
