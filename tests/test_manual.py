@@ -63,9 +63,8 @@ def install_max_lines(project, monkeypatch):
 
 @pytest.mark.parametrize("example", list(yaml_examples()))
 def test_a_yaml_example_compiles(project, monkeypatch, example):
-    for file in ("workspace/a", "reference/a", "check.py", "grade.py", "hidden/test_cart.py", "image/Dockerfile"):
+    for file in ("workspace/a", "reference/a", "check.py", "grade.py", "hidden/test_cart.py"):
         project.write(f"tasks/{file}", "")
-    project.write("tasks/services/compose.yaml", "services: {db: {image: postgres}}")
     for plugin in ("plugins/deploy", "plugins/house", "tasks/plugins/review"):
         project.write(f"{plugin}/skills/s/SKILL.md", "---\nname: s\ndescription: S.\n---\n")
     project.write("experiments/drafts/AGENTS.md", "Run the tests.\n")
@@ -96,6 +95,13 @@ def test_a_yaml_example_compiles(project, monkeypatch, example):
         assert compile_plan(
             Request(tasks=["tasks/t.yaml"], experiment="experiments/e.yaml", env=project.env)
         ).plan.trials
+
+
+@pytest.mark.parametrize("page", ["docs/compose.md", "docs/harbor.md"])
+def test_an_example_with_containers_writes_every_file_that_it_needs(project, page):
+    script = blocks(page, "sh")[0].replace("coder-eval run", "coder-eval plan")
+
+    assert shell(project, script, project.env["PATH"]).returncode == 0
 
 
 def flags_of(command):
