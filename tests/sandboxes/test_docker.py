@@ -52,6 +52,10 @@ def shared_run(tmp_path_factory):
     served = container_sandbox(project, setup=[{"command": "httpd -p 8123 -h /etc"}], working_dir="/app", user="dev")
     criteria = [succeeds("wget -O- 127.0.0.1:8123/passwd"), succeeds("python -c 'import added' && test $PWD = /app")]
     project.task("services", *criteria, agent=scripted(install), sandbox=served | {"python": {}})
+    reaches = "wget -Y off -O- 127.0.0.1:8123/passwd && {} ip link | grep eth"
+    agent = scripted(reaches.format("!") + " && touch out")
+    offline = container_sandbox(project, BARE, setup=[{"command": "httpd -p 8123 -h /etc"}]) | {"network": "model"}
+    project.task("offline-agent", exists("out"), succeeds(reaches.format("")), agent=agent, sandbox=offline)
     project.task("no-python", agent=scripted("touch out.txt"), sandbox=bare | {"python": {}})
 
     run = project.run()
@@ -69,6 +73,10 @@ def test_the_container_lasts_through_a_conversation_and_its_processes_do_not(sha
 
 def test_graders_reach_the_services_and_the_packages_that_the_agent_had(shared_run):
     assert (shared_run.statuses["services"], shared_run.statuses["no-python"]) == ("SUCCESS", "SUCCESS")
+
+
+def test_graders_reach_the_services_of_an_agent_with_no_network_and_keep_their_own(shared_run):
+    assert shared_run.statuses["offline-agent"] == "SUCCESS"
 
 
 def test_a_dockerfile_is_built_once_for_its_contents(project, engine_calls):

@@ -17,6 +17,20 @@ if TYPE_CHECKING:
     from coder_eval.sandboxes.docker.compose.project import Project
 
 
+def switches_network(spec: Sandbox) -> bool:
+    """Whether the agent's container starts connected, and leaves the network while a limited command runs.
+
+    Graders reach the task's servers by joining that container's network, which must then suit them too.
+    """
+    docker = spec.docker
+    if docker.setup_network is not None:
+        return True
+    is_agent_limited = spec.allowed_hosts("agent") is not None
+    is_grader_limited = spec.allowed_hosts("grader") is not None
+    has_servers = bool(docker.setup) or docker.entrypoint
+    return has_servers and is_agent_limited != is_grader_limited
+
+
 class Networks:
     def __init__(self, spec: Sandbox, engine: Engine) -> None:
         self.of_step: Network | None = None
@@ -34,7 +48,7 @@ class Networks:
     def for_grader(self) -> str:
         """The agent's network has the task's services, and joining it costs half as much as making one."""
         own = self._own_network("grader")
-        can_join = own == self.for_agent() or self._spec.docker.setup_network or self.services
+        can_join = own == self.for_agent() or switches_network(self._spec) or self.services
         if self._agent and can_join:
             return f"container:{self._agent.name}"
         return own
@@ -71,7 +85,7 @@ class Networks:
         return policy
 
     def _own_network(self, role: Role) -> str:
-        may_change = role == "agent" and self._spec.docker.setup_network is not None
+        may_change = role == "agent" and switches_network(self._spec)
         if may_change or self._spec.allowed_hosts(role) is None:
             return self._spec.docker.network
         return "none"

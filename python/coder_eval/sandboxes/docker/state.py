@@ -17,6 +17,7 @@ from coder_eval.sandboxes.base import Host, Output
 from coder_eval.sandboxes.docker.container import EXCHANGE, Container, RunOptions
 from coder_eval.sandboxes.docker.engine import Engine, Image, cpu_limit
 from coder_eval.sandboxes.docker.mounts import HOST_ROOT, HostMounts, Mount
+from coder_eval.sandboxes.docker.networks import switches_network
 from coder_eval.sandboxes.process.launcher import ProcessSpec
 from coder_eval.sandboxes.process.variables import CERTIFICATES, pick, small_environment
 from coder_eval.sandboxes.temporary import temporary_folder
@@ -98,7 +99,7 @@ class DockerState:
     ) -> Container:
         flags = _limit_flags(spec.limits)
         # Rootless Podman has another default than `bridge`, so that is named only if it may have to be disconnected.
-        if network != "bridge" or spec.docker.setup_network:
+        if network != "bridge" or switches_network(spec):
             flags.append(f"--network={network}")
         all_mounts = self._certificates.union(mounts)
         return await Container.start(self.engine, image, flags, all_mounts, shared, folder)
