@@ -26,7 +26,10 @@ from coder_eval.sandboxes.docker.process import CONTAINER_GONE, CommandStatus, C
 from coder_eval.sandboxes.process.launcher import ProcessSpec
 
 EXCHANGE = "/.wrk/link"
-"""Where a container has the folder that it shares with the host, for its socket and for copying files."""
+"""Where a container has the folder that it shares with the host, for its socket and for copying files.
+
+The socket is why the engine must be on this machine, and must not remap users.
+"""
 
 PRIVATE_VIEW_CAPABILITIES = ("LEASE", "SETPCAP", "SYS_CHROOT")
 """What the init process needs to run a private command. Docker gives all but the first by default."""

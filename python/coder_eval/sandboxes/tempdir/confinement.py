@@ -201,7 +201,7 @@ class Landlock:
     """The supervisor applies Landlock.
 
     Its orders name a path to read (`r`), to write (`w`) or only to list (`l`), a process to protect (`p`), and a
-    TCP port to block (`x`).
+    TCP port to block (`x`). Blocking ports takes a rule for each open one, which adds about 45 ms to a command.
     """
 
     name = "landlock"
@@ -286,6 +286,7 @@ def _first_restricted_inside(folder: str, access: Access, paths: Mapping[str, Ac
     return None
 
 
+# The profile follows those that Codex and sandbox-runtime publish, and has not been run on a Mac.
 # A rule that names an operation beats one with a wildcard, whatever their order, so allowing and denying must use the
 # same names. `file-read-metadata` stays allowed, since finding a real path looks at each folder above it.
 _READ = "file-read-data file-read-xattr"
