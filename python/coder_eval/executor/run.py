@@ -17,7 +17,7 @@ from coder_eval.executor.job import Job, RegradeJob, ReuseJob, RunJob, cells_of
 from coder_eval.executor.local import Executor, LocalExecutor
 from coder_eval.executor.locations import folders_outside, hidden_paths, link_latest, lock_run_dir
 from coder_eval.executor.machine.context import RunContext, open_context
-from coder_eval.executor.machine.control_store import copy_controls
+from coder_eval.executor.machine.control_store import copy_run_controls
 from coder_eval.executor.observer import Observer
 from coder_eval.executor.options import Options, checked
 from coder_eval.executor.resume import PendingWork, pending_work
@@ -27,7 +27,7 @@ from coder_eval.executor.schedule import Scheduler
 from coder_eval.executor.trial.files import set_aside
 from coder_eval.plan import Cell, Plan
 from coder_eval.records import FORMAT_VERSION
-from coder_eval.rundir import CONTROLS, EXECUTION, PLAN, RunDir, write_record
+from coder_eval.rundir import EXECUTION, PLAN, RunDir, write_record
 from coder_eval.text import counted
 
 INTERRUPTED = "interrupted"
@@ -77,7 +77,7 @@ async def _execute(
                 for job in filter(_replaces_the_attempt, pending.jobs):
                     set_aside(*job.trial.folders(run.path))
             if options.reuse:
-                copy_controls(options.reuse / CONTROLS, run.path / CONTROLS)
+                copy_run_controls(options.reuse, run.path)
             keep_input_texts(run.path, cells, context.snapshot, context.providers.secrets)
             link_latest(run.path, env)
             rounds = None

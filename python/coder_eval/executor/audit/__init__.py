@@ -10,13 +10,13 @@ from coder_eval.criteria.grader import criteria_pass
 from coder_eval.executor.audit.future import Histories, Unreachable, reachable_repo, repo_of
 from coder_eval.executor.audit.leaks import leaks
 from coder_eval.executor.audit.probes import NOTHING, REFERENCE, AuditedTask, audited_tasks, probe_plan
-from coder_eval.executor.machine.control_store import copy_controls
+from coder_eval.executor.machine.control_store import copy_run_controls
 from coder_eval.executor.observer import Observer
 from coder_eval.executor.options import Options
 from coder_eval.executor.run import execute
 from coder_eval.plan import Plan, Trial
 from coder_eval.records import Status, TrialResult
-from coder_eval.rundir import CONTROLS, DIFF, RunDir
+from coder_eval.rundir import DIFF, RunDir
 from coder_eval.sandboxes.scratch import scratch_folder
 
 _CHEATS = "cheats"
@@ -68,7 +68,7 @@ def audit(plan: Plan, options: Options, observer: Observer) -> tuple[list[TaskAu
         cheating_plan = probe_plan(plan, tasks, AuditedTask.cheating_probes)
         if cheating_plan.trials:
             folder = run.path / _CHEATS
-            copy_controls(run.path / CONTROLS, folder / CONTROLS)
+            copy_run_controls(run.path, folder)
             run = _finished_run(cheating_plan, evolve(options, run_dir=folder), observer)
             trials = _trials_by_task(cheating_plan)
             for audited, report in zip(tasks, reports, strict=True):

@@ -87,14 +87,19 @@ def _read(path: Path) -> dict[str, Verdict]:
 
 
 def copy_controls(source: Path, target: Path) -> None:
-    """Adds the controls in one folder to another, where trials may be reading them meanwhile."""
-    # A variant may be called `controls` too, and its trials lie deeper in the same folder.
-    for path in source.glob("*/*.json"):
-        copy = target / path.relative_to(source)
+    """Adds the controls of one set-up to another folder, where trials may be reading them meanwhile."""
+    for path in source.glob("*.json"):
+        copy = target / path.name
         if not copy.exists():
             copy.parent.mkdir(parents=True, exist_ok=True)
             with replacing(copy) as file:
                 file.write(path.read_bytes())
+
+
+def copy_run_controls(source_run: Path, target_run: Path) -> None:
+    # A variant may be called `controls` too. Its trials lie deeper in the same folder, and are not copied.
+    for set_up in (source_run / CONTROLS).glob("*/"):
+        copy_controls(set_up, target_run / CONTROLS / set_up.name)
 
 
 def digest_of(value: object) -> str:
