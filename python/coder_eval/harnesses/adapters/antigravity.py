@@ -20,7 +20,7 @@ _BRIDGE = hooks.FOLDER / "antigravity_bridge.py"
 
 
 class Antigravity(Agent):
-    """Google Antigravity. It needs the extra `coder-eval[antigravity]`."""
+    """Google Antigravity. It needs coder-eval's `antigravity` extra."""
 
     contract: ClassVar[Contract] = Contract(
         features=frozenset(Feature) - {Feature.PLUGINS, Feature.DEFAULT_PERMISSIONS},
@@ -67,7 +67,9 @@ class Antigravity(Agent):
         try:
             return version("google-antigravity")
         except PackageNotFoundError:
-            raise BadInput("harness `antigravity` needs its SDK; run `pip install 'coder-eval[antigravity]'`") from None
+            raise BadInput(
+                "the Antigravity SDK is missing; install the `antigravity` extra of coder-eval"
+            ) from None
 
     def launch(self, turn: Turn) -> Launch:
         readable = [_BRIDGE]
