@@ -65,7 +65,7 @@ def test_tests_that_hang_drop_their_candidate(project):
     endless = "import time\n\ndef total(prices):\n    time.sleep(600)\n"
     repo = Repo(project.root / "shop", {"cart.py": endless, "test_cart.py": TESTS})
     mends = repo.commit("Mend", {"cart.py": RIGHT, "test_cart.py": TESTS + SUMS})
-    breaks = repo.commit("Break", {"cart.py": endless, "test_cart.py": TESTS})
+    breaks = repo.commit("Break", {"cart.py": endless, "test_cart.py": TESTS + SUMS.replace("sums", "adds")})
     impatient = "from coder_eval.mining import miner; miner._FIRST_RUN_SECONDS = (2,)"
     main = f"{impatient}; from coder_eval.cli import main; main()"
 
