@@ -139,6 +139,25 @@ def test_submodules_arrive_at_their_commits_and_with_nothing_later(project):
     assert subprocess.run(["grep", "-rF", str(project.root), repo]).returncode == 1
 
 
+def test_a_clone_gives_its_own_submodules_and_is_hidden_although_its_parent_is_readable(project):
+    code = project.root.parent / "code"
+    for name in ("lib", "top"):
+        (code / name).mkdir(parents=True)
+        (code / name / "file").write_text("start")
+        git(code / name, "init", "-q")
+        if name == "top":
+            git(code / name, "-c", "protocol.file.allow=always", "submodule", "add", "../lib")
+        git(code / name, "add", ".")
+        git(code / name, "commit", "-qm", "start")
+    (code / "lib").rename(code / "moved")
+    (code / "top/file").write_text("the answer")
+    sandbox = {"template_sources": [{"type": "repo", "url": str(code / "top")}], "readable": [str(code)]}
+    looks = agent(f"cat repo/lib/file {code}/moved/file {code}/top/file > seen.txt; true")
+    project.task("t", exists("seen.txt"), agent=looks, sandbox=sandbox)
+
+    assert (project.run().workspace("t") / "seen.txt").read_text() == "startstart"
+
+
 def test_a_change_at_the_bottom_of_a_deep_tree_is_seen_and_regraded(project):
     dig = "import os; [(os.mkdir('deep'), os.chdir('deep')) for _ in range(1200)]; open('last', 'w').write('found')"
     work = agent(f'touch top.txt; python3 -c "{dig}"')

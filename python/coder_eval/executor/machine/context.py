@@ -2,7 +2,7 @@
 
 import resource
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -144,7 +144,17 @@ def _answers(plan: Plan) -> tuple[Path, ...]:
         if item.kind != "plugin" and not item.only:
             paths.add(item.path)
     paths.update(item.path for item in plan.inputs if item.kind == "dataset")
+    paths.update(_local_repositories(plan))
     return tuple(Path(plan.locate(path)) for path in sorted(paths))
+
+
+def _local_repositories(plan: Plan) -> Iterator[str]:
+    """A clone that a task checks out has the later commits, and may lie in a readable folder such as `/opt`."""
+    for index in {cell.agent.keys["sandbox"] for cell in plan.cells if "sandbox" in cell.agent.keys}:
+        for source in plan.values[index].get("template_sources") or ():
+            url = source.get("url", "").removeprefix("file://")
+            if url and ":" not in url:
+                yield url
 
 
 def _allow_many_open_files() -> None:

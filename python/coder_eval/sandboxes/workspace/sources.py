@@ -54,13 +54,16 @@ check_out() (
     # Git resolves the relative URLs. A URL that a repository names is trusted less than one that the task names,
     # unless that repository is on this machine.
     case $2 in /* | file://*) ;; *) export GIT_PROTOCOL_FROM_USER=0 ;; esac
-    git -C "$folder" -c remote.origin.url="$2" submodule -q init
+    origin=$([ -d "$2" ] && git -C "$2" config remote.origin.url) || origin=$2
+    git -C "$folder" -c remote.origin.url="$origin" submodule -q init
     here config --name-only --get-regexp '^submodule\..*\.url$' | while IFS= read -r key; do
         url=$(here config "$key")
         here config --unset "$key"
         [ "$(here config "${key%.url}.update")" != none ] || continue
         path=$(git config -f "$folder/.gitmodules" "${key%.url}.path")
         commit=$(here rev-parse --verify "HEAD:$path")
+        # A clone on this machine mostly has its submodules, which spares the network and a login.
+        if git --git-dir="$2/$path/.git" cat-file -e "$commit" 2>/dev/null; then url=$2/$path; fi
         check_out "$folder/$path" "$url" "$commit" </dev/null
     done
 )
