@@ -204,7 +204,6 @@ def test_it_says_when_a_variable_or_granted_file_of_the_agent_has_changed(projec
     project.write("corpus/text.txt", "new")
     regraded = project.cli("evaluate", "tasks", run.run_dir, env={"REGION": "south"})
 
-    (note,) = [line for line in regraded.stderr.splitlines() if "has changed too" in line]
-    assert "granted" in note
-    assert "passed" in note
-    assert "plain" not in note
+    assert "since the agent worked on granted, the contents of" in regraded.stderr
+    assert "since the agent worked on passed, the value of REGION changed" in regraded.stderr
+    assert regraded.stderr.count("since the agent worked") == 2

@@ -88,6 +88,23 @@ def test_a_model_that_a_variable_names_is_part_of_the_trial(project):
             assert (resumed.code, starts(project)) == (0, {"works": expected_starts})
 
 
+def test_evaluate_says_when_the_model_or_the_cli_has_changed_and_needs_neither(project):
+    install(project, "claude", f"touch out.txt; {CLAUDE_DONE}", version="99.0.0")
+    counted(project, "works", agent={"type": "claude-code", "model": None})
+    with ModelServer([]) as server:
+        run = project.run(env=server.env | {"ANTHROPIC_MODEL": "claude-sonnet-4-6"})
+
+    same = project.cli("evaluate", "tasks", run.run_dir)
+    other_model = project.cli("evaluate", run.run_dir, env={"ANTHROPIC_MODEL": "claude-haiku-4-5"})
+    install(project, "claude", "", version="99.1.0")
+    other_cli = project.cli("evaluate", "tasks", run.run_dir)
+
+    assert (same.code, other_model.code, other_cli.code) == (0, 0, 0)
+    assert "since the agent worked" not in same.stderr
+    assert "on works, the model changed from claude-sonnet-4-6" in other_model.stderr
+    assert "on works, claude-code changed from version 99.0.0 to 99.1.0" in other_cli.stderr
+
+
 @pytest.mark.parametrize("order", [("skilled", "control"), ("control", "skilled")])
 def test_each_use_of_one_folder_gets_its_own_part_of_it(project, order):
     plugin = skill_plugin(project, "toolkit", "tidy")

@@ -236,7 +236,7 @@ def assert_evaluate_agrees_or_says_why_not(project, suite, run_dir, fresh, reach
         return
     assert outcome.code in (0, 1, 3)
     lines = outcome.stderr.splitlines()
-    notes = " ".join(line for line in lines if "has changed too" in line or "cannot be restored" in line)
+    notes = " ".join(line for line in lines if "since the agent worked" in line or "cannot be restored" in line)
 
     for trial, result in results_in(run_dir).items():
         name = task_name(trial)

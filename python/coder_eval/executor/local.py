@@ -64,20 +64,20 @@ class LocalExecutor:
         self._is_trusted = is_trusted
         self._context = context
         self._run_dir = run_dir
-        self._settings = SettingFinder(context)
+        self.finder = SettingFinder(context)
         self._ramp = Ramp()
 
     async def find_settings(self, cells: Sequence[Cell], *, runs_agents: bool = True) -> None:
-        await self._settings.find_settings(cells, runs_agents=runs_agents)
+        await self.finder.find_settings(cells, runs_agents=runs_agents)
 
     def settings(self, cell: Cell) -> Sequence[Setting]:
-        return [self._settings.of(cell)]
+        return [self.finder.of(cell)]
 
     def can_reveal(self, redactions: Redactions | None) -> bool:
         return self._context.secrets.can_reveal(redactions)
 
     async def preflight(self, running: Sequence[Cell], grading: Sequence[Cell]) -> None:
-        await preflight(self._context, self._settings, running, grading)
+        await preflight(self._context, self.finder, running, grading)
 
     def default_parallel(self, cells: Iterable[Cell]) -> int:
         return default_parallel(cells)
@@ -125,7 +125,7 @@ class LocalExecutor:
             task = with_reward_settings(task)
         site = await context.task_files.site(cell, task)
         if task.sandbox.prepare:
-            site = evolve(site, granted_files=self._settings.of(cell).grading.files)
+            site = evolve(site, granted_files=self.finder.of(cell).grading.files)
         if options.workspace_dir:
             site = evolve(site, workspace=options.workspace_dir)
         elif options.preservation == "DIRECT_WRITE":
@@ -136,7 +136,7 @@ class LocalExecutor:
         setup = TrialSetup(
             trial=job.trial,
             task=task,
-            setting=self._settings.of(cell),
+            setting=self.finder.of(cell),
             site=site,
             providers=evolve(context.providers, secrets=context.secrets.of_trial(cell, task)),
             logs=logs,

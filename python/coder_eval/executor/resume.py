@@ -1,7 +1,7 @@
 """Decides what earlier work a run can keep, regrade or take from another run."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,15 +9,15 @@ from attrs import Factory, define
 
 from coder_eval.executor.job import Job, PriorTrial, RegradeJob, ReuseJob, RunJob, queue_name
 from coder_eval.executor.local import Executor
+from coder_eval.executor.machine.differences import first_difference
 from coder_eval.executor.options import Options
 from coder_eval.executor.trial.files import EARLIER_RESULT, earlier_folders
 from coder_eval.executor.trial.replay import RecordedRun
 from coder_eval.memory import gc_paused
 from coder_eval.outcomes import is_excluded, stays_in_lower_bound
 from coder_eval.plan import Cell, ReuseDecision, Trial, reuse_decision
-from coder_eval.records import HalfSetting, Setting, Status, TrialResult, dollars
+from coder_eval.records import Setting, Status, TrialResult, dollars
 from coder_eval.rundir import Damaged, RunDir, read_outcome
-from coder_eval.text import listed
 
 
 @define
@@ -106,26 +106,7 @@ def _machine_change(result: TrialResult, cell: Cell, settings: Sequence[Setting]
         return None
     if any(_same_agent_setting(result, setting) for setting in settings):
         return None
-    return _first_difference(result.setting.agent, settings[0].agent)
-
-
-def _first_difference(old: HalfSetting, new: HalfSetting) -> str:
-    for name, version in new.versions.items():
-        if old.versions.get(name, version) != version:
-            return f"{name} changed from version {old.versions[name]} to {version}"
-    if old.models != new.models:
-        return f"the model changed from {listed(old.models)} to {listed(new.models)}"
-    if old.isolation != new.isolation:
-        return f"the isolation changed from {old.isolation} to {new.isolation}"
-    if old.variables != new.variables:
-        return f"the value of {_changed_keys(old.variables, new.variables)} changed"
-    if old.files != new.files:
-        return f"the contents of {_changed_keys(old.files, new.files)} changed"
-    return "the sandbox or its image changed"
-
-
-def _changed_keys(old: Mapping[str, str], new: Mapping[str, str]) -> str:
-    return listed([key for key in sorted({*old, *new}) if old.get(key) != new.get(key)], most=3)
+    return first_difference(result.setting.agent, settings[0].agent)
 
 
 def _tries_at(run: RunDir, trial: Trial) -> list[TrialResult]:

@@ -1,6 +1,7 @@
 """`evaluate`: grading with no agent, of a run that was recorded or of any folder."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -9,12 +10,14 @@ from attrs import evolve, frozen
 
 from coder_eval.environment import load_environment
 from coder_eval.errors import BadInput
-from coder_eval.executor.evaluate.edits import with_grading_of
+from coder_eval.executor.evaluate.edits import outdated_work, with_grading_of
 from coder_eval.executor.job import FolderJob, Job, RegradeJob, cells_of
 from coder_eval.executor.local import LocalExecutor
 from coder_eval.executor.locations import hidden_paths, link_latest, lock_run_dir
 from coder_eval.executor.machine.context import RunContext, open_context
+from coder_eval.executor.machine.differences import first_difference
 from coder_eval.executor.machine.overlays import allow_overlays
+from coder_eval.executor.machine.settings import SettingFinder
 from coder_eval.executor.observer import Observer
 from coder_eval.executor.options import Options, checked
 from coder_eval.executor.resume import PendingWork, prior_trial
@@ -101,7 +104,9 @@ def evaluate_run(
         stored = recorded if one_trial else evolve(run, execution=evolve(run.execution, graded=True))
         allow_overlays(run.plan)
         done = anyio.run(_grade, run.plan, stored, make_jobs, checked(options, run.plan, env), observer, is_trusted)
-        return done, _trials_in(done, folder)[0] if one_trial else None
+        if one_trial:
+            return done, _trials_in(done, folder)[0]
+        return done, None
 
 
 async def _grade(
@@ -119,7 +124,7 @@ async def _grade(
         cells = cells_of(job.trial for job in jobs)
         executor = LocalExecutor(context, run.path, is_trusted=is_trusted)
         await executor.find_settings(cells, runs_agents=False)
-        _note_outdated_work(run, jobs, executor, observer)
+        await _note_outdated_work(run, jobs, executor.finder, observer, is_trusted=is_trusted)
         await executor.preflight(running=(), grading=cells)
         # Here `--max-usd` bounds the judges of this command alone, so the earlier spend is not counted.
         run, _ = begin(run, context, options.max_parallel or executor.default_parallel(cells))
@@ -127,23 +132,22 @@ async def _grade(
         return close_record(run, context, stop_reason)
 
 
-def _note_outdated_work(run: RunDir, jobs: Sequence[Job], executor: LocalExecutor, observer: Observer) -> None:
-    """No fingerprint tells that a variable, a granted file or a program of the agent's has changed since it ran."""
-    outdated = []
+async def _note_outdated_work(
+    run: RunDir, jobs: Sequence[Job], finder: SettingFinder, observer: Observer, *, is_trusted: bool
+) -> None:
+    """No fingerprint tells that the agent's model, CLI, variables or granted files have changed since it ran."""
+    tasks_by_change = defaultdict(list)
     for job in jobs:
         result = run.result(job.trial, transcript=False) if isinstance(job, RegradeJob) else None
         if result is None or result.setting is None:
             continue
-        then = result.setting.agent
-        for setting in executor.settings(job.trial.cell):
-            if (setting.agent.variables, setting.agent.files) != (then.variables, then.files):
-                outdated.append(job.trial.cell.task_id)
-    if outdated:
-        names = listed(dict.fromkeys(outdated), most=_MOST_NAMED)
-        observer.note(
-            f"a variable or file that the agent is given has changed too in {names}; "
-            "the agent's earlier work is graded. Use `run` to have the agent do it again"
-        )
+        recorded = result.setting.agent
+        # The run directory names the CLI, so it is started only if recorded commands may run.
+        today = await finder.with_agent_of_today(job.trial.cell, recorded, asks_cli=is_trusted)
+        if today != recorded:
+            tasks_by_change[first_difference(recorded, today)].append(job.trial.cell.task_id)
+    for change, task_ids in list(tasks_by_change.items())[:_MOST_NAMED]:
+        observer.note(outdated_work(change, task_ids))
 
 
 def _trials_in(run: RunDir, folder: Path) -> list[Trial]:

@@ -1,7 +1,7 @@
 """Joins the agent's halves of a recorded plan with the grading halves of an edited one."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -36,13 +36,14 @@ def with_grading_of(edited: Plan, recorded: Plan, note: Callable[[str], None]) -
             changed_for_the_agent.append(cell.task_id)
 
     if changed_for_the_agent:
-        names = listed(dict.fromkeys(changed_for_the_agent), most=5)
-        note(
-            f"what the agent is given has changed too in {names}; "
-            "the agent's earlier work is graded. Use `run` to have the agent do it again"
-        )
+        note(outdated_work("its prompt, files or settings changed", changed_for_the_agent))
     recorded = evolve(recorded, providers={**recorded.providers, **edited.providers})
     return _with_cells(recorded, cells, tables.values, tables.inputs)
+
+
+def outdated_work(change: str, task_ids: Iterable[str]) -> str:
+    names = listed(dict.fromkeys(task_ids), most=5)
+    return f"since the agent worked on {names}, {change}. Its earlier work is graded; use `run` to have it work again"
 
 
 class _Tables:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Hashable, Iterable, Sequence
+from contextlib import suppress
 from glob import glob
 from typing import Protocol, runtime_checkable
 
@@ -25,6 +26,9 @@ from coder_eval.spec.judging import Backend, api_route
 from coder_eval.spec.sandbox import Sandbox
 from coder_eval.task import Task
 from coder_eval.variables import expand
+
+_AT = " at "
+"""Joins a model to its address."""
 
 
 @runtime_checkable
@@ -57,6 +61,25 @@ class SettingFinder:
                 if _has_sandboxes(cell) and self._context.options.graded:
                     group.start_soon(self._prove_criteria_sandboxes, cell)
         await all_refusals(self._find_setting(cell, runs_agents) for cell in distinct.values())
+
+    async def with_agent_of_today(self, cell: Cell, recorded: HalfSetting, *, asks_cli: bool) -> HalfSetting:
+        """A recorded setting with what a run would now give the agent, for a command that only grades.
+
+        Such a command needs neither the agent's CLI nor its provider, so what cannot be found out stays as recorded.
+        """
+        found = self.of(cell).agent
+        today = evolve(recorded, variables=found.variables, files=found.files)
+        task = self._context.snapshot.task(cell)
+        agent = task.agent
+        with suppress(BadInput):
+            model = agent.model_id(self._context.providers.router)
+            if model and recorded.models and model != recorded.models[0].partition(_AT)[0]:
+                today = evolve(today, models=(model,))
+        with suppress(BadInput):
+            version = await self._version(agent, task.sandbox) if asks_cli else None
+            if version and recorded.versions.get(agent.type):
+                today = evolve(today, versions={**recorded.versions, agent.type: version})
+        return today
 
     def _identity(self, cell: Cell) -> Hashable:
         """Equal for the cells that have the same setting. A thousand tasks mostly share one."""
@@ -203,7 +226,7 @@ class SettingFinder:
         # A replay sends no request anywhere.
         if not address or self._context.options.replay:
             return (model,)
-        return (redact(f"{model} at {address}", self._context.secrets.all),)
+        return (redact(f"{model}{_AT}{address}", self._context.secrets.all),)
 
     async def _version(self, agent: Agent, sandbox: Sandbox) -> str | None:
         on_this_machine = sandbox.driver == "tempdir"
