@@ -48,6 +48,11 @@ INTERFACES = {
         {"tests/cart.rs": "assert!(cart.add(1));\nlet kind = Kind::Gift;"},
         ["`add` of `Cart`", "returns `bool`", "`Gift`"],
     ),
+    "rust-tests-in-src": (
+        {"src/lib.rs": "pub fn fee() {}\n#[cfg(test)]\nmod tests;"},
+        {"src/tests.rs": "super::fee();"},
+        ["A module of tests named `tests`, declared in `src/lib.rs`"],
+    ),
     "typescript": (
         {"src/tax.ts": "export function tax(\n  net: number,\n): number {\n  return opts.roundUp ? 1 : 0\n}"},
         {"test/a.test.ts": "import { tax } from '../src/tax'\ntax(1, { roundUp: true })"},

@@ -17,7 +17,8 @@ _PROSE = re.compile(
 _NOT_THE_PRODUCT = re.compile(
     r"^(examples?|bench(es|marks?)?|fuzz)/|(^|/)(setup\.py|noxfile\.py|\.[^/]*|[^/]*\.config\.\w+|[^/]*\.d\.[cm]?ts)$"
 )
-_LOCK_FILES = {"uv.lock", "poetry.lock", "pdm.lock", *(name for runner in RUNNERS for name in runner.lock_files)}
+PYTHON_LOCK_FILES = ("uv.lock", "poetry.lock", "pdm.lock")
+_LOCK_FILES = {*PYTHON_LOCK_FILES, *(name for runner in RUNNERS for name in runner.lock_files)}
 _RUST_TEST_MODULE = re.compile(r"#\[cfg\(test\)]\s*(#\[.*]\s*)*mod \w+ \{\n(([ \t].*)?\n)*}\s*")
 _MERGE_SUBJECT = re.compile(r"Merged? (pull request|branch|remote-tracking branch|in|PR)\b.*\s*")
 _MOST_MESSAGES = 10
@@ -39,9 +40,9 @@ def is_code(path: str) -> bool:
 
 def split_rust(text: str) -> tuple[str, str]:
     """A source file's code, and the test module that it ends with, if it does."""
-    start = re.search(r"^#\[cfg\(test\)]", text, re.MULTILINE)
-    if start and _RUST_TEST_MODULE.fullmatch(text, start.start()):
-        return text[: start.start()], text[start.start() :]
+    for mark in re.finditer(r"^#\[cfg\(test\)]", text, re.MULTILINE):
+        if _RUST_TEST_MODULE.fullmatch(text, mark.start()):
+            return text[: mark.start()], text[mark.start() :]
     return text, ""
 
 

@@ -17,6 +17,7 @@ _DECLARATION = re.compile(
 _HOLDER = re.compile(r"(?:\w+ )*(?:class|impl(?:<.*?>)?(?: .* for)?|interface|trait|enum|record|mod) (\w+)")
 _NAME_GROUPS = ("keyword", "go", "constant", "java", "method", "global")
 _SIGNATURE = re.compile(r"\s*(?:<[^(]*>|\[[^(]*])?\(((?:[^()]|\([^()]*\))*)\)\s*(?:->|:(?=.*\{))?([^{\n]*)")
+_TEST_MODULE = re.compile(r"#\[cfg\(test\)]\s*mod (tests?);")
 _PLACEHOLDER = re.compile(r"\$?\{[^{}]*}|%[-+#.\d]*[a-zA-Z]|\\[nt]")
 _LANGUAGE_WORDS = frozenset(
     "and as assert async await break case catch class const continue def default defer del do elif else enum except"  # noqa: SIM905
@@ -31,7 +32,7 @@ _LONGEST_USE = 160
 def requirements(fix: FixText) -> list[str]:
     """One sentence for each thing, none of which quotes the fix."""
     tests = [line.strip() for line in without_comments("\n".join(fix.added_tests)).splitlines()]
-    sentences = [*_files(fix), *_names(fix, tests), *_messages(fix)]
+    sentences = [*_files(fix), *_test_modules(fix), *_names(fix, tests), *_messages(fix)]
     for path in fix.change.given_files:
         sentences.append(f"The dependencies in `{path}`, which are already updated and installed.")
     return list(dict.fromkeys(sentences))
@@ -53,6 +54,14 @@ def _files(fix: FixText) -> Iterator[str]:
             stem = posixpath.basename(folder)
         if stem in mentioned or file.path in fix.change.inline_tests:
             yield f"A new file, `{file.path}`."
+
+
+def _test_modules(fix: FixText) -> Iterator[str]:
+    """Rust compiles a file of tests in `src` only if the code declares it."""
+    for path, code in fix.new_code.items():
+        for name in _TEST_MODULE.findall(code):
+            if name not in _TEST_MODULE.findall(fix.old_code[path]):
+                yield f"A module of tests named `{name}`, declared in `{path}`. Its own file will be replaced."
 
 
 def _names(fix: FixText, tests: list[str]) -> Iterator[str]:

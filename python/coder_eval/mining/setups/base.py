@@ -58,6 +58,11 @@ def relative(paths: Iterable[str], folder: str) -> list[str]:
     return [path.removeprefix(prefix) for path in paths if path.startswith(prefix)]
 
 
+def seen_from(folder: str, path: str) -> str:
+    """The way from a folder of the repository to a path in it, which may lead upwards."""
+    return posixpath.relpath(posixpath.join("/", path), f"/{folder}")
+
+
 def as_argument(path: str) -> str:
     """The path as one word that no program takes for a flag."""
     if path.startswith("-"):

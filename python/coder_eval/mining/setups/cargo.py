@@ -14,9 +14,11 @@ _FOLDER = "hidden-tests"
 PLACE_TESTS = f"{_FOLDER}/place.sh"
 _SCRIPT = """\
 # Gives each source file its hidden test module. The file's own tests are switched off, and no line of it is lost.
+# What is declared for tests in one line, such as an import, stays on.
 for file in {files}; do
   [ -f "$file" ] || continue
-  code=$(sed 's/^#\\[cfg(test)]/#[cfg(any())]/' "$file")
+  code=$(sed '/^#\\[cfg(test)]/{{ /;/b
+    $!N; /;[[:space:]]*$/!s/cfg(test)/cfg(any())/; }}' "$file")
   printf '%s\\n' "$code" | cat - "{folder}/$file.txt" >"$file"
 done
 """

@@ -6,39 +6,69 @@ import re
 import shlex
 from typing import Any
 
-from attrs import evolve
-
 from coder_eval.criteria.commands.tests.runners.javascript import JavaScript
 from coder_eval.mining.change import Change
 from coder_eval.mining.repository import Tree
-from coder_eval.mining.setups.base import Setup, Step, inside, nearest_folder, present, relative, with_paths
+from coder_eval.mining.setups.base import Setup, Step, inside, nearest_folder, present, relative, seen_from, with_paths
 
 _COMMANDS = {
     "vitest": "{bin}vitest run --coverage.enabled=false",
     "jest": "{bin}jest --ci --coverage=false --forceExit",
-    "mocha": '{bin}mocha --exit --reporter xunit --reporter-option output="$JUNIT_REPORT"',
+    "mocha": '{bin}mocha --exit --reporter xunit --reporter-options output="$JUNIT_REPORT"',
     "node": "node --test",
 }
+_PACKAGED_RUNNERS = ("vitest", "jest", "mocha")
+_RUNNER_SETTINGS = re.compile(r"(jest|vitest)\.config\.\w+|\.mocharc\.\w+")
 _RUNNER_IN_SCRIPT = re.compile(r"(?<![\w.:-])(?:(vitest|jest|mocha)(?![\w:-])|(node|tsx)(?= (.* )?--test\b))")
 _RUNNER_IN_TEST = re.compile(r"""["'](?:(vitest)|@(jest)/globals|(node):test)["']""")
 _KEPT_FLAG = re.compile(r"\s(--(?:config|require|import|loader|ui)[ =]\S+|-[cr] \S+|--experimental-(?!test-cov)\S+)")
 _VARIABLE = re.compile(r"""(?<!\S)[A-Z_]+=(?:"[^"]*"|'[^']*'|\S+)""")
 _HOLDS_TESTS = re.compile(r"(?<![\w.])(test|it|describe|suite)(\.\w+)*[(`]")
 _PNPM_BY_LOCK_VERSION = {"5": "7", "6": "8"}
+_NPM_INSTALL = "npm install --no-audit --no-fund --no-package-lock --legacy-peer-deps"
+# The file in the home folder is for the agent's own calls of Yarn. The variable also overrules the project's settings.
+_USE_NODE_MODULES = """echo 'nodeLinker: node-modules' >>"$HOME/.yarnrc.yml" && export YARN_NODE_LINKER=node-modules"""
 
 
 def detect(change: Change) -> Setup:
     tests = [path for path in change.test_paths if _holds_tests(change, path)]
-    root = nearest_folder(change.start, (tests or change.test_paths)[0], ["package.json"]) or ""
+    root = _root_of(change.start, (tests or change.test_paths)[0])
     top = nearest_folder(change.start, posixpath.join(root, "package.json"), JavaScript.lock_files)
     if top is None:
         top = root
+    command = _command(change, tests, root, top)
     install = _install(change.start, top)
-    setup = Setup(command=_command(change, tests, root, top), programs=("node",))
     if not install:
-        return setup
-    step = Step(inside(top, install), inputs=_install_inputs(change.start, top))
-    return evolve(setup, prepare=(step,), programs=("node", "npm"))
+        return Setup(command=command, programs=("node",))
+    steps = [Step(inside(top, install), inputs=_install_inputs(change.start, top))]
+    if not present(change.start, top, JavaScript.lock_files):
+        steps += _without_later_release(change, top)
+    return Setup(prepare=tuple(steps), command=command, programs=("node", "npm"))
+
+
+def _root_of(tree: Tree, test: str) -> str:
+    """The nearest package that says how its tests run. Many a workspace says that once, at its top."""
+    nearest = nearest_folder(tree, test, ["package.json"])
+    folder = nearest
+    while folder is not None:
+        manifest = _manifest(tree, folder)
+        has_runner = "test" in _table(manifest, "scripts") or not _dependencies(manifest).isdisjoint(_PACKAGED_RUNNERS)
+        has_settings = "jest" in manifest or any(map(_RUNNER_SETTINGS.fullmatch, relative(tree.paths, folder)))
+        if has_runner or has_settings or present(tree, folder, JavaScript.lock_files):
+            return folder
+        folder = nearest_folder(tree, folder, ["package.json"])
+    return nearest or ""
+
+
+def _without_later_release(change: Change, folder: str) -> list[Step]:
+    """The project's own tools may depend on it, and with no lock file they bring today's release, with the answer."""
+    name = _manifest(change.start, folder).get("name")
+    if not isinstance(name, str):
+        return []
+    find = f"find node_modules -path {shlex.quote(f'*node_modules/{name}/package.json')}"
+    date = change.repository.text("log", "-1", "--no-show-signature", "--format=%cI", change.commit.id)
+    reinstall = f'rm -rf node_modules "$HOME/.npm" && {_NPM_INSTALL} --before={date}'
+    return [Step(inside(folder, f'if [ -n "$({find})" ]; then {reinstall}; fi'))]
 
 
 def _command(change: Change, tests: list[str], root: str, top: str) -> str | None:
@@ -47,13 +77,14 @@ def _command(change: Change, tests: list[str], root: str, top: str) -> str | Non
         return None
     # In a workspace of packages, the runner is installed in the package or at the top.
     holder = root if runner in _dependencies(_manifest(change.start, root)) else top
-    folder = posixpath.relpath(posixpath.join("/", holder, "node_modules/.bin"), f"/{root}")
+    folder = seen_from(root, posixpath.join(holder, "node_modules/.bin"))
     program = _COMMANDS[runner].format(bin=f"{shlex.quote(folder)}/")
     words = [*_VARIABLE.findall(script), program, *_KEPT_FLAG.findall(script)]
     if runner == "node" and re.search(r"\btsx .*--test", script):
         words.append("--import tsx")
+    if runner == "jest" and tests:
+        words.append("--runTestsByPath")  # Otherwise a path such as `app/[id]/page.test.js` is read as a pattern.
     command = with_paths(" ".join(words), relative(tests, root))
-
     return inside(root, command)
 
 
@@ -95,7 +126,7 @@ def _runner(change: Change, tests: list[str], root: str, top: str) -> tuple[str,
         runners += ["".join(groups) for groups in _RUNNER_IN_TEST.findall(change.after.text(path))]
     runners += scripts
     for manifest in manifests:
-        runners += [name for name in _COMMANDS if name in _dependencies(manifest) - {"node"}]
+        runners += [name for name in _PACKAGED_RUNNERS if name in _dependencies(manifest)]
     if not runners:
         return "", ""
     return runners[0], scripts.get(runners[0], "")
@@ -128,7 +159,8 @@ def _install_inputs(tree: Tree, folder: str) -> tuple[str, ...] | None:
 def _install(tree: Tree, folder: str) -> str | None:
     """`npx` fetches the package manager that the commit names, so the machine needs only npm."""
     manifest = _manifest(tree, folder)
-    if not _dependencies(manifest) and "workspaces" not in manifest:
+    is_workspace = "workspaces" in manifest or present(tree, folder, ["pnpm-workspace.yaml"])
+    if not _dependencies(manifest) and not is_workspace:
         return None
     manager, _, version = str(manifest.get("packageManager", "")).partition("+")[0].partition("@")
     if not re.fullmatch(r"\d[\w.-]*", version):
@@ -139,17 +171,22 @@ def _install(tree: Tree, folder: str) -> str | None:
         if manager != "pnpm":
             lock_version = re.search(r"lockfileVersion: \D?(\d+)", pnpm_lock)
             version = _PNPM_BY_LOCK_VERSION.get(lock_version[1] if lock_version else "", "9")
-        return f"npx --yes pnpm@{version} install --frozen-lockfile"
+        return _install_with(f"pnpm@{version}", "pnpm", "--frozen-lockfile")
     yarn_lock = tree.text(posixpath.join(folder, "yarn.lock"))
     if "__metadata:" in yarn_lock:
         if manager != "yarn":
             version = "4"
-        return f"YARN_NODE_LINKER=node-modules npx --yes --package @yarnpkg/cli-dist@{version} yarn install"
+        return f"{_USE_NODE_MODULES} && " + _install_with(f"@yarnpkg/cli-dist@{version}", "yarn")
     if yarn_lock:
-        return "npx --yes yarn@1 install --frozen-lockfile --ignore-engines"
-    flags = "--no-audit --no-fund"
-    install = f"npm install {flags} --no-package-lock --legacy-peer-deps"
+        return _install_with("yarn@1", "yarn", "--frozen-lockfile", "--ignore-engines")
     if posixpath.join(folder, "package-lock.json") in tree.paths:
         # `npm ci` refuses a lock file that is out of step with its manifest.
-        return f"npm ci {flags} || {install}"
-    return install
+        return f"npm ci --no-audit --no-fund || {_NPM_INSTALL}"
+    return _NPM_INSTALL
+
+
+def _install_with(package: str, program: str, *flags: str) -> str:
+    """The link is for the agent, whose instructions may name the package manager that it cannot fetch."""
+    install = " ".join([program, "install", *flags])
+    link = f'mkdir -p node_modules/.bin && ln -sf "$(command -v {program})" node_modules/.bin/{program}'
+    return f"npx --yes --package {package} --call '{install} && {link}'"

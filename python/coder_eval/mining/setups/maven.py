@@ -14,18 +14,20 @@ _MAVEN = 'mvn --batch-mode -Dmaven.repo.local="$HOME/.m2/repository"'
 
 
 def detect(change: Change) -> Setup:
-    root = nearest_folder(change.start, change.test_paths[0], ["pom.xml"])
-    if root is None:
+    module = nearest_folder(change.start, change.test_paths[0], ["pom.xml"])
+    if module is None:
         raise Unsuitable("it has no pom.xml; give --prepare and --test")
+    root = module
     while (parent := nearest_folder(change.start, root, ["pom.xml"])) is not None:
         root = parent
 
-    # Surefire fetches its part for JUnit or TestNG only when a test runs.
-    existing = _classes(relative(sorted(change.start.paths), root))
+    # Surefire fetches its part for JUnit or TestNG only when a test runs, and modules may differ in which they use.
+    paths = sorted(change.start.paths)
+    existing = _classes(relative(paths, module)) or _classes(relative(paths, root))
     warm_up = f"{_MAVEN} --quiet test -Dmaven.test.failure.ignore {_only(existing[:1])}"
     command = f"{_MAVEN} --offline test {_only(_classes(change.test_paths))}"
     # With no sources, a build only fetches the plugins and the dependencies.
-    settings = tuple(path for path in sorted(change.start.paths) if Maven.manifests.search(path) or ".mvn/" in path)
+    settings = tuple(path for path in paths if Maven.manifests.search(path) or ".mvn/" in path)
     fetch = Step(inside(root, f"{_MAVEN} --quiet test"), is_needed=False, inputs=settings)
     steps = (fetch, Step(inside(root, warm_up.strip())))
     return Setup(prepare=steps, command=inside(root, command.strip()), programs=("mvn",))
