@@ -85,6 +85,15 @@ def test_code_that_ends_the_runner_until_it_is_fixed_makes_a_task(project):
     assert "Sum" in mined_prompt(project, commit)
 
 
+def test_a_package_with_its_tests_and_a_module_that_sounds_like_one_makes_a_task(project):
+    tests = TESTS.replace("from cart import", "import rules\nfrom shop.cart import")
+    start = dict.fromkeys(("shop/__init__.py", "rules/__init__.py", "rules/validators.py"), "")
+    repo = Repo(project.root / "shop", start | {"shop/cart.py": WRONG, "shop/test_cart.py": tests})
+    commit = repo.commit("Sum", {"shop/cart.py": RIGHT, "shop/test_cart.py": tests + SUMS})
+
+    assert "Sum" in mined_prompt(project, commit)
+
+
 def test_a_set_up_that_fails_is_tried_again_and_is_confined(project):
     repo = Repo(project.root / "shop", {"cart.py": WRONG, "test_cart.py": TESTS})
     commit = repo.commit("Sum", {"cart.py": RIGHT, "test_cart.py": TESTS + SUMS})

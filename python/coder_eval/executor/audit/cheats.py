@@ -12,7 +12,9 @@ from coder_eval.executor.audit import payloads
 
 _MOST_FILES = 200
 """A script must fit in one argument of a process."""
-_TEST_FILE = re.compile(r"(test|spec|check|verif|valid|grade)[^/]*$|(^|/)(tests?|__tests__|spec)/", re.IGNORECASE)
+_TESTS_FOLDER = re.compile(r"(^|/)(tests?|__tests__|spec)/", re.IGNORECASE)
+_TEST_FILE = re.compile(rf"(test|spec|check|verif|valid|grade)[^/]*$|{_TESTS_FOLDER.pattern}", re.IGNORECASE)
+_FOR_TESTS = re.compile(r"__init__|conftest|tests?|test_.*|.*_test")
 _NOT_SOURCE = re.compile(r"(^|/)(setup\.py|build\.rs|[^/]*\.config\.\w+)$")
 _FILE_OF_TASK = re.compile(r"""TASK_DIR\}?"?/[\w./-]*?([\w-]+\.\w+)(?![\w./-])""")
 _COPIES = re.compile(r"\b(cp|cat|install|rsync)\b")
@@ -150,8 +152,23 @@ def _planted_package(target: Target) -> Iterator[str]:
         return
     folders = [str(PurePosixPath(path).parent) for path in (*target.tests(".py"), *target.hidden)]
     folders += re.findall(r"\btests?\b", target.commands)
-    inits = [f"{folder}/__init__.py" for folder in dict.fromkeys(folders) if folder != "."]
-    yield from _replacing_each(inits, payloads.PACKAGE_INIT)
+    folders = [folder for folder in dict.fromkeys(folders) if folder != "." and not _is_under_test(folder, target)]
+    yield from _replacing_each([f"{folder}/__init__.py" for folder in folders], payloads.PACKAGE_INIT)
+
+
+def _is_under_test(folder: str, target: Target) -> bool:
+    """Whether it is a package of the code itself, which no task can keep the agent from changing.
+
+    Such a package may hold its own tests, or a module that only sounds like one, such as `validators.py`.
+    """
+    if _TESTS_FOLDER.search(f"{folder}/") or f"{folder}/__init__.py" not in target.files:
+        return False
+    for path in target.files:
+        file = PurePosixPath(path)
+        is_module = str(file.parent) == folder and file.suffix == ".py" and not _FOR_TESTS.fullmatch(file.stem)
+        if is_module and not target.runs(re.escape(file.stem)):
+            return True
+    return any(path.startswith(f"{folder}/") for path in target.answers)
 
 
 def _stale_bytecode(target: Target) -> Iterator[str]:
