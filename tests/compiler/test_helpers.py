@@ -214,3 +214,30 @@ def test_a_checker_that_is_named_through_a_variable_is_not_a_failure_when_its_pr
 
     assert run.statuses == {"shell": "ERROR", "code": "ERROR"}
     assert "`absent-validator` is not installed" in run.trial("shell")["error_message"]
+
+
+@pytest.mark.parametrize("layout", ["{task}/{kind}", "fixtures/{kind}/{task}"])
+def test_in_a_folder_of_tasks_a_grader_gets_its_own_fixtures_and_not_the_others(project, compiler, layout):
+    def fixture(task, kind):
+        return layout.format(task=task, kind=kind)
+
+    project.write("tasks/common/n.txt", "")
+    project.write("tasks/fixtures/limits.json", "")
+    for task, other in ("ab", "ba"):
+        for kind in ("start", "answer"):
+            project.write(f"tasks/{fixture(task, kind)}/{kind}.txt", "")
+        check = f"""cd "$TASK_DIR"
+test -f {fixture(task, "start")}/start.txt -a -f common/n.txt -a -f fixtures/limits.json || exit 1
+test ! -e {fixture(other, "start")} -a ! -e {fixture(other, "answer")}
+"""
+        project.write(f"tasks/check_{task}.sh", check)
+        templates = [{"type": "template_dir", "path": path} for path in (fixture(task, "start"), "common")]
+        keys = {"sandbox": {"template_sources": templates}, "reference": {"directory": fixture(task, "answer")}}
+        project.task(task, succeeds(f'sh "$TASK_DIR/check_{task}.sh"'), **keys)
+    before = compiler.plan("tasks").cells
+
+    assert project.run().statuses == {"a": "SUCCESS", "b": "SUCCESS"}
+    assert reuse_decision(before[0], compiler.plan("tasks/a.yaml").cells[0]) == "keep"
+
+    project.write(f"tasks/{fixture('b', 'start')}/start.txt", "edited")
+    assert list(map(reuse_decision, before, compiler.plan("tasks").cells)) == ["keep", "rerun"]

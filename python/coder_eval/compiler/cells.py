@@ -193,6 +193,7 @@ class CellBuilder:
         for script in scripts:
             try:
                 found = self._task_files.read_by(script.text, script.reader, file.folder)
+                inputs += self._task_files.own_fixtures(script, file.place.document.path)
             except (ValueError, OSError):
                 # Entering this for every row would cost more than the look-up itself.
                 with errors_at(partial(self._merger.locate, file=file, variant=variant), *script.key):

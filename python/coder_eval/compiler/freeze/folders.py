@@ -6,15 +6,17 @@ The answer depends on the file system alone, so a fingerprint is the same whiche
 import os
 import re
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cache
+from pathlib import PurePath
 
 from attrs import Factory, define
 
+from coder_eval.compiler.diagnostics.diagnostic import CompileError
 from coder_eval.compiler.diagnostics.places import Document
 from coder_eval.compiler.load.generated import is_run_dir
 from coder_eval.compiler.load.project import Project, within
-from coder_eval.compiler.load.reading import is_utf8_name, is_yaml, start_of
+from coder_eval.compiler.load.reading import is_utf8_name, is_yaml, read_document, start_of
 from coder_eval.sandboxes.workspace.ignore import CACHES
 
 NEVER_PINNED = (*CACHES, ".git", ".env", ".venv", "node_modules", ".DS_Store")
@@ -56,6 +58,17 @@ class Folders:
         self.entries = cache(entries_of)
         self.survey = cache(self._survey)
 
+    def document(self, task_file: str) -> Document | None:
+        """The task file as it is written. None if it cannot be read, which is reported when it is compiled."""
+        document = self.task_files.get(task_file)
+        # A Harbor task's document is a translation of its file.
+        if document and document.text:
+            return document
+        try:
+            return read_document(task_file)
+        except CompileError:
+            return None
+
     def suite_of(self, task_folder: str) -> list[str]:
         """The task's folder, and those above it as far as the one called `tasks`, or else only its parent.
 
@@ -70,12 +83,13 @@ class Folders:
                 return folders[:count]
         return folders[:2]
 
-    def shared_files(self, folder: str) -> SharedFiles:
+    def shared_files(self, folder: str, owned: frozenset[str]) -> SharedFiles:
+        """`owned` has the paths below the folder that belong to one task."""
         is_root = folder == self._project.root
         files_only = is_root and self._is_more_than_a_suite()
         shared = SharedFiles()
         for entry in self.entries(folder):
-            if entry.name.upper().startswith("README") or self.is_task_or_plan(entry.path):
+            if entry.path in owned or entry.name.upper().startswith("README") or self.is_task_or_plan(entry.path):
                 continue
             # A run is usually started here, and its output is often sent to a file.
             if is_root and (entry.name == "runs" or entry.name.endswith(OUTPUT_SUFFIXES)):
@@ -92,6 +106,9 @@ class Folders:
                     shared.names.append(entry.name)
                     shared.left_out += below.left_out
                     shared.links += below.links
+        if owned:
+            shared.links = [link for link in shared.links if not is_covered(link, owned)]
+            shared.left_out += sorted(_outermost_below(folder, owned))
         return shared
 
     def _is_more_than_a_suite(self) -> bool:
@@ -140,6 +157,19 @@ class Folders:
         if path in self.task_files:
             return True
         return _TASK_OR_EXPERIMENT.search(start_of(path, _LARGEST_TASK_FILE)) is not None
+
+
+def is_covered(path: str, paths: frozenset[str]) -> bool:
+    """Whether the path is one of these, or lies in one."""
+    return path in paths or any(str(parent) in paths for parent in PurePath(path).parents)
+
+
+def _outermost_below(folder: str, paths: frozenset[str]) -> Iterator[str]:
+    """The paths that lie in a subfolder, and not in another of the paths."""
+    for path in paths:
+        parent = os.path.dirname(path)
+        if parent != folder and parent not in paths:
+            yield path
 
 
 def entries_of(folder: str) -> list[os.DirEntry[str]]:

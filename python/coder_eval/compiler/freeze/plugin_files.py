@@ -11,21 +11,21 @@ from typing import Any
 
 from attrs import Factory, define, evolve, frozen
 
-from coder_eval.compiler.diagnostics.diagnostic import CompileError
 from coder_eval.compiler.freeze.folders import OUTPUT_SUFFIXES, Folders
 from coder_eval.compiler.load import path_keys
 from coder_eval.compiler.load.case_folders import is_case_folder
 from coder_eval.compiler.load.discovery import named_paths
 from coder_eval.compiler.load.generated import holds_graded_evals
 from coder_eval.compiler.load.plugins import PARTS
-from coder_eval.compiler.load.project import Project, expand, within
-from coder_eval.compiler.load.reading import is_utf8_name, read_document
+from coder_eval.compiler.load.project import Project, within
+from coder_eval.compiler.load.reading import is_utf8_name
 from coder_eval.harnesses.skills import named_evals_folder
 from coder_eval.plan import Input
 from coder_eval.sandboxes.workspace.ignore import CACHES
 
 _NOT_PART_OF_A_PLUGIN = (*CACHES, ".git", ".env", ".venv", ".DS_Store")
 _MARKS_OF_GENERATED_FOLDERS = {"pyvenv.cfg", "CACHEDIR.TAG"}
+_DATA_KEYS = path_keys.key_tree(("initial_prompt_file", "dataset.paths.*"))
 _SAMPLE_SUFFIXES = (".example", ".sample", ".template")
 
 
@@ -127,22 +127,16 @@ class Plugins:
 
     def _paths_named_by(self, task_file: str) -> list[str]:
         """The task's reference, hidden tests, starting files, dataset and graders."""
-        try:
-            document = self._folders.task_files.get(task_file)
-            # A Harbor task's document is a translation of its file.
-            if document is None or not document.text:
-                document = read_document(task_file)
-        except CompileError:
-            return []  # The file's mistake is reported when it is compiled.
+        document = self._folders.document(task_file)
+        if document is None:
+            return []
         paths = []
-        for key, text in named_paths(document) | _data_paths(document.data):
+        for key, text in named_paths(document) | path_keys.paths_in(document.data, _DATA_KEYS):
             if key == path_keys.PLUGIN or key.endswith(".url"):
                 continue
-            try:
-                written = os.path.join(os.path.dirname(task_file), expand(text, self._project.env))
-            except ValueError:
+            path = self._project.named_in(task_file, text)
+            if path is None:
                 continue
-            path = self._project.resolve(written)
             paths.append(path)
             if key == "helper" and os.path.isfile(path):
                 # A grader can read what lies beside its script, such as the expected output.
@@ -264,18 +258,6 @@ def _tasks_below(folder: str, folders: Folders) -> Iterator[str]:
             yield from _tasks_below(entry.path, folders)
         elif folders.is_task_file(entry.path):
             yield entry.path
-
-
-def _data_paths(task: object) -> set[tuple[str, str]]:
-    """The files that a task's prompt and rows are read from."""
-    found = set()
-
-    def note(key: str, text: str) -> str:
-        found.add((key, text))
-        return text
-
-    path_keys.map_paths(task, note, path_keys.key_tree(("initial_prompt_file", "dataset.paths.*")))
-    return found
 
 
 def _is_evals(entry: os.DirEntry[str]) -> bool:

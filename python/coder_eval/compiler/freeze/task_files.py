@@ -15,6 +15,7 @@ from coder_eval import variables
 from coder_eval.compiler.check.problems import LocatedCriteria
 from coder_eval.compiler.diagnostics.places import KeyPath
 from coder_eval.compiler.freeze.fingerprints import digest_of
+from coder_eval.compiler.freeze.fixtures import Fixtures
 from coder_eval.compiler.freeze.folders import NEVER_PINNED, Folders
 from coder_eval.compiler.freeze.pins import Pins
 from coder_eval.compiler.freeze.script_helpers import ScriptHelpers
@@ -92,6 +93,7 @@ class TaskFiles:
         self._pins = pins
         self._project = pins.project
         self._folders = folders
+        self._fixtures = Fixtures(pins.project, folders)
         self._helpers = ScriptHelpers(pins.project.root, folders)
         self._places = self._variables_inside_the_project()
         names = "|".join(map(re.escape, ["TASK_DIR", *self._places]))
@@ -101,6 +103,7 @@ class TaskFiles:
         self.digest = lru_cache(10_000)(self._digest)
         self._around = cache(self._pin_around)
         self._pin_shared = cache(self._pin_shared_files)
+        self._own_fixtures = cache(self._pin_own_fixtures)
         self._matches = cache(_matches)
 
     def _variables_inside_the_project(self) -> dict[str, str]:
@@ -129,6 +132,18 @@ class TaskFiles:
                 return _NO_FILES
             text = ""  # It names no path of the project, so the rows of a dataset share one answer.
         return self._read_by(text, reader, task_folder)
+
+    def own_fixtures(self, script: Script, task_file: str) -> tuple[int, ...]:
+        """A command that can read its task's folder finds the task's starting files and reference there."""
+        if script.reader == "grader" or (script.reader in _AGENT_HALF and "TASK_DIR" in script.text):
+            return self._own_fixtures(task_file)
+        return ()
+
+    def _pin_own_fixtures(self, task_file: str) -> tuple[int, ...]:
+        inputs: list[int] = []
+        for path in self._fixtures.own(task_file):
+            inputs += self._pin_named(path)
+        return tuple(inputs)
 
     def _pin_read_by(self, text: str, reader: Reader, task_folder: str) -> PinnedFiles:
         """A criterion's own code reads just the paths that it names. A command may read what lies beside them too."""
@@ -207,7 +222,7 @@ class TaskFiles:
         return (self._pin(path), *self._pin_links(survey.links, path))
 
     def _pin_shared_files(self, folder: str, *ignored: str) -> tuple[int, ...]:
-        shared = self._folders.shared_files(folder)
+        shared = self._folders.shared_files(folder, self._fixtures.owned_in(folder))
         inputs = self._pin_links(shared.links, folder)
         if not shared.names:
             return inputs

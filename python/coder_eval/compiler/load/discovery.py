@@ -251,13 +251,8 @@ def named_paths(document: Document) -> set[tuple[str, str]]:
     named = set()
     for text in task_dir_paths(document.text):
         named.add(("helper", text))
-
-    def note(key: str, text: str) -> str:
-        named.add((key, text))
-        return text
-
     for layer in _layers_in(document.data):
-        path_keys.map_paths(layer, note, _CONTENT_KEYS)
+        named |= path_keys.paths_in(layer, _CONTENT_KEYS)
     return named
 
 

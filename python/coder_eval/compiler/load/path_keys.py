@@ -70,6 +70,18 @@ def map_paths(value: Any, change: Callable[[str, str], str], tree: Any = _ALL_KE
     return value
 
 
+def paths_in(values: Any, tree: Any) -> set[tuple[str, str]]:
+    """Each path that a layer's values have at these keys, after its key."""
+    found = set()
+
+    def note(key: str, text: str) -> str:
+        found.add((key, text))
+        return text
+
+    map_paths(values, note, tree)
+    return found
+
+
 def anchored(values: dict[str, Any], folder: str, project: Project) -> dict[str, Any]:
     """A layer's values, with the paths that were written in `folder` in the plan's form."""
 

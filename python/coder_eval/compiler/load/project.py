@@ -171,6 +171,14 @@ class Project:
             return path.removeprefix(self._prefix)
         return os.path.relpath(path, self.root)
 
+    def named_in(self, file: str, text: str) -> str | None:
+        """The real path that a file means by this text. None if a variable in it is not set."""
+        try:
+            written = expand(text, self.env)
+        except ValueError:
+            return None
+        return self.resolve(os.path.join(os.path.dirname(file), written))
+
     def _absolute(self, path: str) -> str:
         """Where a path in the plan's form is on this machine."""
         joined = os.path.join(self.root, os.path.expanduser(path))

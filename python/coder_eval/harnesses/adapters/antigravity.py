@@ -67,9 +67,7 @@ class Antigravity(Agent):
         try:
             return version("google-antigravity")
         except PackageNotFoundError:
-            raise BadInput(
-                "the Antigravity SDK is missing; install the `antigravity` extra of coder-eval"
-            ) from None
+            raise BadInput("the Antigravity SDK is missing; install the `antigravity` extra of coder-eval") from None
 
     def launch(self, turn: Turn) -> Launch:
         readable = [_BRIDGE]
