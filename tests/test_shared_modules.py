@@ -64,6 +64,24 @@ def test_clipping_never_makes_a_text_longer():
     assert "900 characters left out" in clipped("x" * 1000, 100)
 
 
+def test_a_cut_keeps_no_part_of_a_word():
+    for padding in range(30):
+        shown = clipped("." * padding + " token-0123456789 " * 50, 100)
+        head, _, tail = shown.split("\n")
+        assert set(f"{head} {tail}".strip(".").split()) == {"token-0123456789"}
+
+
+def test_a_long_error_keeps_its_first_line_and_says_what_is_left_out(project):
+    noisy = "echo the cause >&2; seq 2000 >&2; exit 1"
+    project.task("t", pre_run=[{"command": noisy}])
+
+    message = project.run().trial("t")["error_message"]
+
+    assert "the cause\n1\n" in message
+    assert "characters left out" in message
+    assert message.rstrip().endswith("2000")
+
+
 @pytest.mark.parametrize(
     ("url", "no_proxy", "is_exempt"),
     [

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable
 
 _LINE_BREAKS = re.compile(r"\s*[\n\r\t\u2028\u2029]\s*")
+_FIRST_WORD = re.compile(r"\A\S{0,200}\s")
+_LAST_WORD = re.compile(r"\s\S{0,200}\Z")
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
@@ -23,13 +25,16 @@ def listed(items: Iterable[str], *, most: int = 20, separator: str = ", ") -> st
 
 
 def clipped(text: str, limit: int) -> str:
-    """The start and the end of a long text, and how much is left out. It is never longer than the text."""
+    """The start and the end of a long text, and how much is left out. It is never longer than the text.
+
+    A word at a cut is left out whole, since it may be a secret, which redaction would not know by a part.
+    """
     if len(text) <= limit:
         return text
     head_length = limit // 2
-    head = text[:head_length]
-    tail = text[len(text) - (limit - head_length) :]
-    shortened = f"{head}\n[… {len(text) - limit} characters left out …]\n{tail}"
+    head = _LAST_WORD.sub("", text[:head_length])
+    tail = _FIRST_WORD.sub("", text[len(text) - (limit - head_length) :])
+    shortened = f"{head}\n[… {len(text) - len(head) - len(tail)} characters left out …]\n{tail}"
     return min(text, shortened, key=len)
 
 

@@ -19,6 +19,7 @@ from coder_eval.sandboxes.base import Driver, Host
 from coder_eval.sandboxes.docker.engine import Engine
 from coder_eval.spec.judging import Backend
 from coder_eval.spec.sandbox import Sandbox
+from coder_eval.text import clipped
 
 _ENGINE_SECONDS = 20
 
@@ -88,7 +89,7 @@ async def _try_harness(agent: Agent, driver: Driver, sandbox: Sandbox, env: Mapp
         return _missing(agent.type, str(error))
     if output.exit_code != 0:
         printed = output.stderr or output.stdout
-        cause = printed.strip()[-300:]
+        cause = clipped(printed.strip(), 600)
         return _missing(agent.type, f"`{program} --version` fails in the sandbox: {cause}")
     return _available(agent.type, version_in(output.stdout))
 

@@ -25,6 +25,7 @@ from coder_eval.spec.docker import MOUNT
 from coder_eval.spec.judging import Backend, api_route
 from coder_eval.spec.sandbox import Sandbox
 from coder_eval.task import Task
+from coder_eval.text import clipped
 from coder_eval.variables import expand
 
 _AT = " at "
@@ -244,7 +245,7 @@ class SettingFinder:
         if output.exit_code != 0:
             # The program is named once, and not tried again for each task.
             self._versions[key] = None
-            cause = redact(output.stderr or output.stdout, self._context.secrets.all).strip()[-500:]
+            cause = clipped(redact(output.stderr or output.stdout, self._context.secrets.all).strip(), 1000)
             raise BadInput(
                 f"the `{agent.type}` agent needs `{agent.program}` on PATH, and it did not start: {cause}\n"
                 "`coder-eval doctor` says how to install it."

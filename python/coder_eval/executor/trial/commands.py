@@ -9,6 +9,7 @@ from coder_eval.records import CommandResult
 from coder_eval.redaction import redact
 from coder_eval.sandboxes.base import Box, Command, shell
 from coder_eval.task import CLEANED_UP, PostRun
+from coder_eval.text import clipped
 
 _MOST_OUTPUT_CHARS = 100_000
 
@@ -20,7 +21,7 @@ async def run_pre_run(setup: TrialSetup, box: Box) -> tuple[tuple[CommandResult,
         result = await _run(setup, box, shell(item.command, "host"), item.timeout)
         results.append(result)
         if result.error and item.fail_on_error:
-            message = f"pre_run `{item.command}` {result.error}: {result.stderr[-500:]}"
+            message = f"pre_run `{item.command}` {result.error}: {clipped(result.stderr, 1000)}"
             return tuple(results), Fault("sandbox_setup_error", message)
     return tuple(results), None
 

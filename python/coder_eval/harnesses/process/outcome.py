@@ -19,11 +19,12 @@ from coder_eval.providers.errors import ProviderFault, implied_status
 from coder_eval.records import STALLED, Ending, Iteration
 from coder_eval.redaction import redact
 from coder_eval.sandboxes.tempdir.resources import OUT_OF_MEMORY
+from coder_eval.text import clipped
 
 _DISK_LIMIT_NOTICE = "coder-eval: stopped for writing more than sandbox.limits.max_disk_mb"
 """The supervisor adds this line to the stderr of a process that it stops for the disk limit."""
 
-_STDERR_CHARS_SHOWN = 2000
+_STDERR_CHARS_SHOWN = 3000
 _SHELL_COULD_NOT_RUN = (126, 127)
 _SANDBOX_LIMITS = {Ending.OUT_OF_MEMORY: "max_memory_mb", Ending.DISK_LIMIT: "max_disk_mb"}
 _LIMIT_KEYS = {
@@ -120,7 +121,7 @@ def _fault_of_setup(transport: Transport, summary: LedgerSummary, outcome: Proce
     """Detects an agent whose command does not speak its protocol, or whose requests bypass the gateway."""
     if not summary["events"] and (outcome is Ending.TIMEOUT or transport.exit_code in _SHELL_COULD_NOT_RUN):
         message = f"the `{transport.agent.type}` agent never answered; check that its command starts it in ACP mode"
-        return Fault("agent_config_error", f"{message}. {stderr.strip()[-_STDERR_CHARS_SHOWN:]}".strip())
+        return Fault("agent_config_error", f"{message}. {clipped(stderr.strip(), _STDERR_CHARS_SHOWN)}".strip())
     budgets = [key for key in (*TOKEN_BUDGETS, "max_usd") if getattr(transport.limits, key)]
     was_bypassed = transport.gateway and not transport.gateway.first_request and summary["assistant_turn_count"]
     if budgets and was_bypassed:
@@ -156,7 +157,7 @@ def _own_outcome(transport: Transport, summary: LedgerSummary, stderr: str) -> P
 
     how = "failed" if agent.may_be_silent else "stopped before it had finished"
     message = f"the `{agent.type}` agent {how}, {_describe_exit(transport.exit_code)}"
-    stderr = stderr.strip()[-_STDERR_CHARS_SHOWN:]
+    stderr = clipped(stderr.strip(), _STDERR_CHARS_SHOWN)
     if stderr:
         message += f": {stderr}"
     # A CLI that finds no usable credentials exits before its first event.

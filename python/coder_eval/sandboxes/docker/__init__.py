@@ -12,6 +12,7 @@ from coder_eval.sandboxes.docker.box import ContainerBox
 from coder_eval.sandboxes.docker.engine import Image, fill
 from coder_eval.sandboxes.docker.state import DockerState
 from coder_eval.spec.sandbox import Sandbox
+from coder_eval.text import clipped
 
 _ENFORCED_LIMITS = ("max_memory_mb", "max_cpus", "max_pids")
 
@@ -106,7 +107,7 @@ class DockerDriver:
             return output
 
         if is_from_host:
-            cause = f"the host's does not start there ({output.stderr.strip()[-300:]})"
+            cause = f"the host's does not start there ({clipped(output.stderr.strip(), 600)})"
         else:
             cause = "nor is it on PATH"
         raise BadInput(f"the container's image has no `{program}`, and {cause}; install it in the image")

@@ -35,6 +35,7 @@ from coder_eval.sandboxes.workspace.sources import EVERYTHING
 from coder_eval.spec.docker import Setup
 from coder_eval.spec.network import Network
 from coder_eval.spec.sandbox import Sandbox
+from coder_eval.text import clipped
 
 if TYPE_CHECKING:
     from coder_eval.sandboxes.docker.compose.project import Project
@@ -129,7 +130,7 @@ class ContainerBox(BaseBox):
         if output.exit_code is None:
             ending = "timed out"
         log = output.stdout + output.stderr
-        raise Fault("sandbox_setup_error", f"`{setup.command}` {ending}: {log[-2000:]}")
+        raise Fault("sandbox_setup_error", f"`{setup.command}` {ending}: {clipped(log, 3000)}")
 
     async def solve(self, script: Path, timeout: float) -> None:
         """Runs the reference's script in place of an agent."""

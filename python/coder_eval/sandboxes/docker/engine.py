@@ -23,6 +23,7 @@ from coder_eval.sandboxes.base import Host, Output
 from coder_eval.sandboxes.process.launcher import Launcher, ProcessSpec
 from coder_eval.sandboxes.process.variables import is_host_reference
 from coder_eval.spec.docker import Docker
+from coder_eval.text import clipped
 
 DEFAULT_DOCKERFILE = Path(__file__).with_name("default_image") / "Dockerfile"
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -102,7 +103,7 @@ def cpu_limit(cpus: float) -> float:
 def end_of(log: IO[bytes]) -> str:
     """The last words of an engine's client, which tell why it failed."""
     log.seek(0)
-    return log.read()[-2000:].decode(errors="replace").strip()
+    return clipped(log.read().decode(errors="replace").strip(), 3000)
 
 
 async def wait_for_exit(client: "subprocess.Popen[bytes]") -> int | None:
@@ -257,7 +258,7 @@ class Engine:
         ending = "failed"
         if output.exit_code is None:
             ending = f"took over {timeout:g} s"
-        cause = output.stdout[-1500:] + output.stderr[-1500:]
+        cause = clipped(output.stdout, 3000) + clipped(output.stderr, 3000)
         raise Fault("sandbox_setup_error", f"`{command}` {ending}: {cause.strip()}")
 
     async def _remove_if_abandoned(self, container: str) -> None:

@@ -24,6 +24,7 @@ from coder_eval.sandboxes.temporary import temporary_folder
 from coder_eval.sandboxes.workspace.sources import BUILD_SECONDS, EVERYTHING, Sources
 from coder_eval.spec.docker import Docker
 from coder_eval.spec.sandbox import Resources, Sandbox
+from coder_eval.text import clipped
 
 if TYPE_CHECKING:
     from coder_eval.sandboxes.docker.compose.project import Project
@@ -171,7 +172,7 @@ class DockerState:
         env = pick(self.host.env, ["PATH"])
         output = await self.engine.launcher.run(ProcessSpec(argv, env, cwd), math.inf)
         if output.exit_code or output.truncated:
-            cause = output.stderr[-1000:] or "too many files"
+            cause = clipped(output.stderr, 1000) or "too many files"
             raise Fault("sandbox_setup_error", f"could not {purpose}: {cause}")
         return output.stdout
 
@@ -203,7 +204,7 @@ class ImageInstaller(Sources):
         output = await self._run(argv, cwd, network="bridge")
         if output.exit_code != 0:
             log = output.stdout + output.stderr
-            raise Fault(category, f"could not {purpose} in the container: {log[-2000:]}")
+            raise Fault(category, f"could not {purpose} in the container: {clipped(log, 3000)}")
 
     async def make_venv(self, folder: Path) -> bool:
         argv = ("sh", "-c", _MAKE_VENV, "sh", str(folder))
@@ -211,7 +212,7 @@ class ImageInstaller(Sources):
         if output.exit_code == _NO_PYTHON:
             return False
         if output.exit_code != 0:
-            raise Fault("package_install_error", f"the image's Python made no venv: {output.stderr[-2000:]}")
+            raise Fault("package_install_error", f"the image's Python made no venv: {clipped(output.stderr, 3000)}")
         return True
 
     async def _run(self, argv: tuple[str, ...], cwd: Path, network: str) -> Output:

@@ -10,6 +10,7 @@ from pathlib import Path
 from coder_eval import _core
 from coder_eval.errors import Fault
 from coder_eval.sandboxes.base import Box, Command
+from coder_eval.text import clipped
 
 _GIT_SECONDS = 120
 _EXCLUDE = ".git/info/exclude"
@@ -74,4 +75,4 @@ async def _skip_tracked(box: Box, checkout: Path, names: list[str], scratch: Pat
         command = Command(argv=("sh", "-c", _SKIP_TRACKED, "sh", str(checkout), folder, *names), role="host")
         output = await box.run(command, _GIT_SECONDS)
     if output.exit_code != 0:
-        raise Fault("sandbox_setup_error", f"could not update git's index: {output.stderr.strip()[-500:]}")
+        raise Fault("sandbox_setup_error", f"could not update git's index: {clipped(output.stderr.strip(), 500)}")

@@ -22,6 +22,7 @@ from coder_eval.sandboxes.workspace.cache import Cache, cache_folder, key_of, li
 from coder_eval.sandboxes.workspace.prepared.spares import Spares
 from coder_eval.sandboxes.workspace.toolchain import package_settings, toolchain_of
 from coder_eval.spec.sandbox import Repo, Sandbox, StarterFiles, TemplateDir
+from coder_eval.text import clipped
 
 EVERYTHING = _core.TreeFilter()
 BUILD_SECONDS = 1800
@@ -154,7 +155,7 @@ class Sources:
         cause = output.stderr.strip() or output.stdout.strip()
         if output.exit_code is None:
             cause = "it timed out"
-        raise Fault(category, f"could not {purpose}: {cause[-2000:]}", retryable=True)
+        raise Fault(category, f"could not {purpose}: {clipped(cause, 3000)}", retryable=True)
 
     async def make_venv(self, folder: Path) -> bool:
         """Makes an empty virtual environment. Returns False if there is no Python, as in some images."""

@@ -24,6 +24,7 @@ from coder_eval.sandboxes.docker.container import InitLaunch
 from coder_eval.sandboxes.docker.engine import Engine, wait_for_exit
 from coder_eval.sandboxes.docker.network_switch import NetworkSwitch
 from coder_eval.sandboxes.workspace.sources import EVERYTHING
+from coder_eval.text import clipped
 
 _NANOSECONDS = 1e9
 _DEFAULT_CHECK_NANOSECONDS = 30e9
@@ -149,7 +150,7 @@ class Project:
             if not state["Running"] and not restarts:
                 raise await self._failure(service, f"exited with {state['ExitCode']}")
             if patience <= 0:
-                said = (output.stdout + output.stderr).strip()[-500:]
+                said = clipped((output.stdout + output.stderr).strip(), 1000)
                 raise await self._failure(service, f"did not become healthy ({said or 'its check failed'})")
             await anyio.sleep(pause)
             patience -= pause if output.exit_code is not None else interval
@@ -161,5 +162,5 @@ class Project:
 
     async def _failure(self, service: str, ending: str) -> Fault:
         output = await self._engine.run("logs", "--tail=30", self._container(service))
-        log = (output.stdout + output.stderr).strip()[-2000:]
+        log = clipped((output.stdout + output.stderr).strip(), 3000)
         return Fault("sandbox_setup_error", f"the service `{service}` {ending}: {log}")

@@ -19,8 +19,9 @@ from coder_eval.sandboxes.workspace.prepared.state import HOME, WORKSPACE, Prepa
 from coder_eval.sandboxes.workspace.prepared.views import Views
 from coder_eval.sandboxes.workspace.sources import Sources
 from coder_eval.spec.sandbox import Prepare, Sandbox
+from coder_eval.text import clipped
 
-_SHOWN_CHARS = 2000
+_SHOWN_CHARS = 3000
 
 
 class BuildBox(Protocol):
@@ -108,7 +109,7 @@ async def _run(item: Prepare, box: BuildBox) -> None:
     ending = f"exited with {output.exit_code}"
     if output.exit_code is None:
         ending = f"timed out after {item.timeout} s"
-    log = output.stdout[-_SHOWN_CHARS:] + output.stderr[-_SHOWN_CHARS:]
+    log = clipped(output.stdout, _SHOWN_CHARS) + clipped(output.stderr, _SHOWN_CHARS)
     raise Fault("sandbox_setup_error", f"prepare `{item.command}` {ending}: {log.strip()}")
 
 
