@@ -163,11 +163,12 @@ class Conversation:
 
     async def _has_begun_work(self) -> bool:
         """Whether the agent has done anything at all, for this prompt or an earlier one."""
+        # The text of a plain program or an ACP agent may be only its complaint that it cannot start.
+        text_is_work = not (self.agent.may_be_silent or self.agent.relies_on_gateway)
         for each in self.iterations:
             if each.error_category is None:
                 return True
-            # The text that a plain program prints may be only its complaint that it cannot start.
-            if each.assistant_turn_count and (each.token_usage or not self.agent.may_be_silent):
+            if each.assistant_turn_count and (each.token_usage or text_is_work):
                 return True
         return await self._may_have_worked()
 

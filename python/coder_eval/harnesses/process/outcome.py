@@ -1,5 +1,6 @@
 """Decides from a process's events and exit together how its turn ended, and whose fault that is."""
 
+import re
 import signal
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -25,6 +26,8 @@ _DISK_LIMIT_NOTICE = "coder-eval: stopped for writing more than sandbox.limits.m
 """The supervisor adds this line to the stderr of a process that it stops for the disk limit."""
 
 _STDERR_CHARS_SHOWN = 3000
+_ERROR_AS_REPLY = re.compile(r"(?:\A|Retrying\.\.\.)(Error: .*)", re.DOTALL)
+_STATUS_IN_ERROR = re.compile(r"error: ([45]\d\d)\b", re.IGNORECASE)
 _SHELL_COULD_NOT_RUN = (126, 127)
 _SANDBOX_LIMITS = {Ending.OUT_OF_MEMORY: "max_memory_mb", Ending.DISK_LIMIT: "max_disk_mb"}
 _LIMIT_KEYS = {
@@ -168,10 +171,29 @@ def _own_outcome(transport: Transport, summary: LedgerSummary, stderr: str) -> P
 
 def _last_error(transport: Transport, summary: LedgerSummary) -> Mapping[str, Any] | None:
     """Some harnesses show a rejected request as an ordinary reply, or as an error that names no cause."""
-    if transport.agent.relies_on_gateway and transport.gateway and transport.gateway.rejection:
-        status, message = transport.gateway.rejection
-        return {"status": status, "message": message}
     error: Mapping[str, Any] | None = summary["error"]
+    if not transport.agent.relies_on_gateway:
+        return error
+    gateway = transport.gateway
+    if gateway and gateway.rejection:
+        status, message = gateway.rejection
+        return {"status": status, "message": message}
+    # Once a request has passed the gateway, a reply that reads like an error is the model's own.
+    if gateway and gateway.first_request:
+        return error
+    return _error_in_words(error, summary["agent_output"])
+
+
+def _error_in_words(error: Mapping[str, Any] | None, reply: str) -> Mapping[str, Any] | None:
+    """Without the gateway, the agent's own words are all that tells of a failed request."""
+    if not error:
+        in_reply = _ERROR_AS_REPLY.search(reply)
+        if not in_reply:
+            return None
+        error = {"status": None, "message": in_reply[1]}
+    status = _STATUS_IN_ERROR.search(error["message"])
+    if status and not error["status"]:
+        return {**error, "status": int(status[1])}
     return error
 
 
