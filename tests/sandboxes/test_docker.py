@@ -253,9 +253,9 @@ def test_the_images_own_cli_wins_and_one_that_cannot_start_fails_the_preflight(p
     assert "install it in the image" in refused.stderr
 
 
-def test_a_cli_that_is_a_node_script_runs_on_the_hosts_node(project):
+def test_a_cli_that_is_a_node_script_gets_the_hosts_node_and_certificates(project):
     project.task("t", agent={"type": "gemini", "model": "gemini-2.5-pro"}, sandbox=container_sandbox(project))
-    with ModelServer([bash("touch out.txt"), "Done"]) as server:
+    with ModelServer([bash('grep -q CERTIFICATE "$SSL_CERT_FILE" && touch out.txt'), "Done"]) as server:
         assert project.run(env={**server.env, "PATH": agent_path("gemini", as_installed=True)}).code == 0
 
 

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import shutil
+import ssl
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -24,6 +25,17 @@ HOST_ROOT = "/.wrk/host"
 """The host's programs are mounted under this folder, so that they hide nothing of the image's."""
 HOST_PROGRAMS = "/.wrk/bin"
 """This folder is on the agent's PATH, and holds the scripts that start the host's programs."""
+
+_HAS_CERTIFICATES = " || ".join(
+    (
+        '[ -n "$SSL_CERT_FILE$SSL_CERT_DIR" ]',
+        "[ -s /etc/ssl/certs/ca-certificates.crt ]",
+        "[ -s /etc/pki/tls/certs/ca-bundle.crt ]",
+        "[ -s /etc/ssl/ca-bundle.pem ]",
+        "[ -s /etc/ssl/cert.pem ]",
+    )
+)
+"""A shell test for the certificate bundles of Debian, Fedora, SUSE and Alpine."""
 
 
 @frozen(order=True)
@@ -143,6 +155,12 @@ class HostMounts:
             lines.append("node=" + shlex.quote(f"{HOST_ROOT}{node}"))
             lines.append('"$node" --version >/dev/null 2>&1 || node=node')
             command = f'"$node" {command}'
+        certificates = ssl.get_default_verify_paths().cafile
+        if certificates:
+            # Many images trust no certificate. Copilot then makes no request at all, even to the gateway.
+            needed.append(Path(certificates).resolve())
+            lent = shlex.quote(f"{HOST_ROOT}{needed[-1]}")
+            lines.append(f"{_HAS_CERTIFICATES} || export SSL_CERT_FILE={lent}")
         lines.append(f'exec {command} "$@"\n')
 
         script = f"programs/{name}"
