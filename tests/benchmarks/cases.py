@@ -11,6 +11,7 @@ import threading
 import time
 from contextlib import ExitStack
 from pathlib import Path
+from statistics import median_low
 
 import yaml
 from playwright.sync_api import sync_playwright
@@ -247,7 +248,8 @@ def watching(bench):
             watched.append(run(f"watched-{n}", page))
             alone += [run(f"alone-{n}"), run(f"alone-again-{n}")]
             watched.append(run(f"watched-again-{n}", page))
-    row("`exec`, 1,000 trials, watched in `view`", min(watched), min(alone), "unwatched", "within 5%")
+    # The difference is smaller than the spread of the runs, so the best of each would mostly compare luck.
+    row("`exec`, 1,000 trials, watched in `view`", median_low(watched), median_low(alone), "unwatched", "within 5%")
     row("From the last trial's end until it is shown, at worst", max(lags), goal="2 s")
 
 
