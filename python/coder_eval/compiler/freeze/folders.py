@@ -57,6 +57,7 @@ class Folders:
         self.task_files = task_files
         self.entries = cache(entries_of)
         self.survey = cache(self._survey)
+        self.suite_of = cache(self._suite_of)
 
     def document(self, task_file: str) -> Document | None:
         """The task file as it is written. None if it cannot be read, which is reported when it is compiled."""
@@ -69,7 +70,7 @@ class Folders:
         except CompileError:
             return None
 
-    def suite_of(self, task_folder: str) -> list[str]:
+    def _suite_of(self, task_folder: str) -> list[str]:
         """The task's folder, and those above it as far as the one called `tasks`, or else only its parent.
 
         The project's own folder holds much more than a suite's helpers, so it is never one of those above.
