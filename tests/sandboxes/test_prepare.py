@@ -182,6 +182,15 @@ def test_packages_from_a_registry_are_installed_once_for_all_runs(project):
     assert project.run().statuses == {"plain": "SUCCESS", "both": "SUCCESS"}
 
 
+def test_a_run_from_another_folder_prepares_nothing(project):
+    project.task("t", exists("place.txt"), agent={"type": "none"}, sandbox=prepared('echo "$PWD" > place.txt'))
+
+    first, second = (project.run(env={"PWD": folder}) for folder in ("/one", "/two"))
+
+    assert (first.code, second.code) == (0, 0)
+    assert ["preparing" in run.stderr for run in (first, second)] == [True, False]
+
+
 def test_tasks_with_the_same_lock_file_share_what_was_installed_from_it(project):
     install = {"command": "ls > seen.txt; mkdir node_modules; cp lock.txt node_modules", "inputs": ["lock.*"]}
     for name, lock in (("one", "1"), ("two", "1"), ("three", "2")):

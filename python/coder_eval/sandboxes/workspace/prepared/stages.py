@@ -14,7 +14,7 @@ from coder_eval.sandboxes.workspace.prepared.paths import copy_path, is_reached_
 from coder_eval.sandboxes.workspace.sources import EVERYTHING
 from coder_eval.sandboxes.workspace.toolchain import package_settings
 from coder_eval.spec.sandbox import Prepare, Repo, Sandbox, TemplateDir
-from coder_eval.variables import names_in
+from coder_eval.variables import SET_BY_THE_SANDBOX, names_in
 
 _LAYOUT_VERSION = 1
 
@@ -64,7 +64,7 @@ def command_inputs(stages: Sequence[Stage], spec: Sandbox, env: Mapping[str, str
     commands = []
     for stage in stages:
         for item in stage.commands:
-            names.update(names_in(item.command))
+            names.update(set(names_in(item.command)) - SET_BY_THE_SANDBOX)
             commands.append((item.command, item.fail_on_error, item.inputs))
     settings = spec.model_dump(mode="json", include={"python", "node", "readable", "writable"})
     return _LAYOUT_VERSION, commands, settings, pick(env, names), package_settings(env)
