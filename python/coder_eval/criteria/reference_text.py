@@ -53,19 +53,26 @@ def without_reference(text: str, folder: Path) -> str:
     copied_chars = 0
     covered_tokens = -1
     for start in range(len(tokens)):
-        longest_end = min(start + _RUN_TOKENS, len(tokens))
-        for end in range(longest_end, max(start, covered_tokens), -1):
-            if hash(tokens[start:end]) not in quotations:
-                continue
-            # Quotations that touch or overlap share one replacement.
-            if start > covered_tokens:
-                pieces.append(text[copied_chars : matches[start].start()])
-                pieces.append(REDACTED)
-            copied_chars = matches[end - 1].end()
-            covered_tokens = end
-            break
+        end = start + _quoted_length(tokens[start : start + _RUN_TOKENS], quotations)
+        if end == start or end <= covered_tokens:
+            continue
+        # Quotations that touch or overlap share one replacement.
+        if start > covered_tokens:
+            pieces.append(text[copied_chars : matches[start].start()])
+            pieces.append(REDACTED)
+        copied_chars = matches[end - 1].end()
+        covered_tokens = end
     pieces.append(text[copied_chars:])
     return "".join(pieces)
+
+
+@lru_cache(maxsize=1 << 14)
+def _quoted_length(tokens: tuple[str, ...], quotations: _Hashes) -> int:
+    """How many of the first tokens are a quotation. It is cached because the names of a suite's tests are so alike."""
+    for length in range(len(tokens), 0, -1):
+        if hash(tokens[:length]) in quotations:
+            return length
+    return 0
 
 
 @lru_cache(maxsize=64)

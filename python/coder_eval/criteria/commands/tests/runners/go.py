@@ -1,9 +1,10 @@
 """`go test`."""
 
-import json
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+
+import orjson
 
 from coder_eval.criteria.commands.tests.reported import MOST_TESTS, Outcome, ReportedTest
 from coder_eval.criteria.commands.tests.runners.base import (
@@ -89,8 +90,8 @@ def _events(lines: Iterable[str]) -> Iterator[dict[str, str]]:
         if not line.startswith("{") or '"Action"' not in line:
             continue
         try:
-            fields = json.loads(line)
-        except (ValueError, RecursionError):
+            fields = orjson.loads(line)
+        except ValueError:
             continue
         event = {key: value for key, value in fields.items() if isinstance(value, str)}
         if "Action" in event:
