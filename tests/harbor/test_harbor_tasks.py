@@ -108,6 +108,14 @@ ENTRYPOINT ["/start"]
     assert (run.run_dir / "default/named/00/harbor/tmp/report").is_file()
 
 
+def test_an_agent_that_is_not_root_puts_nothing_in_the_home_of_its_tests(project):
+    # A user with no home of its own gets the folder of the harness's files.
+    files = {"instruction.md": "touch ~/.planted", "tests/test.sh": rewarding("test ! -e ~/.planted")}
+    harbor_task(project, "t", files, agent={"user": "4321"})
+
+    assert run_prompts(project).statuses == {"t": "SUCCESS"}
+
+
 def test_steps_share_a_container_and_stop_below_their_least_reward(project):
     def task(name, first, **config):
         files = {

@@ -209,6 +209,20 @@ def test_a_container_needs_no_python_and_an_agent_needs_no_model(project):
     assert sent["params"] == {"sessionId": "s", "prompt": [{"type": "text", "text": "Do the task."}]}
 
 
+def test_the_agents_files_replace_the_images_but_not_those_of_a_mount(project):
+    project.write("tasks/image/Dockerfile", f"FROM {BARE}\nRUN mkdir /root/.own && echo exit > /root/.own/agent.sh\n")
+    mounted = project.write("mine/agent.sh", "exit")
+    agent = {"type": "acp", "command": "sh ~/.own/agent.sh", "files": {".own/agent.sh": SHELL_AGENT}}
+    project.task("image", agent=agent, sandbox=container_sandbox(project, None, dockerfile_path="image/Dockerfile"))
+    mount = f"{mounted.parent}:/root/.own:rw"
+    project.task("mount", agent=agent, sandbox=container_sandbox(project, BARE, extra_mounts=[mount]))
+    run = project.run()
+
+    assert run.statuses == {"image": "SUCCESS", "mount": "ERROR"}
+    assert "/root/.own/agent.sh" in run.trial("mount")["error_message"]
+    assert mounted.read_text() == "exit"
+
+
 def test_what_cannot_be_enforced_does_not_compile(project):
     refused = {
         "cannot restrict its tools": {"allowed_tools": ["Bash"]},

@@ -87,7 +87,8 @@ class ContainerBox(BaseBox):
 
     @asynccontextmanager
     async def spawn(self, command: Command) -> AsyncIterator[Process]:
-        options = evolve(self._options(command), keep_leftovers=self._site.keeps_leftovers and command.role == "agent")
+        keep_leftovers = self._site.keeps_leftovers and command.role == "agent"
+        options = evolve(self._options(command), links_home=True, keep_leftovers=keep_leftovers)
         with open(os.devnull, "rb") as devnull:
             stdin = None if command.stdin else devnull
             async with (

@@ -60,7 +60,9 @@ class RunOptions:
 
     user: str
     home: str
-    """A folder whose files are linked into the user's home. It is the home of a user who has none."""
+    """The folder of the harness's files. It is the home of a user who has none."""
+    links_home: bool = False
+    """Those files are linked into the user's home. The agent can add to them, so its tests must not get them."""
     service: bool = False
     """If the command succeeds, the processes that it leaves behind live as long as the container."""
     detach: bool = False

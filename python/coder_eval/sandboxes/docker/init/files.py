@@ -19,15 +19,35 @@ def read(path: str) -> str:
     return ""
 
 
-def link_into(home: str, source: str) -> None:
-    """Adds a harness's files to the user's own home, where the image's tools and the task's tests look."""
+def link_into(home: str, source: str, own_mounts: list[str]) -> None:
+    """Adds a harness's files to the user's own home, where the image's tools and the task's tests look.
+
+    They replace the image's files of the same name, since they hold the task's settings. `own_mounts` are the
+    trial's own folders. Any other mount may hold the user's files, which are never replaced.
+    """
     for name in os.listdir(source):
         original = f"{source}/{name}"
         link = f"{home}/{name}"
         if not os.path.lexists(link):
             os.symlink(original, link)
-        elif is_real_folder(link) and os.path.isdir(original):
-            link_into(link, original)
+        elif os.path.realpath(link) == os.path.realpath(original):
+            continue
+        elif os.path.isdir(link) and os.path.isdir(original):
+            link_into(link, original, own_mounts)
+        elif _mount_point_of(home) in ("/", *own_mounts) and not is_real_folder(link):
+            os.unlink(link)
+            os.symlink(original, link)
+        else:
+            raise OSError(f"the agent's settings go in {link}, where a mount or a folder is in the way; remove that")
+
+
+def _mount_point_of(folder: str) -> str:
+    rows = [line.split() for line in read("/proc/self/mounts").splitlines()]
+    mount_points = {row[1].replace("\\040", " ") for row in rows}
+    path = os.path.realpath(folder)
+    while path != "/" and path not in mount_points:
+        path = os.path.dirname(path)
+    return path
 
 
 def is_real_folder(path: str) -> bool:

@@ -22,7 +22,7 @@ class MountedFiles:
     """The mounted files that a command's user owns while it runs, and the host's user owns in between."""
 
     def __init__(self, exchange: str, folders: list[str]) -> None:
-        self._roots = [exchange, *folders]
+        self.roots = [exchange, *folders]
         self._host_user = os.stat(exchange)
         self._after_last_command: dict[str, Ownership] = {}
         self._given_to_non_root = False
@@ -46,7 +46,7 @@ class MountedFiles:
             self._given_to_non_root = True
         if not self._given_to_non_root and not self._after_last_command:
             return
-        for path, current in walk(self._roots):
+        for path, current in walk(self.roots):
             mode = current[2]
             earlier = self._after_last_command.get(path)
             if account.uid != 0 and f"{path}/".startswith(f"{home}/"):
@@ -58,7 +58,7 @@ class MountedFiles:
 
     def give_back(self) -> None:
         self._after_last_command = {}
-        for path, current in walk(self._roots):
+        for path, current in walk(self.roots):
             wanted = self._for_host(current)
             if current != wanted or self._given_to_non_root:
                 self._after_last_command[path] = current

@@ -46,6 +46,7 @@ class InitProcess:
         cwd: str,
         user: str,
         home: str,
+        links_home: bool,
         service: bool,
         detach: bool,
         keep_leftovers: bool,
@@ -55,8 +56,8 @@ class InitProcess:
         account = Account(user)
         if not os.path.isdir(env.setdefault("HOME", account.home)):
             env["HOME"] = home
-        if env["HOME"] != home:
-            link_into(env["HOME"], home)
+        if links_home and env["HOME"] != home:
+            link_into(env["HOME"], home, self._files.roots)
         self._files.give_to(account, home)
         # Children go on first and stop last, so that no shell sees one of its jobs stopped.
         signal_each(sorted(self._leftover_pids, reverse=True), signal.SIGCONT)
