@@ -259,6 +259,21 @@ def test_a_cli_that_is_a_node_script_gets_the_hosts_node_and_certificates(projec
         assert project.run(env={**server.env, "PATH": agent_path("gemini", as_installed=True)}).code == 0
 
 
+def test_a_cli_gets_the_hosts_search_program_or_is_refused_where_it_cannot_download_it(project):
+    project.write("bin/opencode", '#!/bin/sh\n[ "$1" = --version ] || rg\n').chmod(0o755)
+    search = project.write("bin/rg", "#!/bin/sh\ntouch out.txt\n")
+    search.chmod(0o755)
+    env = {"ANTHROPIC_API_KEY": "dummy-key-for-a-test", "PATH": f"{search.parent}:{project.env['PATH']}"}
+    agent = {"type": "opencode", "model": "anthropic/claude-sonnet-4-6"}
+    project.task("t", agent=agent, sandbox=container_sandbox(project, BARE, network="none"))
+
+    assert (project.run(env=env).workspace("t") / "out.txt").exists()
+
+    search.write_text("#!/bin/sh\nexit 127\n")
+    refused = project.run(env=env)
+    assert (refused.code, "need `rg`" in refused.stderr) == (2, True)
+
+
 def test_an_engine_that_adds_an_init_process_is_overruled_or_else_refused(project):
     project.task("t", agent=scripted("touch out.txt"), sandbox=container_sandbox(project, BARE))
     init = project.write("init", '#!/bin/sh\nshift; "$@"; exit\n')

@@ -347,6 +347,10 @@ class Agent(Spec):
         """Why this version of the program cannot honour these settings, with the way out."""
         return None
 
+    def tool_programs(self) -> tuple[str, ...]:
+        """The programs that its tools run, and that it tries to download if they are not on PATH."""
+        return ()
+
     def library_version(self) -> str | None:
         """The version of a harness that is a library and not a program. Raises `BadInput` if it is not installed."""
         return None

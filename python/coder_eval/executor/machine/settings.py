@@ -46,6 +46,7 @@ class SettingFinder:
         self._sandboxes: dict[Hashable, HalfSetting] = {}
         self._criteria_images: dict[str, str | None] = {}
         self._versions: dict[tuple[str, str], str | None] = {}
+        self._tool_programs: dict[tuple[str, str], bool] = {}
 
     def of(self, cell: Cell) -> Setting:
         return self._found[self._identity(cell)]
@@ -164,6 +165,8 @@ class SettingFinder:
         if task.simulation and task.is_simulated:
             models += await self._asked_at("the simulated user", providers.models.target(task.simulation.model))
         versions = {agent.type: await self._version(agent, task.sandbox)}
+        for program in agent.tool_programs():
+            await self._require_tool_program(program, agent, task.sandbox)
         setting = evolve(setting, models=models, versions=versions)
         return await self._with_judges(setting, cell.agent, task, task.steering_criteria)
 
@@ -230,11 +233,10 @@ class SettingFinder:
         return (redact(f"{model}{_AT}{address}", self._context.secrets.all),)
 
     async def _version(self, agent: Agent, sandbox: Sandbox) -> str | None:
-        on_this_machine = sandbox.driver == "tempdir"
         if agent.program is None:
             # An image has its own copy of a library.
-            return agent.library_version() if on_this_machine else None
-        key = (agent.program, "" if on_this_machine else repr(sandbox.docker))
+            return agent.library_version() if sandbox.driver == "tempdir" else None
+        key = _program_key(agent.program, sandbox)
         if key in self._versions:
             return self._versions[key]
         try:
@@ -252,6 +254,30 @@ class SettingFinder:
             )
         self._versions[key] = version_in(output.stdout or output.stderr)
         return self._versions[key]
+
+    async def _require_tool_program(self, program: str, agent: Agent, sandbox: Sandbox) -> None:
+        """Without the program each call of a tool would fail, and the agent would be scored for that."""
+        key = _program_key(program, sandbox)
+        if key not in self._tool_programs:
+            self._tool_programs[key] = await self._starts(program, sandbox)
+        is_cut_off = sandbox.driver == "docker" and sandbox.docker.network == "none"
+        can_download = sandbox.allowed_hosts("agent") is None and not is_cut_off
+        if not self._tool_programs[key] and not can_download:
+            place = "in the image" if sandbox.driver == "docker" else "on PATH"
+            problem = f"the tools of the `{agent.type}` agent need `{program}`, which it cannot download"
+            raise BadInput(f"{problem} on a limited network; install it {place}")
+
+    async def _starts(self, program: str, sandbox: Sandbox) -> bool:
+        """A probe also gives a container this machine's copy, if its image has none."""
+        try:
+            output = await self._context.driver(sandbox).probe(sandbox, (program, "--version"))
+        except (BadInput, Fault):
+            return False
+        return output.exit_code == 0
+
+
+def _program_key(program: str, sandbox: Sandbox) -> tuple[str, str]:
+    return program, "" if sandbox.driver == "tempdir" else repr(sandbox.docker)
 
 
 def _refuse_managed_settings(agent: Agent, sandbox: Sandbox) -> None:

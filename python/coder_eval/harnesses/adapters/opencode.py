@@ -76,6 +76,12 @@ class OpenCode(AnyProvider):
             refusals.append(("model", f"OpenCode needs the provider too; write `<provider>/{self.model}`"))
         return refusals
 
+    def tool_programs(self) -> tuple[str, ...]:
+        loads_skills = self.plugins and self.permits("Skill")
+        if loads_skills or self.permits("Glob") or self.permits("Grep"):
+            return ("rg",)
+        return ()
+
     def must_report_usage(self) -> bool:
         return self.require_token_telemetry
 

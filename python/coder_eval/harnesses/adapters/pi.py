@@ -90,6 +90,11 @@ class Pi(AnyProvider):
         # Pi's calls give their timeout in seconds, and not in milliseconds.
         return super().call_timeout(call) * 1000
 
+    def tool_programs(self) -> tuple[str, ...]:
+        if "Grep" in (self.allowed_tools or ()):
+            return ("rg",)
+        return ()
+
     def launch(self, turn: Turn) -> Launch:
         return Launch(
             argv=tuple(self._argv(turn)),

@@ -123,7 +123,8 @@ def _decide(
 def _fault_of_setup(transport: Transport, summary: LedgerSummary, outcome: ProcessOutcome, stderr: str) -> Fault | None:
     """Detects an agent whose command does not speak its protocol, or whose requests bypass the gateway."""
     if not summary["events"] and (outcome is Ending.TIMEOUT or transport.exit_code in _SHELL_COULD_NOT_RUN):
-        message = f"the `{transport.agent.type}` agent never answered; check that its command starts it in ACP mode"
+        way_out = "check that the sandbox has its program, and that its command starts it in ACP mode"
+        message = f"the `{transport.agent.type}` agent never answered; {way_out}"
         return Fault("agent_config_error", f"{message}. {clipped(stderr.strip(), _STDERR_CHARS_SHOWN)}".strip())
     budgets = [key for key in (*TOKEN_BUDGETS, "max_usd") if getattr(transport.limits, key)]
     was_bypassed = transport.gateway and not transport.gateway.first_request and summary["assistant_turn_count"]

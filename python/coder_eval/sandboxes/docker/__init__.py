@@ -107,6 +107,7 @@ class DockerDriver:
             return output
 
         if is_from_host:
+            self._state.host_mounts.remove_program(program, image)
             cause = f"the host's does not start there ({clipped(output.stderr.strip(), 600)})"
         else:
             cause = "nor is it on PATH"

@@ -170,6 +170,11 @@ class HostMounts:
         mounts.add(Mount(f"{HOST_PROGRAMS}/{name}", f"{self._scratch}/{script}"))
         return True
 
+    def remove_program(self, name: str, image: Image) -> None:
+        """Takes a program that does not start off the PATH, so that a CLI can download its own."""
+        mounts = self.programs[image.id]
+        mounts -= {mount for mount in mounts if mount.target == f"{HOST_PROGRAMS}/{name}"}
+
     def _find_program(self, name: str) -> Path | None:
         found = shutil.which(name, path=self._host.env.get("PATH"))
         if found is None:
