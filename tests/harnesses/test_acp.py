@@ -16,6 +16,7 @@ AGENT = {
     "files": {"~/agent.py": Path(__file__).with_name("acp_agent.py").read_text()},
 }
 WORK = "ask_model(); run('touch out.txt')"
+UNSEEN_WORK = "run('touch out.txt')"
 LOOP = f"{WORK}\nwhile ask_model(): run(f'echo {{len(messages)}} >> log.txt')"
 OPTIONS = [{"optionId": kind, "name": kind, "kind": kind} for kind in ("allow_always", "reject_once", "allow_once")]
 ASK = f"""{WORK}
@@ -40,12 +41,13 @@ def odd(oddity):
     return {"command": f"{AGENT['command']} {oddity}"}
 
 
-def fails(error):
-    return f"{WORK}; session['error'] = {error}"
+def fails(error, work=WORK):
+    return f"{work}; session['error'] = {error}"
 
 
 # Each row is a prompt, settings of the agent, other keys of the task, and the status, category and ending.
 CONFIG_ERROR = ("ERROR", "agent_config_error", "error")
+OUTAGE = ({}, {}, ("ERROR", "agent_api_error", "error"))
 TASKS = {
     "exits": (f"{WORK}; run('exit 3'); ask_model(); run('true'); ask_model()", {}, {}, ("SUCCESS", None, "completed")),
     "asks": (ASK, {}, {}, ("SUCCESS", None, "completed")),
@@ -74,12 +76,10 @@ TASKS = {
         ("ERROR", "agent_stall", "stall"),
     ),
     "cannot-start": ("say('Error: no trust roots')", {}, {}, ("ERROR", "agent_crash", "crash")),
-    "says-an-outage": (
-        "run('touch out.txt'); say('Info: Retrying...Error: No response. Last error: 503 Unavailable')",
-        {},
-        {},
-        ("ERROR", "agent_api_error", "error"),
-    ),
+    "says-an-outage": (f"{UNSEEN_WORK}; say('Info: Retrying...Error: No response. Last error: 503')", *OUTAGE),
+    "says-a-reply-broke-off": (f"{UNSEEN_WORK}; say('HalfError: Failed to get response from the AI model')", *OUTAGE),
+    "lost-its-reply": (fails({"message": "Internal error: terminated"}, UNSEEN_WORK), *OUTAGE),
+    "lost-its-model": (fails({"message": "Client error '404 Not Found' for url"}, UNSEEN_WORK), *OUTAGE),
     "quotes-an-error": (f"{WORK}; say('Error: 503 is what it printed.')", {}, {}, ("SUCCESS", None, "completed")),
     "logged-out": (WORK, odd("logged-out"), {}, ("ERROR", "agent_auth_error", "error")),
     "newer": (WORK, odd("newer"), {}, CONFIG_ERROR),

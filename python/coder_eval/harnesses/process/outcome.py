@@ -26,8 +26,9 @@ _DISK_LIMIT_NOTICE = "coder-eval: stopped for writing more than sandbox.limits.m
 """The supervisor adds this line to the stderr of a process that it stops for the disk limit."""
 
 _STDERR_CHARS_SHOWN = 3000
-_ERROR_AS_REPLY = re.compile(r"(?:\A|Retrying\.\.\.)(Error: .*)", re.DOTALL)
-_STATUS_IN_ERROR = re.compile(r"error: ([45]\d\d)\b", re.IGNORECASE)
+_ERROR_AS_REPLY = re.compile(r"(?:\A|Retrying\.\.\.|(?=Error: Failed to get response))(Error: .*)", re.DOTALL)
+"""Copilot's error follows its notices of retries, or the text of a reply that broke off."""
+_STATUS_IN_ERROR = re.compile(r"(?:error: |error '|HTTP |status code:? |error code: )([45]\d\d)\b", re.IGNORECASE)
 _SHELL_COULD_NOT_RUN = (126, 127)
 _SANDBOX_LIMITS = {Ending.OUT_OF_MEMORY: "max_memory_mb", Ending.DISK_LIMIT: "max_disk_mb"}
 _LIMIT_KEYS = {

@@ -25,7 +25,9 @@ _ENDINGS_BY_WORDS = {
     ),
 }
 _BROKEN_RESPONSE = re.compile(
-    r"ResponseStream|stream (ended|closed)|unexpected EOF|premature close|ECONNRESET|^terminated", re.I
+    r"ResponseStream|stream (ended|closed)|unexpected EOF|premature close|ECONNRESET|(^|error: )terminated"
+    r"|Failed to get response from the AI model",
+    re.I,
 )
 
 
