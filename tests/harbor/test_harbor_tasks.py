@@ -108,6 +108,17 @@ ENTRYPOINT ["/start"]
     assert (run.run_dir / "default/named/00/harbor/tmp/report").is_file()
 
 
+def test_a_working_directory_that_the_image_only_names_is_made(project):
+    files = {
+        "environment/Dockerfile": f"FROM {FULL}\nWORKDIR /app\n",
+        "instruction.md": "true",
+        "tests/test.sh": rewarding('[ "$PWD" = /app ]'),
+    }
+    harbor_task(project, "t", files, environment={"docker_image": None}, verifier={"environment_mode": "separate"})
+
+    assert run_prompts(project).statuses == {"t": "SUCCESS"}
+
+
 def test_an_agent_that_is_not_root_puts_nothing_in_the_home_of_its_tests(project):
     # A user with no home of its own gets the folder of the harness's files.
     files = {"instruction.md": "touch ~/.planted", "tests/test.sh": rewarding("test ! -e ~/.planted")}

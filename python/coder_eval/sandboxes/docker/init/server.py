@@ -54,6 +54,8 @@ class InitProcess:
     ) -> None:
         """The request's descriptors are stdin, stdout, stderr, and a pipe for lines such as `exit 0`."""
         account = Account(user)
+        # Podman builds an image without its WORKDIR if no later instruction uses that, and engines make it on start.
+        os.makedirs(cwd, exist_ok=True)
         if not os.path.isdir(env.setdefault("HOME", account.home)):
             env["HOME"] = home
         if links_home and env["HOME"] != home:
