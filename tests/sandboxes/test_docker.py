@@ -107,6 +107,14 @@ def test_a_dockerfile_is_built_once_for_its_contents(project, engine_calls):
     assert "GREETING" in project.run().stderr
 
 
+def test_a_clis_own_files_are_no_changes_where_the_workspace_is_the_home(project):
+    sandbox = container_sandbox(project, working_dir="auto")
+    project.task("t", agent={"type": "claude-code"}, sandbox=sandbox)
+    with ModelServer([bash("touch out.txt ~/.profile")]) as server:
+        run = project.run(env=server.env | {"PATH": agent_path("claude-code")})
+    assert [change["path"] for change in run.trial("t")["changes"]] == [".profile", "out.txt"]
+
+
 def test_a_failed_build_is_named_and_stops_no_other_task(project):
     project.write("tasks/image/Dockerfile", f"FROM {BARE}\nRUN echo the-cause; false\n")
     project.task("broken", sandbox=container_sandbox(project, dockerfile_path="image/Dockerfile"))

@@ -38,7 +38,7 @@ class Baseline:
                 templates.append(source.path)
             elif isinstance(source, StarterFiles):
                 starter_files += [os.path.normpath(file.path) for file in source.files]
-        rules = ignore_rules(spec.ignore_patterns)
+        rules = ignore_rules(spec.ignore_patterns, is_home=_is_home(box))
         views = views_of(box)
         if views and views.workspace:
             start = await views.start_from(views.workspace, str(box.cwd), str(box.cwd))
@@ -62,6 +62,13 @@ class Baseline:
             counted=tuple(FileChange(path=path, kind=kind) for path, kind in counted),
             ignored=tuple(IgnoredChange(path=path, kind=kind, ignored_name=name) for path, kind, name in ignored),
         )
+
+
+def _is_home(box: Box) -> bool:
+    """Whether the workspace is mounted on a user's home, as it is in an image that has no working directory."""
+    if box.cwd == box.workspace:
+        return False
+    return box.cwd == Path("/root") or box.cwd.parent == Path("/home")
 
 
 def _where_changed(

@@ -18,9 +18,16 @@ AGENT_SETTINGS = (
     *(".github/skills", ".github/agents"),
 )
 """The files and folders that some harness loads as instructions, hooks or tools."""
+AGENT_STATE = (
+    *(".launch", ".agents", ".claude", ".claude.json", ".codex", ".gemini", ".pi", ".qwen", ".copilot", ".vibe"),
+    *(".bun", "opencode", "copilot"),
+)
+"""What the harnesses and their CLIs keep in a home folder, such as the whole conversation."""
 
 
 @cache
-def ignore_rules(patterns: tuple[str, ...]) -> IgnoreRules:
+def ignore_rules(patterns: tuple[str, ...], *, is_home: bool = False) -> IgnoreRules:
     """The rules of a workspace whose task has these `ignore_patterns`."""
+    if is_home:
+        return IgnoreRules(GENERATED + AGENT_STATE, patterns)
     return IgnoreRules(GENERATED, patterns)
