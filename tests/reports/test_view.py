@@ -1,14 +1,18 @@
 """`coder-eval view`, through the command and a browser."""
 
 import http.client
+import os
 import signal
 from contextlib import ExitStack, contextmanager
 from urllib.parse import urlsplit
 
 import pytest
+from attrs import evolve
 from playwright.sync_api import expect
 
+from coder_eval import reports
 from coder_eval.records import Iteration, ToolCall
+from coder_eval.reports.view.activity import Activity
 from tests.project import scripted
 from tests.reports.synthetic import FAIL, each, hostile_run, write_run
 from tests.reports.test_nights import falling_nights
@@ -83,6 +87,17 @@ def test_a_run_is_followed_from_set_up_to_its_end(project, page):
         expect(page.locator(".conclusion")).not_to_contain_text("still going")
         page.locator("#matrix a").click()
         expect(page.locator("#trial")).to_contain_text("SUCCESS")
+
+
+def test_a_resumed_trials_time_is_not_counted_from_its_first_attempt(project):
+    run = write_run(project.root / "run", {"a": each("-")}, end_time=None)
+    folder = run / "a/t0/00"
+    folder.mkdir(parents=True)
+    os.utime(folder, (1, 1))
+    report = reports.load(run)
+    [trial] = report.trials
+    going = evolve(report, running=report.runs, trials_by_run=[[evolve(trial, outcome="pending")]])
+    assert Activity().of(going)["trials"][0]["seconds"] < 600
 
 
 def test_a_transcript_is_whole(project, page):

@@ -14,7 +14,7 @@ from coder_eval.reports.excerpts import SUBJECT_PARAMETERS, call_label
 from coder_eval.reports.report import Report
 from coder_eval.reports.trials import TrialSummary
 from coder_eval.reports.wording import dollars
-from coder_eval.rundir import EARLIER, ON_A_NODE
+from coder_eval.rundir import EARLIER, EXECUTION, ON_A_NODE, RunDir
 
 MOST_TRIALS = 12
 _LATEST_CALLS = 3
@@ -50,7 +50,8 @@ class Activity:
     def __init__(self) -> None:
         self._streams: dict[tuple[str, int], _Stream] = {}
         """By path and inode, since a resume writes new files under the old names."""
-        self._started: dict[str, float] = {}
+        self._started: dict[tuple[str, float], float] = {}
+        """By folder and by when its run was begun or resumed, since a resume starts its trials again."""
 
     def of(self, report: Report) -> dict[str, Any] | None:
         """None unless a run is still going."""
@@ -88,6 +89,7 @@ class Activity:
         """The oldest comes first."""
         begun = []
         started = {}
+        opened = {run.path: _opened_at(run) for run in report.running}
         for trial in report.trials:
             if trial.outcome != "pending":
                 continue
@@ -100,9 +102,11 @@ class Activity:
                 numbers = sorted(int(match[1]) for match in map(_STREAM.fullmatch, names) if match)
                 stage = _stage(names, has_streams=bool(numbers))
                 if stage:
-                    started[folder] = self._started.get(folder) or os.stat(folder).st_mtime
+                    since = opened.get(trial.run.path, 0)
+                    key = folder, since
+                    started[key] = self._started.get(key) or max(os.stat(folder).st_mtime, since)
                     streams = [f"{folder}/stream-{number}.jsonl" for number in numbers]
-                    begun.append(_StartedTrial(trial, stage, started[folder], streams))
+                    begun.append(_StartedTrial(trial, stage, started[key], streams))
         self._started = started
         return sorted(begun, key=lambda each: each.started)
 
@@ -126,6 +130,13 @@ def stays_in_its_run(trial: TrialSummary) -> bool:
     root = trial.run.path if trial.planned.logging_dir.startswith("${run_dir}") else folder.resolve()
     files = folder.iterdir() if folder.is_dir() else ()
     return all(path.resolve().is_relative_to(root) for path in (folder, *files))
+
+
+def _opened_at(run: RunDir) -> float:
+    """When the run was begun, or last resumed."""
+    with suppress(OSError):
+        return (run.path / EXECUTION).stat().st_mtime
+    return 0
 
 
 def _dialect_of(agent_type: str) -> str:
