@@ -96,13 +96,8 @@ class ChecklistJudge(LlmJudge):
         held = sum(part.passed for part in parts)
         weights = self.weights or (1.0,) * count
         earned = sum(weight for weight, part in zip(weights, parts, strict=True) if part.passed)
-        findings = []
-        for part in parts:
-            outcome = "Holds" if part.passed else "Fails"
-            findings.append(f"{outcome}: “{part.name}” ({part.details})")
         return JudgeOutput(
             score=earned / sum(weights),
             rationale=f"{held} of {count} statements hold",
-            findings=tuple(findings),
             parts=tuple(parts),
         )

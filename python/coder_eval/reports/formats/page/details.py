@@ -185,7 +185,7 @@ class _RecordPacker:
         texts = self._parameter_texts(parameters)
 
         subject = ", ".join(path for path, _ in edits) or _subject(parameters, texts)
-        if diffs.has_diff_as_output(call):
+        if diffs.has_diff_as_output(call) or (edits and diffs.repeats_edit(call)):
             output = None
         elif call.tool_name == "Read":
             # A file is shown as it is, since a path of the workspace in it may be the agent's mistake.

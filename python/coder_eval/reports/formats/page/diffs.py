@@ -49,6 +49,11 @@ def has_diff_as_output(call: ToolCall) -> bool:
     return call.tool_name in EDITING_TOOLS and (call.result_summary or "").startswith("@@\n")
 
 
+def repeats_edit(call: ToolCall) -> bool:
+    """Qwen's result is a dump of the edit and of the whole file, which is meant for its own screen."""
+    return call.tool_name in EDITING_TOOLS and (call.result_summary or "").startswith('{"fileDiff":')
+
+
 def of_unified(text: str) -> list[FileDiff]:
     """The files of a diff in git's format. Inside a hunk, `--- x` is the deleted line `-- x` and no header."""
     files: list[FileDiff] = []

@@ -29,7 +29,7 @@ function fileChanges(record, summary) {
 
   // After a fault, the workspace may never have been compared.
   const wasCompared = summary.status !== "ERROR" && record.turns.length > 0;
-  if (!parts.length && wasCompared) parts.push(html("p", { class: "muted" }, "No files changed."));
+  if (!parts.length && wasCompared) parts.push(html("p", { class: "muted" }, "No files changed in the workspace."));
   if (record.totalChanges > kinds.size) {
     parts.push(cutNotice(counted(record.totalChanges - kinds.size, "more changed file")));
   }

@@ -18,6 +18,7 @@ const CRITERION_FIELDS = [
   "totalParts",
 ];
 const PART_FIELDS = ["name", "passed", "details", "kind"];
+const TEST_KINDS = { fail_to_pass: "has to be fixed", pass_to_pass: "has to keep passing" };
 const MOST_PASSED_TESTS_OPEN = 5;
 
 const unpackCriterion = (packed) => named(CRITERION_FIELDS, packed);
@@ -34,7 +35,7 @@ function criterionBadge({ status, passed, gating, weight }, summary) {
 
 function criterionFigures({ type, step, score, threshold, weight }) {
   const figures = [type];
-  if (step !== null) figures.push(`step ${step}`);
+  if (step !== null) figures.push(`step ${step + 1}`);
   if (score !== null) figures.push(`${score}, needs ${threshold}`);
   if (weight !== 1) figures.push(`weight ${weight}`);
   return html("small", { class: "muted" }, figures.join(" · "));
@@ -47,7 +48,7 @@ function partItem({ name, passed, details, kind }) {
     const evidence = details && html("blockquote", { class: "prose" }, details);
     return html("li", {}, mark, html("div", {}, name, evidence));
   }
-  const sort = kind && html("small", { class: "muted" }, ` ${inWords(kind)}`);
+  const sort = kind && html("small", { class: "muted" }, ` ${TEST_KINDS[kind] ?? inWords(kind)}`);
   return html("li", {}, mark, html("div", {}, html("code", {}, name), sort, terminalOutput(details)));
 }
 
@@ -70,7 +71,13 @@ function partLists({ parts: packed, totalParts }) {
   return nodes;
 }
 
-function criterionView(packed, summary) {
+/** A criterion counts its step from 0, and a turn from 1. */
+function isUnreached({ step, status }, record) {
+  if (!record?.turns.length || step === null || status !== "not_evaluated") return false;
+  return record.turns.every((turn) => turn.number <= step);
+}
+
+function criterionView(packed, { summary, record }) {
   const criterion = unpackCriterion(packed);
   const isJudged = criterion.type.endsWith("judge");
   const findings = criterion.findings.map((finding) => html("li", {}, finding));
@@ -80,6 +87,7 @@ function criterionView(packed, summary) {
     { class: "criterion" },
     html("p", {}, criterionBadge(criterion, summary), html("b", {}, criterion.description)),
     criterionFigures(criterion),
+    isUnreached(criterion, record) && html("p", { class: "muted" }, "The trial ended before this step."),
     isJudged ? markdown(criterion.details) : terminalOutput(criterion.details),
     partLists(criterion),
     html("ul", { class: "findings muted" }, findings),
@@ -89,7 +97,7 @@ function criterionView(packed, summary) {
 }
 
 /** The summary's criteria are shortened, so the record's are preferred. */
-function criteriaSection({ summary, record }) {
-  const criteria = record?.criteria ?? summary.criteria;
-  return titled("Criteria", criteria.map((packed) => criterionView(packed, summary)));
+function criteriaSection(trial) {
+  const criteria = trial.record?.criteria ?? trial.summary.criteria;
+  return titled("Criteria", criteria.map((packed) => criterionView(packed, trial)));
 }

@@ -155,7 +155,7 @@ function filterForm(trials) {
     // The address holds the values, so the browser must not bring back others.
     { id: "filters", role: "search", autocomplete: "off", onsubmit: (event) => event.preventDefault() },
     filterField("text", "Text", "In a command, its output or a reply  ( / )"),
-    filterField("task", "Task", "Part of its name"),
+    filterField("task", "Task", "Any"),
     menus,
   );
 }
@@ -259,5 +259,5 @@ function rowLink(name) {
 async function listView() {
   const form = filterForm(await listCache().trials);
   const results = html("div", { id: "trial-list" }, await matchesView());
-  return [html("h1", {}, "Trials"), html("section", { class: "card" }, form, results)];
+  return [viewTitle("Trials"), html("section", { class: "card" }, form, results)];
 }

@@ -89,8 +89,25 @@ function switchTheme() {
   const systemTheme = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
   const theme = dataset.theme ?? systemTheme;
   dataset.theme = theme === "dark" ? "light" : "dark";
+  withStorage((storage) => storage.setItem("theme", dataset.theme));
 }
 
+/** The theme has to outlast a reload, and the way to another run of a trend. */
+function restoreTheme() {
+  const theme = withStorage((storage) => storage.getItem("theme"));
+  if (theme) document.documentElement.dataset.theme = theme;
+}
+
+/** A CI server may show the page in a sandbox, which has no storage. */
+function withStorage(use) {
+  try {
+    return use(sessionStorage);
+  } catch {
+    return null;
+  }
+}
+
+restoreTheme();
 loadChosenRun();
 startMatrix();
 byId("theme").addEventListener("click", switchTheme);

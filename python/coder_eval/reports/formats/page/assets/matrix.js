@@ -166,7 +166,8 @@ function matrixRow(task) {
   const cells = [html("th", { scope: "row" }, task.id, tags)];
   task.cells.forEach((cell, index) => cells.push(heatCell(task, cell, variantNames[index])));
   if (hasSeveralVariants()) {
-    const text = html("small", {}, spread(task).toFixed(2));
+    const hasSpread = task.cells.filter((cell) => shownValue(cell) !== null).length > 1;
+    const text = html("small", {}, hasSpread ? spread(task).toFixed(2) : "–");
     cells.push(html("td", {}, text));
   }
   return html("tr", {}, cells);

@@ -65,11 +65,15 @@ function titled(title, items) {
   return html("section", {}, html("h3", {}, title), items);
 }
 
+/** Each run of a trend has trials of the same names, so the title says which run is on show. */
+function viewTitle(text) {
+  return html("h1", {}, text, data.trend.length > 0 && html("span", {}, ` in ${data.run}`));
+}
+
 const inWords = (name) => name.replaceAll("_", " ");
 
 function statusBadge({ outcome, status }) {
-  if (outcome === "pending") return badge(outcome, outcome);
-  return badge(outcome, status ?? "did not run");
+  return badge(outcome, status ?? outcome);
 }
 
 /** Rounding must not make a score look perfect. */
@@ -122,7 +126,7 @@ function factList(summary) {
   }
   if (summary.model) add("Model", summary.model);
   if (summary.isolation === "none") add("Isolation", badge("failed", "none"));
-  if (summary.reusedFrom) add("Reused from", summary.reusedFrom);
+  if (summary.reusedFrom) add("Reused from", summary.reusedFrom, "which paid for the agent");
   const skills = skillBadges(summary);
   if (skills.length) add("Skills", html("span", { class: "skills" }, skills));
   return list;

@@ -146,11 +146,12 @@ async function trialView(names, trials) {
   const [first] = trials;
   const isComparing = trials.length > 1;
   const steps = cameFromList() && (await stepper(first.name, isComparing));
+  const description = first.record?.description;
   const taskIds = new Set(trials.map((trial) => trial.task.id));
   return [
     html("div", { class: "heading way" }, back, steps, sideBySideLink(trials)),
-    html("h1", {}, [...taskIds].join(" and ")),
-    html("p", { class: "muted" }, first.record?.description),
+    viewTitle([...taskIds].join(" and ")),
+    description !== first.task.id && html("p", { class: "muted" }, description),
     isComparing ? comparisonView(trials, (index) => comparedPane(trials, index)) : singleView(first),
   ];
 }
