@@ -79,7 +79,13 @@ def test_the_summary_says_what_went_wrong_and_ends_with_the_verdict(make, capsys
     run = make({"a": each("F", "E", "-", [asked], [untidy], [free])}, stop_reason="the spending cap was reached")
     reports.print_summary(reports.load(run))
     *body, verdict, page = capsys.readouterr().out.splitlines()
-    for fact in ("missed “The tests pass”", "HTTP 529", "did not run: a/t2/00", "Which one?", "isolation: none"):
+    for fact in (
+        "missed “The tests pass”",
+        "HTTP 529",
+        "did not run to the end: a/t2/00",
+        "Which one?",
+        "isolation: none",
+    ):
         assert fact in "\n".join(body)
     for fact in ("post_run failed in 1 trial: make clean", "spending cap", "none of their criteria has any weight: t5"):
         assert fact in "\n".join(body)

@@ -21,6 +21,10 @@ def night(project, name, day, results, minute=0, **options):
     return write_run(project.root / name, results, start_time=f"2027-01-{day:02}T02:{minute:02}:00+00:00", **options)
 
 
+def terminal(runs):
+    return b"".join(reports.render(reports.load(runs), "terminal")).decode()
+
+
 def falling_nights(project):
     """Over the four nights together, `new` passes more than `old`."""
     news = {"mon": GOOD, "tue": GOOD, "wed": OUTAGE, "thu": BAD}
@@ -38,6 +42,8 @@ def test_the_verdict_is_that_of_the_latest_night(project, format):
     assert "new is worse than old on these 10 tasks: the pass rate went from 60% to 20%" in text
     assert "new is worse than it was in run tue on these 10 tasks: the pass rate went from 100% to 20%" in text
     assert "Many trials have no score: 100 of 100 in wed." in text
+    assert "mon to thu" in text
+    assert "2 variants, 400 trials" in text
 
 
 def test_a_slow_fall_shows_against_the_first_night(project):
@@ -56,6 +62,7 @@ def test_no_command_or_export_pools_a_fall_away(project):
     summary = json.loads(project.cli("report", *runs, "-f", "json").stdout)
     assert [each["on_these_tasks"]["verdict"] for each in summary["statistics"]["comparisons"]] == ["worse"]
     assert [each["variants"]["new"]["pass_rate"] for each in summary["trend"]] == [1, 1, None, pytest.approx(0.2)]
+    assert (summary["tasks_run"], summary["tasks_error"], len(summary["task_results"])) == (400, 100, 400)
     rows = csv.DictReader(project.cli("report", *runs, "-f", "csv").stdout.splitlines())
     assert Counter(row["run_id"] for row in rows) == dict.fromkeys(("mon", "tue", "wed", "thu"), 100)
     assert b'name="new" tests="50" failures="40"' in b"".join(reports.render(reports.load(runs), "junit"))
@@ -100,7 +107,27 @@ def test_shards_are_grouped_by_their_night_even_if_some_are_absent(project, layo
             folder = layout.format(day=name, index=index)
             runs.append(night(project, folder, day, {"a": each(*"PPPPPP")}, minute, shard=(index, 3)))
     rng.shuffle(runs)
-    assert {one.name: one.rates["a"].scored for one in reports.load(runs).trend} == scored
+    report = reports.load(runs)
+    assert {one.name: one.rates["a"].scored for one in report.trend} == scored
+    rows = csv.DictReader(b"".join(reports.render(report, "csv")).decode().splitlines())
+    assert Counter(row["run_id"] for row in rows if row["status"]) == scored
+
+
+def test_the_notes_name_no_trial_of_an_earlier_night(project):
+    runs = [night(project, "mon", 4, {"a": each("P-", "--")}), night(project, "tue", 5, {"a": each("P", "P")})]
+    assert "did not run" not in terminal(runs)
+
+
+def test_a_killed_run_says_so_and_claims_no_time(project):
+    text = terminal(night(project, "mon", 4, {"a": each("P-")}, end_time=None))
+    assert text.startswith("mon: 1 task, 1 variant, 2 trials\n")
+    assert "Run mon was killed before it ended" in text
+
+
+def test_tasks_are_listed_in_the_order_of_their_numbers(project):
+    text = terminal(night(project, "mon", 4, {"a": {"t-10": "PF-", "t-2": "PF-"}}))
+    assert text.index("a/t-2/01") < text.index("a/t-10/01")
+    assert "a/t-2/02, a/t-10/02" in text
 
 
 def test_a_rerun_of_a_few_tasks_and_more_repeats_are_no_new_night(project):

@@ -307,6 +307,42 @@ def test_a_trial_explains_its_status_its_cost_and_its_attempts(show, make):
         expect(pane).to_contain_text("This trial is unscored")
 
 
+def test_a_criterion_has_the_number_of_its_step_and_says_if_that_never_ran(show, make):
+    criteria = (
+        criterion(0.0, step=1, parts=(Part(name="test_a", passed=False, kind="fail_to_pass"),)),
+        criterion(None, step=2, evaluation_status="not_evaluated"),
+    )
+    trial = FAIL | {"iterations": (turn(), turn(iteration=2)), "success_criteria_results": criteria}
+    with show(make({"a": each([trial])}), "#trial=a/t0/00") as page:
+        expect(page.locator(".divider").last).to_have_text("Step 2")
+        texts = [re.compile("step 2.*test_a has to be fixed$"), re.compile("step 3The trial ended before this step")]
+        expect(page.locator(".criterion")).to_contain_text(texts)
+
+
+def test_an_earlier_runs_trial_names_that_run_and_keeps_the_theme(show, make):
+    runs = [make({"a": each("P")}), make({"a": each("F")})]
+    with show(runs) as page:
+        page.locator("#theme").click()
+        page.locator("#runs").get_by_text("run-1").click()
+        page.locator("#matrix a").click()
+        expect(page.locator("#trial h1")).to_have_text("t0 in run-1")
+        expect(page.locator("html")).to_have_attribute("data-theme", "dark")
+
+
+def test_reports_name_the_untrue_statement_and_the_judges_cost(recorded):
+    report = reports.load(recorded)
+    terminal, junit = (b"".join(reports.render(report, name)).decode() for name in ("terminal", "junit"))
+    assert "judged untrue: “The comment is kept”" in terminal
+    assert "judged untrue: “The comment is kept”" in junit
+    assert "Judges and simulated users cost $0.024" in terminal
+
+
+def test_qwens_dump_of_an_edit_is_not_shown_as_its_output(make):
+    write = call("Write", file_path="a.py", content="x", output='{"fileDiff":"Index: a.py"}')
+    [trial] = reports.load(make({"a": each([PASS | working(write)])})).trials
+    assert "fileDiff" not in json.dumps(packing.pack_trial(trial))
+
+
 def test_only_the_workspaces_own_paths_become_relative(make):
     output = "/app/a.py /app /apple /usr/app/b /app.bak \x1b[31m/app/c.py"
     calls = (call("Bash", command="cd /app && /app/run.sh", output=output), call("Write", content="/app/kept"))

@@ -27,7 +27,7 @@ class Headline:
     text: str
     comparison: Comparison | None = None
     is_aside: bool = False
-    """It compares the run's own variants, in a report that is about an earlier run."""
+    """It is not what the report is about, like a comparison of the run's own variants when it has a baseline run."""
     is_warning: bool = False
     is_context: bool = False
     """It says what the verdicts are about."""

@@ -1,6 +1,6 @@
 """All that is known of one run, or of several merged."""
 
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from functools import cached_property
 from itertools import chain
 
@@ -60,7 +60,12 @@ class Report:
 
     @property
     def name(self) -> str:
-        return self.night_name or listed((run.path.name for run in self.runs), most=3)
+        if self.night_name:
+            return self.night_name
+        if self.trend:
+            return f"{self.trend[0].name} to {self.trend[-1].name}"
+        # Shards may have the same name, in different folders.
+        return listed(dict.fromkeys(run.path.name for run in self.runs), most=3)
 
     @property
     def graded(self) -> bool:
@@ -94,9 +99,15 @@ class Report:
         return merging.merge(planned)
 
     @property
-    def trials_by_night(self) -> Iterable[TrialSummary]:
+    def trials_by_night(self) -> list[TrialSummary]:
         """Each night's trials in turn, so that a later night does not take the places of an outage."""
-        return chain.from_iterable(night.trials for night in self.trend or [self])
+        return [trial for night in self.trend or [self] for trial in night.trials]
+
+    @property
+    def killed(self) -> list[RunDir]:
+        """The runs that are over, but never recorded their end."""
+        running = {run.path for run in self.running}
+        return [run for run in self.runs if not run.execution.end_time and run.path not in running]
 
     @cached_property
     def cells(self) -> Cells:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 
-from coder_eval.records import Ending
+from coder_eval.records import CriterionResult, Ending
 from coder_eval.reports.analysis.comparisons import Change, Comparison, TaskChange, UsageChange
 from coder_eval.reports.analysis.inference import EffectEstimate, Interval, Sensitivity
 from coder_eval.reports.analysis.rates import PassRate, Tally, VariantStatistics
@@ -187,6 +187,12 @@ def pass_counts(rate: PassRate) -> str:
         parts.extend(missing_counts(rate))
         parts.append(f"between {percent(low)} and {percent(high)}")
     return ", ".join(parts)
+
+
+def untrue_statements(criterion: CriterionResult) -> str:
+    """The statements that a judge found untrue, or nothing if there are none."""
+    untrue = [f"“{part.name}”" for part in criterion.parts if part.kind == "statement" and not part.passed]
+    return f"judged untrue: {listed(untrue)}" if untrue else ""
 
 
 def other_side(baseline: str, earlier_run: str | None) -> str:

@@ -14,6 +14,7 @@ from coder_eval.reports.analysis.why import Why
 from coder_eval.rundir import PLAN, RunDir
 from coder_eval.spec.gate import VerdictOn
 from coder_eval.spec.limits import MAX_REPEATS
+from coder_eval.text import natural_order
 
 _BACKENDS = {routing: backend for backend, routing in API_ROUTING.items() if backend != "direct"}
 _MOST_TASKS_NAMED = 30
@@ -60,7 +61,8 @@ def advise(all_sides: Iterable[Sides], why: Why, verdict_on: VerdictOn, next_ste
 
 def _always(value: float, values_by_name: Mapping[str, list[float]]) -> tuple[str, ...]:
     """The names that have this value on every side, and on at least two."""
-    return tuple(name for name, values in values_by_name.items() if len(values) > 1 and set(values) == {value})
+    names = [name for name, values in values_by_name.items() if len(values) > 1 and set(values) == {value}]
+    return tuple(sorted(names, key=natural_order))
 
 
 def cheapest_step(run: RunDir, comparisons: Sequence[Comparison], all_sides: Sequence[Sides]) -> NextStep | None:

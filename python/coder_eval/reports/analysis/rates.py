@@ -14,6 +14,7 @@ from coder_eval.reports.analysis import inference
 from coder_eval.reports.analysis.inference import Interval, mean
 from coder_eval.reports.trials import Cells, TrialSummary
 from coder_eval.stats import CellResults
+from coder_eval.text import natural_order
 
 
 @frozen
@@ -212,7 +213,7 @@ def variant_statistics(tallies: Tallies, trials_by_task: Mapping[str, Sequence[T
     tasks = tallies.values()
     rate = pass_rate_of(tasks)
     scores = [task.score for task in tasks if task.score is not None]
-    flaky_tasks = tuple(task_id for task_id, task in tallies.items() if task.is_flaky)
+    flaky_tasks = [task_id for task_id, task in tallies.items() if task.is_flaky]
 
     mean_cost = known_mean(task.cost for task in tasks)
     cost_per_pass = None
@@ -225,7 +226,7 @@ def variant_statistics(tallies: Tallies, trials_by_task: Mapping[str, Sequence[T
         score_interval=inference.share_interval(scores),
         pass_at_k=_mean_for_each_k(inference.pass_at_k, tasks),
         pass_hat_k=_mean_for_each_k(inference.pass_hat_k, tasks),
-        flaky_tasks=flaky_tasks,
+        flaky_tasks=tuple(sorted(flaky_tasks, key=natural_order)),
         mean_cost_usd=mean_cost,
         cost_per_pass_usd=cost_per_pass,
         cost_complete=_cost_is_complete(trials_by_task.values(), has_costs=mean_cost is not None),

@@ -17,7 +17,7 @@ from coder_eval.reports.analysis.rates import Tallies, Tally
 from coder_eval.reports.analysis.sides import Sides, scored_pairs
 from coder_eval.reports.excerpts import excerpt
 from coder_eval.reports.trials import TrialSummary
-from coder_eval.text import listed
+from coder_eval.text import listed, natural_order
 
 _VARYING_PARTS = re.compile(r"(?<!\w)/\S+|\w*\d\w{3,}|\b(?![45]\d\d\b)\d+")
 """Paths, ids and numbers other than HTTP statuses. Messages that have one cause differ in these."""
@@ -82,7 +82,10 @@ def triage(
 
     A trial of a variant in `free_to_fail` is not worth reading merely because it missed a criterion.
     """
-    trials = [trial for tasks in tallies.values() for tally in tasks.values() for trial in tally.trials]
+    trials: list[TrialSummary] = []
+    for tasks in tallies.values():
+        for task in sorted(tasks, key=natural_order):
+            trials.extend(tasks[task].trials)
     median_costs = _median_costs(trials)
     falls = {comparison.variant: _falls(comparison, sides) for comparison, sides in compared}
     leads_by_cause: dict[str, list[Lead]] = defaultdict(list)

@@ -44,10 +44,12 @@ def to_csv(report: Report) -> str:
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(["run_id", *names, "failed_criteria"])
-    for trial in report.trials_by_night:
-        failed_criteria = "; ".join(result.description for result in trial.missed)
-        values = (trial.run.path.name, *values_of(trial), failed_criteria)
-        writer.writerow(map(_spreadsheet_cell, values))
+    for night in report.trend or [report]:
+        for trial in night.trials:
+            # Each night's shards may have the same names.
+            run_id = night.name if report.trend else trial.run.path.name
+            failed_criteria = "; ".join(result.description for result in trial.missed)
+            writer.writerow(map(_spreadsheet_cell, (run_id, *values_of(trial), failed_criteria)))
     return text.getvalue()
 
 

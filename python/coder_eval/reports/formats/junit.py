@@ -17,6 +17,7 @@ from coder_eval.reports.analysis.checks import GateCheck, suite_checks, worst_de
 from coder_eval.reports.excerpts import abridge
 from coder_eval.reports.report import Report
 from coder_eval.reports.trials import TrialSummary
+from coder_eval.reports.wording import untrue_statements
 from coder_eval.text import rounded_against
 
 _ILLEGAL_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
@@ -116,7 +117,7 @@ def _criterion_line(result: CriterionResult) -> str:
     line = f"[{label}] {result.description}"
     if result.passed:
         return line
-    reason = result.details or result.error or ""
+    reason = untrue_statements(result) or result.details or result.error or ""
     score = rounded_against(result.score or 0, result.pass_threshold)
     return f"{line} (score {score}, threshold {result.pass_threshold:.12g}): {reason}"
 

@@ -10,7 +10,7 @@ from coder_eval.reports.merging import replay_of
 from coder_eval.reports.report import Report
 from coder_eval.reports.trials import TrialSummary
 from coder_eval.reports.wording import dollars, few
-from coder_eval.text import counted, listed
+from coder_eval.text import counted, listed, natural_order
 
 _MOST_COMMANDS = 5
 _MOST_INVALID_TASKS = 50
@@ -21,8 +21,8 @@ _is_required = attrgetter("gating")
 def notes(report: Report) -> Section:
     lines = [
         *_run_notes(report),
-        *_trial_notes(report.trials),
-        *_skill_notes(report.trials),
+        *_trial_notes(report.latest.trials),
+        *_skill_notes(report.latest.trials),
         *_comparison_notes(report),
         *_spend_notes(report),
     ]
@@ -58,6 +58,8 @@ def _run_notes(report: Report) -> Iterator[str]:
             yield f"Run {run.path.name} is a replay of {recording}: its model's replies were recorded."
         if run.execution.stop_reason:
             yield f"Run {run.path.name} stopped early: {run.execution.stop_reason}"
+    for run in report.killed:
+        yield f"Run {run.path.name} was killed before it ended. `--resume` finishes it."
     shard = report.runs[0].execution.shard
     if report.is_shard and shard:
         index, count = shard
@@ -97,7 +99,8 @@ def _trial_notes(trials: Sequence[TrialSummary]) -> Iterator[str]:
             over_expectation.append(trial.name)
 
     if not_run:
-        yield f"{counted(len(not_run), 'trial')} did not run: {listed(not_run, most=3)}."
+        not_run.sort(key=natural_order)
+        yield f"{counted(len(not_run), 'trial')} did not run to the end: {listed(not_run, most=3)}."
     if not_isolated:
         yield f"{counted(not_isolated, 'trial')} ran with isolation: none, so the agent could have read the answers."
     yield from _network_notes(trials)
@@ -132,12 +135,15 @@ def _comparison_notes(report: Report) -> Iterator[str]:
 
 
 def _spend_notes(report: Report) -> Iterator[str]:
-    reused = [trial for trial in report.trials if trial.reused_from]
+    reused = [trial for trial in report.latest.trials if trial.reused_from]
     if reused:
         yield f"This run reused {counted(len(reused), 'trial')} from an earlier run, at no cost."
     # While a run goes on, this is mostly what its unfinished trials have spent.
     if report.spend.abandoned and not report.running:
         yield f"The spend includes {dollars(report.spend.abandoned)} on attempts that were interrupted or replaced."
+    overhead = report.latest.spend.overhead
+    if overhead:
+        yield f"Judges and simulated users cost {dollars(overhead)}. That is in the spend, but not in a variant's cost."
     yield from _cost_notes(report)
 
 

@@ -141,11 +141,12 @@ def run_summary(report: Report) -> RunSummary:
     newest = report.runs[-1].execution
     spend = report.spend
 
+    planned = report.trials_by_night
     rows = []
     statuses = []
     measured = 0
     cost_incomplete = 0
-    for trial in report.trials:
+    for trial in planned:
         if not trial.status:
             continue
         rows.append(trial)
@@ -167,7 +168,7 @@ def run_summary(report: Report) -> RunSummary:
         end_time=times.last_end_time(report.runs),
         running=bool(report.running),
         total_duration_seconds=report.seconds,
-        tasks_not_run=len(report.trials) - len(rows),
+        tasks_not_run=len(planned) - len(rows),
         tasks_measured=measured,
         error_share=error_share,
         stop_reason=newest.stop_reason,

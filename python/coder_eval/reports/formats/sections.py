@@ -68,10 +68,10 @@ def overview(report: Report) -> str:
     facts = [
         counted(len(task_ids), "task"),
         counted(len(report.cells), "variant"),
-        counted(len(report.trials), "trial"),
+        counted(len(report.trials_by_night), "trial"),
     ]
     # A run records its time only when it ends.
-    if not report.running:
+    if not report.running and not report.killed:
         facts.append(wording.duration(report.seconds))
     if report.spend.total is not None:
         facts.append(f"{dollars(report.spend.total, report.spend.complete)} spent")
@@ -92,23 +92,27 @@ def gate_line(gate: GateResult, is_shard: bool) -> str:
 
 def conclusion(report: Report) -> list[Headline]:
     """A line for each comparison or variant. With the gate's line, these are the report's conclusion."""
-    finished = sum(1 for trial in report.trials if trial.status)
     lines = []
     if report.running:
         names = few(run.path.name for run in report.running)
-        progress = f"{finished:,} of {counted(len(report.trials), 'trial')} finished"
+        planned = [trial for night in report.trend or [report] if night.running for trial in night.trials]
+        progress = f"{_finished(planned):,} of {counted(len(planned), 'trial')} finished"
         lines.append(
             Headline(f"Run {names} is still going: with {progress}, these results are not final.", is_context=True)
         )
     if report.against:
-        lines.append(Headline(_against_line(report.against, is_empty=not report.trials)))
+        lines.append(Headline(_against_line(report.against, is_empty=not report.trials), is_context=True))
     if report.graded or report.gate:
         lines.extend(report.headlines)
     else:
-        lines.append(Headline(f"Ran {counted(finished, 'trial')} without grading."))
+        lines.append(Headline(f"Ran {counted(_finished(report.trials), 'trial')} without grading."))
     if report.savings:
-        lines.append(Headline(_savings_line(report.savings)))
+        lines.append(Headline(_savings_line(report.savings), is_aside=True))
     return lines
+
+
+def _finished(trials: Sequence[TrialSummary]) -> int:
+    return sum(1 for trial in trials if trial.status)
 
 
 def _against_line(against: Against, *, is_empty: bool) -> str:
@@ -261,6 +265,9 @@ def _first_reason(trial: TrialSummary) -> str:
     if not trial.missed:
         return ""
     missed = trial.missed[0]
+    untrue = wording.untrue_statements(missed)
+    if untrue:
+        return untrue
     may_be_cut = len(missed.details or "") > _HINT_LIMIT
     result = may_be_cut and trial.result(transcript=False)
     if result:
