@@ -28,7 +28,7 @@ def test_an_outage_leaves_a_gated_run_undecided_until_the_task_is_rerun(project)
     project.task("needy", agent=scripted("touch out.txt"), pre_run=[{"command": f"test -e {service}"}])
     first = project.run("-e", "gated.yaml")
     assert first.code == 3
-    assert "1 of 1 scored, 1 unscored, between 50% and 100%" in first.stdout
+    assert "1 of 1 scored, 1 unscored, so the rate over all trials is between 50% and 100%" in first.stdout
 
     service.touch()
     second = project.run("-e", "gated.yaml", "--reuse", first.run_dir)

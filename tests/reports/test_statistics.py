@@ -9,7 +9,8 @@ def test_a_pass_rate_is_four_numbers_and_their_bounds(make, read):
     stats = read(run, "experiment.json")["statistics"]["variants"]["a"]
     assert [stats[key] for key in ("passed", "scored", "unscored", "aborted", "pass_rate")] == [1, 1, 37, 2, 1.0]
     assert stats["bounds"] == [0.025, 1.0]
-    assert "1 of 1 scored, 37 unscored, 2 aborted, between 2.5% and 100%" in reports.load(run).headline
+    counts = "1 of 1 scored, 37 unscored, 2 aborted, so the rate over all trials is between 2.5% and 100%"
+    assert counts in reports.load(run).headline
     assert read(run, "run.json")["pass_rate"] == 1 / 39
 
 

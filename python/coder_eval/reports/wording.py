@@ -185,7 +185,7 @@ def pass_counts(rate: PassRate) -> str:
     if rate.missing or rate.passed_after_crash:
         low, high = rate.bounds
         parts.extend(missing_counts(rate))
-        parts.append(f"between {percent(low)} and {percent(high)}")
+        parts.append(f"so the rate over all trials is between {percent(low)} and {percent(high)}")
     return ", ".join(parts)
 
 
