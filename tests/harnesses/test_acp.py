@@ -212,8 +212,11 @@ def test_a_container_needs_no_python_and_an_agent_needs_no_model(project):
 def test_the_agents_files_replace_the_images_but_not_those_of_a_mount(project):
     project.write("tasks/image/Dockerfile", f"FROM {BARE}\nRUN mkdir /root/.own && echo exit > /root/.own/agent.sh\n")
     mounted = project.write("mine/agent.sh", "exit")
-    agent = {"type": "acp", "command": "sh ~/.own/agent.sh", "files": {".own/agent.sh": SHELL_AGENT}}
-    project.task("image", agent=agent, sandbox=container_sandbox(project, None, dockerfile_path="image/Dockerfile"))
+    # Agents often empty their container's /tmp, and must not lose their own files by it.
+    command = "rm -rf /tmp/*; sh ~/.own/agent.sh"
+    agent = {"type": "acp", "command": command, "files": {".own/agent.sh": SHELL_AGENT}}
+    built = container_sandbox(project, None, dockerfile_path="image/Dockerfile", working_dir="/app")
+    project.task("image", agent=agent, sandbox=built)
     mount = f"{mounted.parent}:/root/.own:rw"
     project.task("mount", agent=agent, sandbox=container_sandbox(project, BARE, extra_mounts=[mount]))
     run = project.run()

@@ -32,7 +32,7 @@ from coder_eval.providers.gateway import GatewaySession
 from coder_eval.providers.models import Image
 from coder_eval.providers.routes import Route
 from coder_eval.records import Ending, Iteration, SkillRecord, Usage
-from coder_eval.sandboxes.base import Box, Command
+from coder_eval.sandboxes.base import HOME_IN_CONTAINER, Box, Command
 from coder_eval.spec.limits import RunLimits
 
 if TYPE_CHECKING:
@@ -298,6 +298,7 @@ class Conversation:
     def _prepare_launch(self, prompt: str, route: Route | None, upstream: Route | None) -> Launch:
         """Asks the adapter for a launch, and writes its files."""
         box = self.box
+        in_container = box.isolation == "container"
         turn = Turn(
             prompt=self._opening + prompt,
             images=self.images,
@@ -307,8 +308,8 @@ class Conversation:
             backend=self.providers.backend,
             env=self.providers.env,
             workspace=box.cwd,
-            home=box.home,
-            in_container=box.isolation == "container",
+            home=Path(HOME_IN_CONTAINER) if in_container else box.home,
+            in_container=in_container,
             route=route,
             upstream_url=self._upstream_url(upstream) if upstream else None,
             session_id=self._session_id,

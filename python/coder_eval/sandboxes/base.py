@@ -18,6 +18,8 @@ PROBE_SECONDS = 60
 CLOCK_TICK_NS = 10_000_000
 """A file's times can lag the system's clock by this much."""
 
+HOME_IN_CONTAINER = "/.wrk/home"
+"""Where the agent of a container writes in `Box.home`. The host's path is in /tmp, which agents often empty."""
 TESTS = "/tests"
 VERIFIER_LOGS = "/logs/verifier"
 """Where a Harbor verifier has its tests, and where it writes its reward."""

@@ -18,7 +18,7 @@ from coder_eval.concurrency import in_background
 from coder_eval.errors import Fault
 from coder_eval.sandboxes.access.network import PROXY_PORT
 from coder_eval.sandboxes.access.toolchains import java_options
-from coder_eval.sandboxes.base import Command, Output, Process, Role, Site, shell
+from coder_eval.sandboxes.base import HOME_IN_CONTAINER, Command, Output, Process, Role, Site, shell
 from coder_eval.sandboxes.box import BaseBox
 from coder_eval.sandboxes.docker.container import Container, RunOptions
 from coder_eval.sandboxes.docker.engine import Image, fill
@@ -267,7 +267,7 @@ class ContainerBox(BaseBox):
             return HOME
         if command.role == "grader":
             return self._folder("grader")
-        return self._folder("home")
+        return HOME_IN_CONTAINER
 
     @asynccontextmanager
     async def _ready_for(self, command: Command) -> AsyncIterator[tuple[Container, ProcessSpec]]:
@@ -383,11 +383,15 @@ class ContainerBox(BaseBox):
         if self._environments.agent_path:
             mounts.append(Mount(workspace, workspace, can_write))
         for path in writable:
-            mounts.append(Mount(path, path, writable=True))
+            if path != HOME_IN_CONTAINER:
+                mounts.append(Mount(path, path, writable=True))
         home = self._prepared_home(command)
         if home:
             mounts.append(Mount(HOME, home[0], writable=True))
         if command.role != "grader":
+            mounts.append(Mount(HOME_IN_CONTAINER, str(self.home), writable=True))
+            if not home:
+                mounts.append(Mount(str(self.home), str(self.home)))  # MCP servers are started by this path.
             mounts += self._state.host_mounts.programs[self._image.id]
         return mounts
 

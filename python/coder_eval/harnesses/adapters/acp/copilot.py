@@ -47,6 +47,9 @@ class Copilot(Preset):
         env = _provider_variables(turn) | {"COPILOT_OFFLINE": "true", "COPILOT_AUTO_UPDATE": "false"}
         if self.permission_mode != "default":
             env["COPILOT_ALLOW_ALL"] = "true"
+        if turn.in_container:
+            # Copilot unpacks itself in the user's home, which there may be the workspace.
+            env["COPILOT_PKG_CACHE_HOME"] = str(turn.home / ".copilot/unpacked")
         links = self.skill_links(turn, ".copilot/skills")
         if turn.checkout:
             env["COPILOT_CUSTOM_INSTRUCTIONS_DIRS"] = str(turn.checkout)
