@@ -47,6 +47,7 @@ def claude(tmp_path_factory):
         uses = [skill("bare:quiet"), bash("true"), "Done."]
         session.task("plugins", uses, {"plugins": plugins, "allowed_tools": ["Bash"]})
         session.task("dead-server", agent={"mcp_servers": {"gone": {"command": "no-such-program"}}})
+        project.task("own-command", agent=CLAUDE, initial_prompt="/app has a bug.")
         session.task("asks", [ASK, write("went-on", ""), "Done."], may_ask=True)
         session.task("answered", [ASK], steps=[{"prompt": "Blue. [answer]"}])
         server.add("[answer]", [write("blue", ""), "Done."])
@@ -111,6 +112,11 @@ def test_plugins_bring_their_hooks_and_skills_whatever_the_allowed_tools(claude)
 def test_an_mcp_server_that_does_not_start_is_an_error(claude):
     assert category(claude.trial("dead-server")) == ("ERROR", "agent_config_error")
     assert "MCP server `gone`" in claude.trial("dead-server")["error_message"]
+
+
+def test_a_prompt_that_the_cli_takes_for_its_own_command_is_not_scored(claude):
+    assert category(claude.trial("own-command")) == ("ERROR", "agent_config_error")
+    assert "`/app`" in claude.trial("own-command")["error_message"]
 
 
 def test_a_question_ends_the_turn_and_the_next_step_answers_it(claude):

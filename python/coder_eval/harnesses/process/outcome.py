@@ -14,6 +14,7 @@ from coder_eval.harnesses.process.not_loaded import missing_from_request, missin
 from coder_eval.harnesses.process.plugins import StagedPlugins
 from coder_eval.harnesses.process.reported_errors import Crash, reported_outcome
 from coder_eval.harnesses.process.transport import Transport
+from coder_eval.harnesses.skills import slash_command
 from coder_eval.harnesses.spool import account
 from coder_eval.outcomes import AGENT_API_ERROR, AGENT_AUTH_ERROR, AGENT_CRASH, ending_of
 from coder_eval.providers.errors import ProviderFault, implied_status
@@ -59,6 +60,8 @@ def conclude(
     # Redaction comes first, since a secret that was cut in two would no longer be found.
     stderr = redact(transport.stderr, secrets)
     outcome = _decide(transport, summary, plugins, stderr, is_first=prompt_number == 1)
+    if prompt_number == 1 and outcome is Ending.COMPLETED and transport.agent.program:
+        outcome = _fault_of_prompt(prompt, summary) or outcome
 
     fields = account(transport.ledger, summary)
     if transport.gateway:
@@ -136,6 +139,15 @@ def _fault_of_setup(transport: Transport, summary: LedgerSummary, outcome: Proce
             f"{problem}; have the agent use the base URL in its variables, such as `$OPENAI_BASE_URL`",
         )
     return None
+
+
+def _fault_of_prompt(prompt: str, summary: LedgerSummary) -> Fault | None:
+    """A prompt may start with a path, such as `/app`, that is also a command of the CLI."""
+    command = slash_command(prompt)
+    if command is None or summary["assistant_turn_count"] or summary["token_usage"]:
+        return None
+    problem = f"the agent's CLI took `/{command}` for its own command, and never asked the model"
+    return Fault("agent_config_error", f"{problem}; start the prompt with another word")
 
 
 def _own_outcome(transport: Transport, summary: LedgerSummary, stderr: str) -> ProcessOutcome:
