@@ -16,7 +16,7 @@ endif
 WORKERS := $(shell expr $$(getconf _NPROCESSORS_ONLN) + 2)
 PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --dist loadscope --no-loadscope-reorder
 
-.PHONY: demo test test-fast setup lint check-macos bench lock
+.PHONY: demo test test-all test-fast setup lint check-macos bench lock
 
 demo: .venv/.installed
 	.venv/bin/coder-eval run -e tasks/experiments/demo.yaml
@@ -25,6 +25,9 @@ demo: .venv/.installed
 test: setup
 	cargo test --locked --quiet
 	$(PYTEST) --durations 15
+
+test-all: PYTEST += --all
+test-all: test
 
 test-fast: $(DEVELOPMENT)
 	$(PYTEST) --fast -r fE

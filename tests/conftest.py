@@ -45,6 +45,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--fast", action="store_true", help="Skip tests that need an agent CLI, container, browser or Ray."
     )
+    parser.addoption("--all", action="store_true", help="Also run the tests that are marked `exhaustive`.")
 
 
 def pytest_configure(config):
@@ -80,10 +81,17 @@ def pytest_collection():
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
     items.sort(key=_rank)
+    if not config.getoption("--all"):
+        _leave_out_exhaustive(config, items)
     if config.getoption("--fast"):
         for item in items:
             if SLOW_FIXTURES.intersection(item.fixturenames):
                 item.add_marker(pytest.mark.skip(reason="a fast run starts no browser or Ray"))
+
+
+def _leave_out_exhaustive(config, items):
+    config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("exhaustive")])
+    items[:] = [item for item in items if not item.get_closest_marker("exhaustive")]
 
 
 def _rank(item):

@@ -33,6 +33,11 @@ def require(present, reason):
         pytest.skip(reason)
 
 
+def exhaustive(*values):
+    """A case that only `make test-all` runs, since it is slow and another case takes the same path through our code."""
+    return pytest.param(*values, marks=pytest.mark.exhaustive)
+
+
 def scripted(command):
     return {"type": "command", "command": command}
 

@@ -1,18 +1,32 @@
 """The same tasks under the real Harbor and under coder-eval get the same rewards. `kinds.py` has the tasks."""
 
 import json
-from concurrent.futures import ThreadPoolExecutor
+
+import pytest
 
 from tests.containers import podman
 from tests.harbor.harbor_files import harbor, with_compose
-from tests.harbor.kinds import KINDS
+from tests.harbor.kinds import KINDS, SEPARATE
+from tests.project import exhaustive
 
 
-def harbors_rewards(project, names):
-    selection = [argument for name in names for argument in ("--include-task-name", name)]
+def write_tasks(project, kinds):
+    with_compose(project)
+    solutions = {}
+    for kind in kinds:
+        kind.write(project)
+        solutions |= kind.tasks()
+    return solutions
+
+
+def rewards_of(solutions):
+    return {name: solution.rewards for name, solution in solutions.items()}
+
+
+def harbors_rewards(project):
     # Harbor's clean-up would delete the image that all the tests share.
     options = ("-a", "oracle", "-e", "podman", "-o", "jobs", "-n", "4", "--no-delete")
-    harbor(project, "harbor", "run", "-p", "tasks", *selection, *options)
+    harbor(project, "harbor", "run", "-p", "tasks", *options)
     found = {}
     volumes = podman("volume", "ls", "--quiet").split()
     for path in project.root.glob("jobs/*/*/result.json"):
@@ -24,22 +38,22 @@ def harbors_rewards(project, names):
     return found
 
 
-def test_each_kind_of_task_gets_the_rewards_that_harbor_gives(project):
-    with_compose(project)
-    solutions = {}
-    in_harbor = []
-    for kind in KINDS:
-        kind.write(project)
-        solutions |= kind.tasks()
-        if not kind.not_in_harbor:
-            in_harbor += kind.tasks()
+def test_each_kind_of_task_gets_its_rewards_under_coder_eval(project):
+    solutions = write_tasks(project, KINDS)
 
-    # Both wait for timeouts, so they run side by side.
-    with ThreadPoolExecutor() as pool:
-        theirs = pool.submit(harbors_rewards, project, in_harbor)
-        run = project.run("--type", "oracle", "-j", "4")
+    run = project.run("--type", "oracle", "-j", "4")
 
-    ours = {name: run.trial(name).get("rewards") for name in solutions}
-    assert ours == {name: solution.rewards for name, solution in solutions.items()}
+    assert {name: run.trial(name).get("rewards") for name in solutions} == rewards_of(solutions)
     assert run.statuses == {name: solution.status for name, solution in solutions.items()}
-    assert theirs.result() == {name: ours[name] for name in in_harbor}
+
+
+# No change to our code can alter these, and each trial takes Harbor a quarter of a minute.
+@pytest.mark.parametrize(
+    "kinds",
+    [[SEPARATE], exhaustive([kind for kind in KINDS if kind is not SEPARATE and not kind.not_in_harbor])],
+    ids=["separate", "others"],
+)
+def test_the_real_harbor_gives_the_same_rewards(project, kinds):
+    solutions = write_tasks(project, kinds)
+
+    assert harbors_rewards(project) == rewards_of(solutions)

@@ -10,7 +10,7 @@ import pytest
 from coder_eval.testing import Call, Error, ModelServer, Reply, Tokens, bash
 from tests.agents import agent_path
 from tests.harnesses.fakes import MODEL, call, category, emit, new_project, result, usage
-from tests.project import scripted, succeeds
+from tests.project import exhaustive, scripted, succeeds
 
 # Each has a model of its own, since several provider errors in a row stop a model's queue.
 MODELS = {
@@ -122,6 +122,17 @@ TABLE = {
 }
 
 
+SLOW_TO_START = {"opencode", "gemini"}
+DECIDED_OUTSIDE_THE_PROGRAM = {"tool-cap", "token-budget", "dollar-budget", "hangs", "outage", "silence"}
+"""The gateway or the clock ends these, in the same way for every program."""
+
+
+def case(name, harness, way):
+    if harness in SLOW_TO_START and (name in DECIDED_OUTSIDE_THE_PROGRAM or way == "direct"):
+        return exhaustive(name, harness, way)
+    return name, harness, way
+
+
 def cases():
     for name, row in TABLE.items():
         if row.command:
@@ -129,9 +140,9 @@ def cases():
         if row.then is None:
             continue
         for harness in ASKING if name == "asks" else MODELS:
-            yield name, harness, "gateway"
+            yield case(name, harness, "gateway")
             if row.also_without_gateway:
-                yield name, harness, "direct"
+                yield case(name, harness, "direct")
 
 
 def cue(name, harness, way):
