@@ -6,11 +6,11 @@ import sys
 from functools import cache
 from importlib.util import find_spec
 
-from tests.project import REPO, require, skip_if_fast
+from tests.project import REPO, exhaustive, require, skip_if_fast
 
 TOOLS = REPO / ".tools"
 AGENTS = ("claude-code", "codex", "opencode", "pi", "pi-old", "gemini", "antigravity")
-
+SLOW_TO_START = {"opencode", "gemini", "pi-old"}
 
 VIBE_CONFIG = """\
 active_model = "chosen"
@@ -29,6 +29,11 @@ VIBE = {
     },
 }
 """All that plain `acp` needs to run Mistral Vibe."""
+
+
+def each_agent(names):
+    """The parameters of a test that is the same for each of these CLIs."""
+    return [exhaustive(name) if name in SLOW_TO_START else name for name in names]
 
 
 def agent_type(name):

@@ -34,7 +34,7 @@ def require(present, reason):
 
 
 def exhaustive(*values):
-    """A case that only `make test-all` runs, since it is slow and another case takes the same path through our code."""
+    """A case that only `make test-all` runs, since it is slow and repeats a check on another program."""
     return pytest.param(*values, marks=pytest.mark.exhaustive)
 
 

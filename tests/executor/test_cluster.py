@@ -193,6 +193,7 @@ def test_a_control_that_a_node_graded_is_kept_with_the_run(project, cluster):
 
 
 # This comes last, since the cluster takes a while to learn that a node has gone.
+@pytest.mark.exhaustive
 def test_500_trials_give_the_local_results_though_a_node_is_killed_midway(project, cluster):
     write_matrix(project)
     local = project.run()  # The tasks are deterministic, so one repeat here speaks for all fifty there.

@@ -55,6 +55,7 @@ def run_prompts(project, *args, **options):
     return project.run("--type", "command", "-D", "agent.command=cat | sh", *args, **options)
 
 
+@pytest.mark.exhaustive
 def test_services_start_in_order_and_each_trial_has_its_own(project):
     said = "$(cat /tmp/at-start; wget -qO- api:8000/word; wget -qO- fixed-name:8000/work/answer)"
     files = {

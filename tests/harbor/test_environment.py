@@ -7,6 +7,7 @@ from http.server import ThreadingHTTPServer
 from ipaddress import ip_network
 from pathlib import Path
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -76,6 +77,7 @@ def test_a_range_covers_its_addresses_and_no_name(inside, bits, other):
     assert not pattern.matches(f"{inside}.example.com", 443)
 
 
+@pytest.mark.exhaustive
 def test_each_harness_reaches_an_mcp_server_by_the_transports_that_it_declares(project):
     names = ["claude-code", "codex", "opencode", "pi", "gemini", "antigravity"]
     folders = [agent_path(name).removesuffix(os.environ["PATH"]) for name in names]

@@ -167,6 +167,7 @@ def test_an_exported_task_that_is_imported_again_gives_the_same_verdicts(project
     assert verdicts("again") == before
 
 
+@pytest.mark.exhaustive
 def test_harbor_runs_an_exported_task_with_our_agent(project, image):
     events = [
         {"type": "reply", "id": "1", "usage": {"uncached_input": 5, "cache_read": 2, "output": 3}},

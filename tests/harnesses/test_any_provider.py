@@ -5,16 +5,15 @@ import json
 import pytest
 
 from coder_eval.testing import ModelServer, bash
-from tests.agents import agent_type
+from tests.agents import agent_type, each_agent
 from tests.harnesses.fakes import MODEL, category, new_project, skill_plugin
 from tests.harnesses.real import MARKS, PRIVATE, PRIVATE_SKILL, Session
-from tests.project import exhaustive
 
 TWO_WORDS = "name: Second Way\ndescription: Use it for second work."
 OWN_SKILL = {".agents/skills/own/SKILL.md": "---\nname: own\ndescription: The workspace's.\n---\nText.\n"}
 
 
-@pytest.fixture(scope="module", params=["pi", exhaustive("pi-old"), "opencode"])
+@pytest.fixture(scope="module", params=each_agent(["pi", "pi-old", "opencode"]))
 def cli(request):
     return request.param
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import pytest
 
 from coder_eval.testing import Call, Error, ModelServer, Reply, Tokens, bash
-from tests.agents import agent_path
+from tests.agents import SLOW_TO_START, agent_path
 from tests.harnesses.fakes import MODEL, call, category, emit, new_project, result, usage
 from tests.project import exhaustive, scripted, succeeds
 
@@ -122,7 +122,6 @@ TABLE = {
 }
 
 
-SLOW_TO_START = {"opencode", "gemini"}
 DECIDED_OUTSIDE_THE_PROGRAM = {"tool-cap", "token-budget", "dollar-budget", "hangs", "outage", "silence"}
 """The gateway or the clock ends these, in the same way for every program."""
 

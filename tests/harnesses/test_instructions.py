@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from coder_eval.testing import ModelServer
-from tests.agents import agent_path
+from tests.agents import agent_path, each_agent
 from tests.harnesses.plain import MODELS
 from tests.project import scripted, succeeds
 from tests.sandboxes.support import starters
@@ -104,7 +104,7 @@ def test_a_folder_of_the_users_own_keeps_its_instructions(project):
     assert notes.read_text() == "mine"
 
 
-@pytest.mark.parametrize("cli", ["claude-code", "codex", "opencode", "pi", "gemini"])
+@pytest.mark.parametrize("cli", each_agent(["claude-code", "codex", "opencode", "pi", "gemini"]))
 def test_each_cli_sends_the_chosen_instructions_and_no_others(project, cli):
     # The repository's file has a name that this harness does not read.
     commit(project, {"AGENTS.md" if cli == "gemini" else "GEMINI.md": "top notes\n"})

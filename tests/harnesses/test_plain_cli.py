@@ -9,10 +9,10 @@ from difflib import unified_diff
 import pytest
 
 from coder_eval.testing import ModelServer, bash, read, skill
-from tests.agents import agent_path, agent_type
+from tests.agents import agent_path, agent_type, each_agent
 from tests.harnesses.fakes import new_project
 from tests.harnesses.plain import MODELS, comparable, run_plain
-from tests.project import REPO, Outcome, exhaustive, exists
+from tests.project import REPO, Outcome, exists
 
 
 def skill_file(name, alias=None):
@@ -83,9 +83,7 @@ class Runs:
         return json.dumps(self.requests(task)[-1].body)
 
 
-@pytest.fixture(
-    scope="module", params=["claude-code", "codex", "pi", *map(exhaustive, ["opencode", "pi-old", "gemini"])]
-)
+@pytest.fixture(scope="module", params=each_agent(["claude-code", "codex", "opencode", "pi", "pi-old", "gemini"]))
 def runs(request, tmp_path_factory):
     cli = request.param
     kind = agent_type(cli)

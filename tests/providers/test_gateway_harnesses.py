@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from coder_eval.testing import Error, ModelServer, Reply, Tokens, bash, subagent, write
-from tests.agents import agent_path
+from tests.agents import agent_path, each_agent
 
 MODELS = {
     "claude-code": "claude-sonnet-4-6",
@@ -48,7 +48,7 @@ def record(project, harness, **keys):
         return project.run("--record", env=server.env), server
 
 
-@pytest.mark.parametrize("harness", MODELS)
+@pytest.mark.parametrize("harness", each_agent(MODELS))
 def test_a_run_is_metered_whole_shows_no_key_and_replays_for_free(project, harness):
     run, server = record(project, harness, initial_prompt="job: work")
     trial = run.trial("job")

@@ -3,6 +3,7 @@
 from coder_eval.harnesses.base import Feature
 from coder_eval.testing.conformance import Conformance
 from tests.agents import VIBE, agent_path
+from tests.project import exhaustive
 
 ENDINGS = {"token_budget", "dollar_budget", "bad_key", "lasting_server_error", "timeout", "killed", "turn_cap"}
 """The table in `tests/harnesses/test_endings.py` takes these through every program. The example plugin runs them."""
@@ -12,6 +13,10 @@ DECIDED_BY_THE_GATEWAY = ENDINGS | {"lasting_rate_limit"}
 
 DECIDED_BY_CODER_EVAL = (DECIDED_BY_THE_GATEWAY | {"plan_mode", "default_permissions"}) - {"turn_cap"}
 """For these, one version of a program stands for the others."""
+
+
+CORE = {"multi_step_job", "skill_is_offered_and_used", "real_key_is_out_of_reach", "removed_tool"}
+"""`make test` runs only these on a program that takes seconds to start."""
 
 
 def all_but(names):
@@ -28,25 +33,32 @@ class RealProgram(Conformance):
         return {"PATH": agent_path(cls.installed_as or cls.harness)}
 
 
-class TestOpenCode(RealProgram):
+class SlowProgram(RealProgram):
+    def pytest_generate_tests(self, metafunc):
+        if metafunc.definition.name == "test_scenario":
+            cases = [each if each.name in CORE else exhaustive(each) for each in self.scenarios]
+            metafunc.parametrize("scenario", cases, ids=lambda scenario: scenario.name)
+
+
+class TestOpenCode(SlowProgram):
     harness = "opencode"
     model = "anthropic/claude-sonnet-4-6"
     scenarios = all_but(DECIDED_BY_THE_GATEWAY)
 
 
-class TestGemini(RealProgram):
+class TestGemini(SlowProgram):
     harness = "gemini"
     model = "gemini-3.8-flash"
     scenarios = all_but(DECIDED_BY_THE_GATEWAY)
 
 
-class TestQwen(RealProgram):
+class TestQwen(SlowProgram):
     harness = "qwen"
     model = "openai/gpt-5.5"
     scenarios = all_but(DECIDED_BY_THE_GATEWAY | {"plan_mode"})
 
 
-class TestVibe(RealProgram):
+class TestVibe(SlowProgram):
     harness = "acp"
     model = "openai/gpt-5.5"
     installed_as = "vibe"
@@ -72,7 +84,7 @@ class TestPi(RealProgram):
     scenarios = all_but(DECIDED_BY_THE_GATEWAY)
 
 
-class TestOldPi(RealProgram):
+class TestOldPi(SlowProgram):
     harness = "pi"
     model = TestPi.model
     installed_as = "pi-old"
