@@ -81,6 +81,7 @@ def test_python_commands(project):
     ],
     ids=["node", "go", "rust", "java"],
 )
+@pytest.mark.exhaustive
 def test_other_languages(project, command, files, more):
     program = command.split()[0]
     skip_if_fast(program)
