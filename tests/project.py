@@ -34,7 +34,7 @@ def require(present, reason):
 
 
 def exhaustive(*values):
-    """A case that only `make test-all` runs, since it is slow and repeats a check on another program."""
+    """A case that only `make test-all` runs, since it is too slow for every change."""
     return pytest.param(*values, marks=pytest.mark.exhaustive)
 
 
